@@ -1,0 +1,46 @@
+//! What a prompt will cost: tokens measured for a prefix of it, plus the learned cost of the rest.
+
+mod anchor;
+mod calibration;
+mod priors;
+mod prompt;
+mod text_priors;
+mod vector;
+mod verdict;
+
+pub(crate) use anchor::{Anchor, Anchors, Shortfall};
+pub(crate) use calibration::{Calibration, SURPRISE};
+pub(crate) use priors::nominal;
+pub(crate) use prompt::{Basis, Prompt};
+pub(crate) use vector::Vector;
+pub(crate) use verdict::{History, Verdict, judge};
+
+/// In tokens.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Estimate {
+    pub(crate) mean: f64,
+    pub(crate) variance: f64,
+}
+
+impl Estimate {
+    pub(crate) fn deviation(self) -> f64 {
+        self.variance.max(0.0).sqrt()
+    }
+
+    /// The mean and a margin of so many standard deviations.
+    pub(crate) fn upper(self, margin: f64) -> f64 {
+        self.mean + margin * self.deviation()
+    }
+
+    pub(crate) fn tokens(self) -> u32 {
+        self.mean.round().max(1.0) as u32
+    }
+}
+
+impl std::ops::Add for Estimate {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { mean: self.mean + other.mean, variance: self.variance + other.variance }
+    }
+}

@@ -1,0 +1,87 @@
+//! What is believed about a model before its first reply.
+
+use std::sync::LazyLock;
+
+use super::Vector;
+use super::text_priors::FITTED;
+use crate::text::{Counts, Feature};
+
+pub(super) static PRIORS: LazyLock<Priors> = LazyLock::new(|| Priors {
+    rates: Vector::from_fn(|feature| prior(feature).0),
+    spreads: Vector::from_fn(|feature| prior(feature).1),
+    volatility: Vector::from_fn(volatility),
+    text_rates: Vector::from_fn(|it| if it.is_text() { prior(it).0 } else { 0.0 }),
+});
+
+pub(super) struct Priors {
+    pub(super) rates: Vector,
+    /// How far a rate differs between models, as a standard deviation.
+    pub(super) spreads: Vector,
+    /// How far a rate differs between texts for one model, beyond what ordinary text does.
+    pub(super) volatility: Vector,
+    pub(super) text_rates: Vector,
+}
+
+/// The cost of text for a typical tokenizer. It does not move with any calibration.
+pub(crate) fn nominal(counts: &Counts) -> f64 {
+    Vector::from(counts).dot(&PRIORS.text_rates)
+}
+
+/// The range that a rate is kept in. Those that correct another count can be negative.
+pub(super) fn bounds(feature: Feature) -> (f64, f64) {
+    use Feature::*;
+    match feature {
+        OpenReasoning | PastReasoning => (-3.0, 1.0),
+        SchemaNodes | Toolsets | DefaultSystem | Capitalized | ForeignWords => (-50.0, f64::MAX),
+        Images => (0.1, 50.0),
+        _ => (0.0, f64::MAX),
+    }
+}
+
+/// A rate and its spread.
+fn prior(feature: Feature) -> (f64, f64) {
+    use Feature::*;
+    if let Some(&(_, rate, spread)) = FITTED.iter().find(|(fitted, ..)| *fitted == feature) {
+        return (rate, spread);
+    }
+    match feature {
+        // Scripts that the corpus lacks. Three spreads above the rate reach a token for each byte.
+        Greek | Hebrew => (0.9, 0.4),
+        Indic | Thai => (1.2, 0.6),
+        Emoji => (2.2, 0.6),
+        Symbols => (1.5, 0.5),
+        RareTwoByte => (1.4, 0.3),
+        RareThreeByte => (2.4, 0.4),
+        RareFourByte => (3.7, 0.3),
+        Tabs => (0.6, 0.3),
+        Controls => (0.8, 0.3),
+        // Templates: OpenAI's framing at the low end, ChatML with a tools preamble at the high end.
+        Requests => (4.0, 8.0),
+        DefaultSystem => (0.0, 8.0),
+        Toolsets => (30.0, 40.0),
+        SchemaNodes => (0.7, 0.4),
+        Messages => (4.0, 1.2),
+        Calls => (10.0, 8.0),
+        Results => (3.0, 5.0),
+        OpenReasoning | PastReasoning => (0.0, 0.3),
+        Images => (1.0, 0.3),
+        Opaque => (1.0, 0.0),
+        _ => (0.3, 0.1),
+    }
+}
+
+fn volatility(feature: Feature) -> f64 {
+    use Feature::*;
+    match feature {
+        // These pool scripts or characters that one tokenizer prices very differently.
+        Indic | RareTwoByte => 0.2,
+        Emoji | Symbols | RareThreeByte => 0.35,
+        Han | Hangul => 0.08,
+        Accented => 0.15,
+        Repeats | Unbroken | Clusters => 0.13,
+        Rules | Spaces | BlankLines | Tabs => 0.03,
+        Images => 0.15,
+        Opaque => 0.4,
+        _ => 0.0,
+    }
+}

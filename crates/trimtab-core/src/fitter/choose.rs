@@ -1,0 +1,186 @@
+//! Chooses a request's plan: none, the conversation's last, or that one cut further.
+
+use std::sync::{Arc, LazyLock};
+
+use super::Fitter;
+use crate::Policy;
+use crate::estimate::{Basis, Estimate, Prompt};
+use crate::hash::join;
+use crate::plan::{self, Entry, Fate, Limits, Plan};
+use crate::policy::Mode;
+use crate::transcript::{Call, Role};
+
+/// A plan is given up once the budget is this many times the one it was made for.
+const OUTGROWN: f64 = 1.25;
+/// A plan's margin is known only once it is made, so it is remade up to this many times.
+const MAX_ROUNDS: usize = 4;
+/// The furthest that a measurement may pull the costs of single messages.
+const MAX_CORRECTION: f64 = 4.0;
+
+pub(super) static UNCUT: LazyLock<Arc<Plan>> = LazyLock::new(Arc::default);
+
+#[derive(Clone, Default)]
+pub(super) struct Choice {
+    pub(super) plan: Arc<Plan>,
+    /// The plan was made for this request.
+    pub(super) is_new: bool,
+    /// For the request as the plan leaves it.
+    pub(super) basis: Basis,
+    /// For the request as it came.
+    pub(super) original: Estimate,
+}
+
+pub(super) struct Chooser<'a> {
+    pub(super) fitter: &'a Fitter,
+    pub(super) prompt: Prompt<'a>,
+    pub(super) policy: &'a Policy,
+    pub(super) budget: u32,
+    pub(super) may_clip_user: bool,
+    pub(super) unsigns: bool,
+}
+
+impl Chooser<'_> {
+    pub(super) fn choose(&self, last: Option<&Arc<Plan>>) -> Choice {
+        let mut choice = self.under(last.filter(|plan| self.may_reuse(plan)).unwrap_or(&UNCUT));
+        if self.fits(choice.original) {
+            return if choice.plan.is_cut() { self.uncut(choice.original) } else { choice };
+        }
+        if !choice.plan.is_cut()
+            && let Some(plan) = self.stored_plan()
+        {
+            choice = self.under(&plan);
+        }
+        if self.fits(choice.basis.estimate) { choice } else { self.cut_further(choice) }
+    }
+
+    /// The same cuts, with signed reasoning taken out.
+    pub(super) fn unsigned(&self, choice: &Choice) -> Choice {
+        self.finish(choice, &self.entries(&choice.plan, 1.0), 1.0)
+    }
+
+    fn under(&self, plan: &Arc<Plan>) -> Choice {
+        let removed = plan.is_cut().then(|| self.prompt.calibration.estimate(&plan.removed));
+        let removed = removed.unwrap_or_default();
+        let (basis, original);
+        if self.policy.mode == Mode::Observe {
+            // It is the uncut request that gets sent, and so measured.
+            let mut uncut = self.prompt.estimate(&UNCUT, &self.fitter.anchors);
+            original = uncut.estimate;
+            uncut.estimate.mean -= removed.mean;
+            basis = uncut;
+        } else {
+            basis = self.prompt.estimate(plan, &self.fitter.anchors);
+            original = basis.estimate + removed;
+        }
+        Choice { plan: Arc::clone(plan), is_new: false, basis, original }
+    }
+
+    fn uncut(&self, estimate: Estimate) -> Choice {
+        let mut choice = self.under(&UNCUT);
+        if estimate.variance < choice.original.variance {
+            (choice.basis.estimate, choice.original) = (estimate, estimate);
+        }
+        choice
+    }
+
+    fn stored_plan(&self) -> Option<Arc<Plan>> {
+        let transcript = &self.prompt.request.transcript;
+        (transcript.lead() + 1..=transcript.len()).rev().find_map(|length| {
+            let key = join(self.prompt.scope, transcript.identity(length));
+            self.fitter.plans.get(&key).filter(|plan| self.may_reuse(plan))
+        })
+    }
+
+    fn may_reuse(&self, plan: &Plan) -> bool {
+        f64::from(self.budget) <= OUTGROWN * f64::from(plan.budget)
+            && plan.applies_to(&self.prompt.request.transcript, self.may_clip_user)
+    }
+
+    fn cut_further(&self, from: Choice) -> Choice {
+        let (prompt, estimate) = (&self.prompt, from.basis.estimate);
+        // Whatever an anchor knows beyond the rates is spread over all messages.
+        let modelled = prompt.calibration.cost(&prompt.whole(&from.plan)).max(1.0);
+        let correction = (estimate.mean / modelled).clamp(1.0 / MAX_CORRECTION, MAX_CORRECTION);
+        let budget = f64::from(self.budget);
+        let fixed = correction * prompt.calibration.cost(&prompt.fixed());
+        let mut limits = Limits {
+            budget,
+            room: budget - fixed,
+            ceiling: budget * estimate.mean / estimate.upper(self.policy.margin) - fixed,
+            cleared_cost: correction * prompt.cleared_cost(),
+            may_clip_user: self.may_clip_user,
+        };
+        let lead = prompt.request.transcript.lead();
+        let clipped_cost =
+            |at, share| correction * prompt.item_cost(lead + at, Fate::Clipped(share));
+        let start = self.entries(&from.plan, correction);
+
+        let mut choice = from.clone();
+        for _ in 0..MAX_ROUNDS {
+            let mut entries = start.clone();
+            plan::extend(&mut entries, limits, self.policy, &clipped_cost);
+            if entries.iter().zip(&start).any(|(now, before)| now.fate != before.fate) {
+                choice = self.finish(&from, &entries, correction);
+            }
+            let history: f64 = entries.iter().map(|entry| entry.cost).sum();
+            let excess = choice.basis.estimate.upper(self.policy.margin) - budget;
+            if excess <= 0.0 || history > limits.ceiling {
+                break;
+            }
+            limits.ceiling = history - excess;
+        }
+        choice
+    }
+
+    fn entries(&self, plan: &Plan, correction: f64) -> Vec<Entry> {
+        let transcript = &self.prompt.request.transcript;
+        let lead = transcript.lead();
+        let kept_tools: Vec<u32> =
+            self.policy.keep_tools.iter().map(|name| Call::short_hash(name.as_bytes())).collect();
+        let entry = |(index, fate): (usize, Fate)| {
+            let item = &transcript[index];
+            Entry {
+                role: item.role,
+                step: item.step as usize - lead,
+                fate,
+                cost: correction * self.prompt.item_cost(index, fate),
+                may_clear: item.role == Role::Tool
+                    && item.text.is_some()
+                    && !kept_tools.contains(&item.tool),
+            }
+        };
+        plan.fates(lead, lead..transcript.len()).map(entry).collect()
+    }
+
+    fn finish(&self, from: &Choice, entries: &[Entry], correction: f64) -> Choice {
+        let (prompt, calibration) = (&self.prompt, self.prompt.calibration);
+        let transcript = &prompt.request.transcript;
+        let fates: Vec<Fate> = entries.iter().map(|entry| entry.fate).collect();
+        let mut plan = Plan::new(transcript, &fates, self.unsigns);
+        plan.budget = self.budget;
+        for (index, entry) in
+            (transcript.lead()..).zip(entries).filter(|(_, it)| it.fate != Fate::Kept)
+        {
+            let saved = correction * prompt.item_cost(index, Fate::Kept) - entry.cost;
+            plan.tokens.add(entry.fate, saved.round() as u32);
+        }
+        let kept = prompt.whole(&plan);
+        plan.removed = prompt.whole(&UNCUT);
+        plan.removed.add_scaled(&kept, -1.0);
+
+        let mut basis = prompt.estimate(&plan, &self.fitter.anchors);
+        if basis.anchor.is_none() {
+            // Either the sum of what stays or the difference from what was; whichever is surer.
+            let mut change = prompt.whole(&from.plan);
+            change.add_scaled(&kept, -1.0);
+            let by_difference = from.basis.estimate + calibration.estimate(&change);
+            basis.estimate.mean *= correction;
+            basis.estimate.variance = basis.estimate.variance.min(by_difference.variance);
+        }
+        Choice { plan: Arc::new(plan), is_new: true, basis, original: from.original }
+    }
+
+    fn fits(&self, estimate: Estimate) -> bool {
+        estimate.upper(self.policy.margin) <= f64::from(self.budget)
+    }
+}

@@ -1,0 +1,343 @@
+//! One request, from its first fitting to its delivery.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::announce::News;
+use super::choose::{Choice, Chooser, UNCUT};
+use super::learn::Receipt;
+use super::model::Knowledge;
+use super::{Ceiling, Conversation, Fitter, Target, entry};
+use crate::estimate::{Estimate, Prompt};
+use crate::hash::join;
+use crate::overflow::Evidence;
+use crate::plan::Plan;
+use crate::{Budget, Cuts, Event, Mode, Oversize, Policy, Request, Source, Window, splice};
+
+/// A fitted request. Send its [`body`](Self::body), then report [`refused`](Self::refused) or
+/// [`delivered`](Self::delivered). Dropping it leaves no trace of the request.
+pub struct Exchange<'a> {
+    pub(super) fitter: &'a Fitter,
+    pub(super) request: &'a Request,
+    pub(super) target: Target<'a>,
+    pub(super) policy: &'a Policy,
+    pub(super) now: u64,
+    pub(super) model_key: u64,
+    pub(super) scope: u64,
+    pub(super) knowledge: Knowledge,
+    pub(super) evidence: Evidence,
+    /// The conversation that this request continues, and the key it is filed under.
+    pub(super) earlier: Option<(u64, Conversation)>,
+    pub(super) ceiling: Option<Ceiling>,
+    /// A refused size and the window tried below it. Only a delivery makes them evidence.
+    pub(super) trial: Option<(u32, u32)>,
+    pub(super) resends: u32,
+    pub(super) budget: Budget,
+    pub(super) choice: Choice,
+}
+
+/// A body to send.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Outgoing {
+    /// In order. Long ones are slices of the body that was received.
+    pub pieces: Vec<Bytes>,
+    /// Whether it differs from that body.
+    pub is_edited: bool,
+    /// Whether it asks a stream for usage that the client does not expect.
+    pub asks_usage: bool,
+}
+
+/// What came of a request that the upstream accepted.
+#[non_exhaustive]
+pub struct Delivery {
+    /// At most one about the budget and one about the cut.
+    pub events: Vec<Event>,
+    /// The budget changed, but too many like changes have been announced lately.
+    pub has_unannounced_change: bool,
+    /// Hand this to [`Fitter::learn`] with the reply's usage.
+    pub receipt: Receipt,
+}
+
+impl<'a> Exchange<'a> {
+    pub(super) fn new(
+        fitter: &'a Fitter,
+        request: &'a Request,
+        target: Target<'a>,
+        policy: &'a Policy,
+        now: u64,
+    ) -> Self {
+        let model_key = fitter.model_key(&target);
+        let scope = join(model_key, request.caller.0);
+        let earlier = request.transcript.earlier_ends().find_map(|length| {
+            let key = join(scope, request.transcript.identity(length));
+            Some((key, fitter.conversations.get(key)?))
+        });
+        let base = base_window(&target, policy);
+        let mut evidence =
+            fitter.accounts.get(&scope).map(|account| account.lock().evidence).unwrap_or_default();
+        evidence.refresh(base, now);
+        let model = fitter.models.get(&model_key);
+        let mut exchange = Self {
+            fitter,
+            request,
+            target,
+            policy,
+            now,
+            model_key,
+            scope,
+            knowledge: model.map(|model| model.lock().knowledge.clone()).unwrap_or_default(),
+            evidence,
+            ceiling: earlier.as_ref().and_then(|(_, it)| it.ceiling).filter(|it| now < it.expires),
+            earlier,
+            trial: None,
+            resends: 0,
+            budget: Budget::new(base, None, policy),
+            choice: Choice {
+                plan: Arc::clone(&UNCUT),
+                is_new: false,
+                basis: Default::default(),
+                original: Estimate::default(),
+            },
+        };
+        exchange.refit();
+        exchange
+    }
+
+    /// The budget that the request runs on.
+    pub fn budget(&self) -> &Budget {
+        &self.budget
+    }
+
+    /// The best guess at the prompt as it is sent, without margin.
+    pub fn estimate(&self) -> u32 {
+        self.sent().tokens()
+    }
+
+    /// The best guess at the prompt as it came.
+    pub fn original_estimate(&self) -> u32 {
+        self.choice.original.tokens()
+    }
+
+    /// How many messages are cut, or would be in [`Mode::Observe`].
+    pub fn cuts(&self) -> Cuts {
+        self.choice.plan.messages
+    }
+
+    /// How many tokens those cuts save.
+    pub fn tokens_cut(&self) -> Cuts {
+        self.choice.plan.tokens
+    }
+
+    /// Whether those cuts are made.
+    pub fn mode(&self) -> Mode {
+        self.policy.mode
+    }
+
+    /// How often the request has been resent.
+    pub fn resends(&self) -> u32 {
+        self.resends
+    }
+
+    /// Stays the same from one request of a conversation to the next.
+    pub fn conversation(&self) -> u64 {
+        let transcript = &self.request.transcript;
+        let fresh = || join(self.scope, transcript.identity(transcript.len()));
+        self.earlier.as_ref().map_or_else(fresh, |(_, conversation)| conversation.id)
+    }
+
+    /// Whether the request is too large even when cut, under [`Oversize::Reject`].
+    pub fn is_rejected(&self) -> bool {
+        self.policy.oversize == Some(Oversize::Reject)
+            && self.is_trimming()
+            && self.estimate() > self.budget.effective_budget
+    }
+
+    /// The output allowance that is sent in place of one that the window cannot hold.
+    pub fn lowered_allowance(&self) -> Option<u32> {
+        let is_known = self.budget.source != Source::Fallback || self.ceiling.is_some();
+        let asked = self.request.allowance().filter(|_| is_known && self.is_trimming())?;
+        let window = self.own_window().tokens;
+        let left = (f64::from(window) - self.sent().upper(self.policy.margin)) as u32;
+        (self.request.format.wire().min_allowance()..asked).contains(&left).then_some(left)
+    }
+
+    /// Splices the body to send.
+    pub fn body(&self) -> Outgoing {
+        let request = self.request;
+        let mut patches = splice::cuts(request, self.sent_plan());
+        if let Some(tokens) = self.lowered_allowance() {
+            patches.extend(splice::allowance(request, tokens));
+        }
+        let ask = self.usage_request();
+        let asks_usage = ask.is_some();
+        patches.extend(ask);
+        let is_edited = !patches.is_empty();
+        Outgoing { pieces: splice::apply(&request.body, patches), is_edited, asks_usage }
+    }
+
+    /// Records that the upstream accepted the body.
+    pub fn delivered(mut self) -> Delivery {
+        let receipt = Receipt::new(&self);
+        if let Some((refused, guess)) = self.trial.take() {
+            self.update_evidence(|evidence, expires| evidence.note_bounds(refused, guess, expires));
+        }
+        let callers = receipt.account.lock().last_budget.replace(self.budget);
+        let conversations = self.earlier.as_ref().map(|(_, it)| it.budget);
+        let news = {
+            let mut model = receipt.model.lock();
+            // A resend that went through shows that the guess about its refusal was right.
+            if self.resends > 0 {
+                model.knowledge.is_not_asked |= self.knowledge.is_not_asked;
+                model.knowledge.binds_reasoning |= self.knowledge.binds_reasoning;
+            }
+            model.announcer.weigh(self.budget, conversations, callers, self.now)
+        };
+        let mut events = Vec::new();
+        if let News::Announce { previous_budget } = news {
+            events.push(Event::Budget { budget: self.budget, previous_budget });
+        }
+        events.extend(self.trim_event());
+        self.remember();
+        Delivery { events, has_unannounced_change: news == News::CountOnly, receipt }
+    }
+
+    fn trim_event(&self) -> Option<Event> {
+        let Choice { plan, is_new, basis, original } = &self.choice;
+        let last = self.earlier.as_ref().map(|(_, it)| it.plan.as_ref().map(|plan| plan.digest));
+        let has_moved = last.map_or(*is_new, |last| last != Some(plan.digest));
+        (plan.is_cut() && has_moved).then(|| Event::Trim {
+            mode: self.policy.mode,
+            effective_budget: self.budget.effective_budget,
+            estimate_before: original.tokens(),
+            estimate_after: basis.estimate.tokens(),
+            dropped: plan.messages.dropped,
+            cleared: plan.messages.cleared,
+            clipped: plan.messages.clipped,
+            dropped_tokens: plan.tokens.dropped,
+            cleared_tokens: plan.tokens.cleared,
+            clipped_tokens: plan.tokens.clipped,
+        })
+    }
+
+    fn remember(&self) {
+        let (fitter, plan) = (self.fitter, &self.choice.plan);
+        if self.choice.is_new {
+            fitter.plans.insert(join(self.scope, plan.identity()), Arc::clone(plan));
+        }
+        // The entry moves along with its conversation, so another that opens alike does not find it.
+        let key = self.conversation_key();
+        if let Some((earlier, _)) = self.earlier.as_ref().filter(|(earlier, _)| *earlier != key) {
+            fitter.conversations.remove(*earlier);
+        }
+        let conversation = Conversation {
+            id: self.conversation(),
+            budget: self.budget,
+            plan: plan.is_cut().then(|| Arc::clone(plan)),
+            ceiling: self.ceiling,
+        };
+        fitter.conversations.insert(key, conversation, self.is_returning());
+    }
+
+    pub(super) fn conversation_key(&self) -> u64 {
+        let transcript = &self.request.transcript;
+        join(self.scope, transcript.identity(transcript.settled()))
+    }
+
+    /// Whether this is more than a one-shot request. Those that share worked examples look like
+    /// one conversation whose last message keeps changing, so only growth counts.
+    pub(super) fn is_returning(&self) -> bool {
+        let has_grown = |(key, _): &(u64, _)| *key != self.conversation_key();
+        self.earlier.as_ref().is_some_and(has_grown) || self.choice.plan.is_cut()
+    }
+
+    pub(super) fn refit(&mut self) {
+        self.budget = Budget::new(self.window(), self.request.allowance(), self.policy);
+        let last = self.earlier.as_ref().and_then(|(_, it)| it.plan.as_ref());
+        let start = Some(&self.choice.plan).filter(|plan| plan.is_cut()).or(last);
+        let was_new = self.choice.is_new;
+        self.choice = self.chooser().choose(start);
+        self.choice.is_new |= was_new && self.choice.plan.is_cut();
+    }
+
+    pub(super) fn chooser(&self) -> Chooser<'_> {
+        let may_truncate = self.target.may_truncate
+            || self.knowledge.may_truncate
+            || self.evidence.has_seen_truncation();
+        Chooser {
+            fitter: self.fitter,
+            prompt: self.prompt(),
+            policy: self.policy,
+            budget: Budget::new(self.own_window(), self.request.allowance(), self.policy)
+                .effective_budget,
+            may_clip_user: self.policy.oversize.map_or(may_truncate, |it| it == Oversize::Clip),
+            unsigns: self.knowledge.binds_reasoning,
+        }
+    }
+
+    pub(super) fn prompt(&self) -> Prompt<'_> {
+        let Knowledge { calibration, served, .. } = &self.knowledge;
+        Prompt { request: self.request, calibration, scope: self.scope, served: *served }
+    }
+
+    pub(super) fn base_window(&self) -> Window {
+        base_window(&self.target, self.policy)
+    }
+
+    pub(super) fn window(&self) -> Window {
+        let window = self.evidence.window(self.base_window());
+        match self.trial {
+            Some((_, tokens)) if tokens < window.tokens => {
+                Window { tokens, source: Source::OverflowError, ..window }
+            }
+            _ => window,
+        }
+    }
+
+    fn own_window(&self) -> Window {
+        let window = self.window();
+        Window {
+            tokens: self.ceiling.map_or(window.tokens, |it| it.tokens.min(window.tokens)),
+            ..window
+        }
+    }
+
+    pub(super) fn update_evidence(&mut self, update: impl FnOnce(&mut Evidence, u64)) {
+        let account = entry(&self.fitter.accounts, self.scope);
+        let evidence = &mut account.lock().evidence;
+        evidence.refresh(self.base_window(), self.now);
+        update(evidence, self.expiry());
+        self.evidence = *evidence;
+    }
+
+    pub(super) fn expiry(&self) -> u64 {
+        self.now.saturating_add(self.policy.evidence_ttl.as_secs().max(1))
+    }
+
+    pub(super) fn usage_request(&self) -> Option<splice::Patch> {
+        let is_needless = self.target.reports_usage || self.knowledge.is_not_asked;
+        let asks = self.request.is_stream() && self.policy.ask_usage && !is_needless;
+        asks.then(|| self.request.format.wire().ask_for_usage(self.request)).flatten()
+    }
+
+    pub(super) fn sent(&self) -> Estimate {
+        if self.is_trimming() { self.choice.basis.estimate } else { self.choice.original }
+    }
+
+    pub(super) fn sent_plan(&self) -> &Plan {
+        if self.is_trimming() { &self.choice.plan } else { &UNCUT }
+    }
+
+    pub(super) fn sent_allowance(&self) -> u32 {
+        self.lowered_allowance().or(self.request.allowance()).unwrap_or(0)
+    }
+
+    pub(super) fn is_trimming(&self) -> bool {
+        self.policy.mode == Mode::Trim
+    }
+}
+
+fn base_window(target: &Target, policy: &Policy) -> Window {
+    target.window.unwrap_or(Window::new(policy.fallback_window, Source::Fallback))
+}

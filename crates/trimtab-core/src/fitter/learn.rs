@@ -1,0 +1,302 @@
+//! Learns from the usage that a reply reports.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::model::{Account, Model};
+use super::{Exchange, Fitter, entry};
+use crate::estimate::{
+    self, Anchor, Basis, Estimate, History, SURPRISE, Shortfall, Vector, Verdict,
+};
+use crate::text::Feature;
+use crate::{Caller, Event, OverflowKind, Source, Usage, Window};
+
+/// All that is needed to learn from a reply, once the request itself is gone.
+pub struct Receipt {
+    pub(super) model: Arc<Mutex<Model>>,
+    pub(super) account: Arc<Mutex<Account>>,
+    caller: Caller,
+    basis: Basis,
+    tools_cost: f64,
+    allowance: u32,
+    window: Window,
+    now: u64,
+    expiry: u64,
+    searches: bool,
+    was_accepted: bool,
+    is_returning: bool,
+    anchor_key: u64,
+    blank_anchor: Anchor,
+    /// A second anchor, before the messages that this client may rewrite, and what those cost.
+    settled: Option<(u64, Estimate)>,
+}
+
+/// What a reply taught.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Lesson {
+    /// What became of its count.
+    pub sample: Sample,
+    /// Set when the upstream seems to have cut the prompt.
+    pub event: Option<Event>,
+    /// What English prose now costs this model, against a typical one.
+    pub scale: f64,
+}
+
+/// What became of a reported count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Sample {
+    /// It taught the calibration.
+    Taken,
+    /// It includes media, so it taught nothing about text.
+    Media,
+    /// It is the first from another model, or it clears up an earlier doubt.
+    Changed,
+    /// Other callers' samples outweigh it.
+    Outvoted,
+    /// There was none.
+    Absent,
+    /// It was zero.
+    Zero,
+    /// It is far too low for the prompt.
+    Truncated,
+    /// It is far too high for the prompt.
+    Inflated,
+    /// It includes what the server's own tools fetched.
+    Searched,
+    /// It is below the number of cached tokens.
+    CachedAboveTotal,
+    /// It came in an error, as a guess or a lower bound.
+    InexactError,
+}
+
+impl Sample {
+    /// A stable name, for metrics.
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Taken => "taken",
+            Self::Media => "media",
+            Self::Changed => "changed",
+            Self::Outvoted => "outvoted",
+            Self::Absent => "absent",
+            Self::Zero => "zero",
+            Self::Truncated => "truncated",
+            Self::Inflated => "inflated",
+            Self::Searched => "searched",
+            Self::CachedAboveTotal => "cached_above_total",
+            Self::InexactError => "inexact_error",
+        }
+    }
+
+    /// Whether the count was accepted as the prompt's size.
+    pub fn is_believed(self) -> bool {
+        matches!(self, Self::Taken | Self::Media | Self::Changed | Self::Outvoted)
+    }
+}
+
+impl Receipt {
+    pub(super) fn new(exchange: &Exchange) -> Self {
+        let (fitter, prompt) = (exchange.fitter, exchange.prompt());
+        let transcript = &exchange.request.transcript;
+        let plan = exchange.sent_plan();
+        let basis = if exchange.is_trimming() {
+            exchange.choice.basis.clone()
+        } else {
+            prompt.estimate(plan, &fitter.anchors)
+        };
+        let settled = transcript.settled();
+        let may_be_rewritten = basis.anchor.is_none_or(|anchor| anchor.variance > 0.0)
+            && (transcript.lead() + plan.cut()..transcript.len()).contains(&settled);
+        let tail = || prompt.calibration.estimate(&prompt.after(plan, settled));
+        Self {
+            model: entry(&fitter.models, exchange.model_key),
+            account: entry(&fitter.accounts, exchange.scope),
+            caller: exchange.request.caller,
+            basis,
+            tools_cost: prompt.calibration.cost(&Vector::from(&exchange.request.frame.counts)),
+            allowance: exchange.sent_allowance(),
+            window: exchange.base_window(),
+            now: exchange.now,
+            expiry: exchange.expiry(),
+            searches: exchange.request.searches,
+            was_accepted: true,
+            is_returning: exchange.is_returning(),
+            anchor_key: prompt.key(plan, transcript.len()),
+            blank_anchor: prompt.blank_anchor(),
+            settled: may_be_rewritten.then(|| (prompt.key(plan, settled), tail())),
+        }
+    }
+
+    pub(super) fn refused(self) -> Self {
+        Self { was_accepted: false, ..self }
+    }
+
+    /// The count, unless it is plainly of no use.
+    fn count(&self, usage: &Usage) -> Result<u32, Sample> {
+        match usage.prompt {
+            None => Err(Sample::Absent),
+            Some(0) => Err(Sample::Zero),
+            Some(_) if usage.searched || self.searches => Err(Sample::Searched),
+            Some(_) if usage.cached > usage.prompt => Err(Sample::CachedAboveTotal),
+            Some(count) => Ok(count),
+        }
+    }
+}
+
+impl Fitter {
+    /// Learns from a finished reply. Pass `None` if it reported no usage.
+    pub fn learn(&self, receipt: Receipt, usage: Option<&Usage>) -> Lesson {
+        let no_usage = Usage::default();
+        let usage = usage.unwrap_or(&no_usage);
+        let (mut model, mut account) = (receipt.model.lock(), receipt.account.lock());
+        model.knowledge.lessons = model.knowledge.lessons.saturating_add(1);
+        model.knowledge.is_not_asked |= usage.has_timings;
+        model.knowledge.may_truncate |= usage.may_truncate;
+        account.evidence.refresh(receipt.window, receipt.now);
+
+        let mut pupil = Pupil {
+            fitter: self,
+            receipt: &receipt,
+            usage,
+            model: &mut model,
+            account: &mut account,
+        };
+        let (sample, event) = match receipt.count(usage) {
+            Ok(count) => pupil.study(count),
+            Err(sample) => (sample, None),
+        };
+        if receipt.was_accepted && sample != Sample::Truncated {
+            let count = usage.prompt.filter(|_| sample.is_believed());
+            let prompt = count.unwrap_or(receipt.basis.estimate.tokens());
+            account.evidence.note_success(prompt, receipt.allowance);
+        }
+        Lesson { sample, event, scale: model.knowledge.calibration.scale() }
+    }
+}
+
+struct Pupil<'a> {
+    fitter: &'a Fitter,
+    receipt: &'a Receipt,
+    usage: &'a Usage,
+    model: &'a mut Model,
+    account: &'a mut Account,
+}
+
+impl Pupil<'_> {
+    fn study(&mut self, count: u32) -> (Sample, Option<Event>) {
+        let Receipt { basis, window, tools_cost, was_accepted, .. } = self.receipt;
+        self.note_served_model();
+        if basis.anchor.is_some_and(|anchor| anchor.served != self.model.knowledge.served) {
+            self.anchor(count);
+            return (Sample::Changed, None);
+        }
+        let history = History {
+            largest_whole: self.account.evidence.largest_whole(),
+            is_window_guessed: window.source == Source::Fallback,
+            tools_cost: *tools_cost,
+        };
+        let verdict =
+            estimate::judge(basis, &self.model.knowledge.calibration, history, count.into());
+        let was_inflated =
+            std::mem::replace(&mut self.model.was_inflated, verdict == Verdict::Inflated);
+        let sample = match verdict {
+            Verdict::Short { sightings } if *was_accepted => {
+                return (Sample::Truncated, self.suspect_truncation(count, sightings));
+            }
+            Verdict::Short { .. } => return (Sample::Truncated, None),
+            // Twice in a row, it is what this model counts.
+            Verdict::Inflated if !was_inflated => return (Sample::Inflated, None),
+            Verdict::Whole | Verdict::Inflated => self.teach(count),
+            Verdict::Acquitted { is_rescaled } => {
+                if is_rescaled
+                    && self.model.witnesses.admit(self.receipt.caller, true, self.receipt.now)
+                {
+                    Arc::make_mut(&mut self.model.knowledge.calibration).reopen();
+                }
+                Sample::Changed
+            }
+        };
+        self.anchor(count);
+        (sample, None)
+    }
+
+    fn note_served_model(&mut self) {
+        let (knowledge, served) = (&mut self.model.knowledge, self.usage.served);
+        if served != 0 && std::mem::replace(&mut knowledge.served, served) != served {
+            // A calibration that has learned nothing since it was opened is as wide as it gets.
+            if knowledge.calibration.samples() > 0 {
+                Arc::make_mut(&mut knowledge.calibration).reopen();
+            }
+        }
+    }
+
+    fn teach(&mut self, count: u32) -> Sample {
+        let Receipt { basis: Basis { measured, rest, .. }, caller, now, .. } = self.receipt;
+        let observed =
+            Estimate { mean: f64::from(count) - measured.mean, variance: measured.variance };
+        let calibration = &mut self.model.knowledge.calibration;
+        let expected = calibration.estimate(rest);
+        let is_surprise =
+            (observed.mean - expected.mean).abs() > SURPRISE * (observed + expected).deviation();
+        if rest[Feature::Opaque] > 0.0 {
+            Sample::Media
+        } else if !self.model.witnesses.admit(*caller, is_surprise, *now) {
+            Sample::Outvoted
+        } else if rest[Feature::Images] > 0.0 {
+            Arc::make_mut(calibration).learn_images(rest, observed);
+            Sample::Media
+        } else {
+            Arc::make_mut(calibration).learn(rest, observed);
+            Sample::Taken
+        }
+    }
+
+    fn suspect_truncation(&mut self, count: u32, sightings: u32) -> Option<Event> {
+        let Receipt { basis, window, expiry, anchor_key, .. } = self.receipt;
+        // The next request is estimated from what was expected, and judged by what was counted.
+        let expected = Anchor {
+            tokens: basis.estimate.mean as f32,
+            variance: basis.estimate.variance as f32,
+            shortfall: Some(Shortfall { counted: count as f32, is_sighting: sightings > 0 }),
+            ..self.blank_anchor()
+        };
+        self.fitter.anchors.insert(*anchor_key, expected, self.receipt.is_returning);
+        (sightings > 0).then(|| {
+            let evidence = &mut self.account.evidence;
+            evidence.note_truncation(basis.estimate.tokens(), count, sightings, *expiry);
+            let window = evidence.window(*window);
+            Event::Overflow {
+                kind: OverflowKind::Truncated,
+                estimate: basis.estimate.tokens(),
+                reported_tokens: Some(count),
+                stated_limit: None,
+                window: window.tokens,
+                source: window.source,
+                resent: false,
+            }
+        })
+    }
+
+    fn anchor(&self, count: u32) {
+        let Receipt { anchor_key, settled, is_returning, .. } = *self.receipt;
+        let anchors = &self.fitter.anchors;
+        let anchor = Anchor {
+            tokens: count as f32,
+            completion: self.usage.completion.unwrap_or(0),
+            reasoning: self.usage.reasoning.unwrap_or(0),
+            ..self.blank_anchor()
+        };
+        anchors.insert(anchor_key, anchor, is_returning);
+        if let Some((key, tail)) = settled.filter(|(_, tail)| tail.mean < f64::from(count)) {
+            let tokens = count as f32 - tail.mean as f32;
+            let derived = Anchor { tokens, variance: tail.variance as f32, ..self.blank_anchor() };
+            anchors.insert(key, derived, is_returning);
+        }
+    }
+
+    fn blank_anchor(&self) -> Anchor {
+        Anchor { served: self.model.knowledge.served, ..self.receipt.blank_anchor }
+    }
+}

@@ -1,0 +1,200 @@
+//! Reads an error body for a cause that resending can mend.
+
+use std::sync::LazyLock;
+
+use regex_lite::{Captures, Regex};
+use serde_json::Value;
+
+use super::wordings::{Meaning, WORDINGS};
+
+/// Only this much of an error's text is searched.
+const MAX_TEXT: usize = 2_048;
+/// Gateways wrap an upstream's error in their own, as a string.
+const MAX_WRAPPINGS: u32 = 3;
+/// A stated limit below this is a misreading.
+const MIN_LIMIT: u32 = 32;
+
+static PATTERNS: LazyLock<Vec<(Meaning, Regex)>> = LazyLock::new(|| {
+    const NUMBER: &str = r"\d+(?:,\d{3})*";
+    let compile = |&(meaning, pattern): &(Meaning, &str)| {
+        let figures = ["window", "input", "prompt", "guess", "tools"];
+        let pattern = figures.iter().fold(pattern.replace("{n}", NUMBER), |pattern, name| {
+            pattern.replace(&format!("{{{name}}}"), &format!("(?<{name}>{NUMBER})"))
+        });
+        (meaning, Regex::new(&format!("(?i){pattern}")).expect("the tests compile every row"))
+    };
+    WORDINGS.iter().map(compile).collect()
+});
+
+/// An upstream's error, of a kind that a changed request can avoid.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal(pub(crate) Cause);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Cause {
+    Overflow(Overflow),
+    /// The upstream does not take the option that asks a stream for usage.
+    UsageOption,
+    /// Reasoning is signed over messages that have since been cut.
+    SignedReasoning,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Overflow {
+    pub(crate) limit: Option<u32>,
+    pub(crate) limits_input_only: bool,
+    /// The words that state the limit, to tell whether they are an echo of the request.
+    pub(crate) quote: String,
+    pub(crate) prompt: Option<u32>,
+    pub(crate) guess: Option<u32>,
+    pub(crate) is_shared_cache: bool,
+}
+
+impl Refusal {
+    /// Whether a response with this status is worth reading for a refusal.
+    pub fn is_possible(status: u16) -> bool {
+        matches!(status, 400 | 413 | 422 | 424 | 500 | 502 | 503)
+    }
+
+    /// Reads the body of an error, or the data of an error event in a stream with status 200.
+    /// Rate limits and all other errors give `None`.
+    pub fn of(status: u16, body: &[u8]) -> Option<Self> {
+        if status != 200 && !Self::is_possible(status) {
+            return None;
+        }
+        let mut text = String::new();
+        gather(&String::from_utf8_lossy(body), 0, &mut text);
+        let found: Vec<(Meaning, Captures)> = PATTERNS
+            .iter()
+            .filter_map(|(meaning, pattern)| Some((*meaning, pattern.captures(&text)?)))
+            .collect();
+        let means = |wanted| found.iter().any(|(meaning, _)| *meaning == wanted);
+        let cause = if means(Meaning::LookAlike) {
+            return None;
+        } else if means(Meaning::Overflow) {
+            Cause::Overflow(figures(&found))
+        } else if means(Meaning::SharedCache) {
+            Cause::Overflow(Overflow { is_shared_cache: true, ..Overflow::default() })
+        } else if means(Meaning::SignedReasoning) {
+            Cause::SignedReasoning
+        } else if means(Meaning::UsageOption) {
+            Cause::UsageOption
+        } else {
+            return None;
+        };
+        Some(Self(cause))
+    }
+
+    /// Whether the prompt was too long.
+    pub fn is_overflow(&self) -> bool {
+        matches!(self.0, Cause::Overflow(_))
+    }
+
+    /// The limit in tokens that the error states.
+    pub fn limit(&self) -> Option<u32> {
+        if let Cause::Overflow(overflow) = &self.0 { overflow.limit } else { None }
+    }
+
+    /// The size of the prompt, if the error presents it as an exact count.
+    pub fn prompt_tokens(&self) -> Option<u32> {
+        if let Cause::Overflow(overflow) = &self.0 { overflow.prompt } else { None }
+    }
+}
+
+fn figures(found: &[(Meaning, Captures)]) -> Overflow {
+    let figure = |name: &str| {
+        found.iter().find_map(|(_, captures)| {
+            let number = captures.name(name)?.as_str().replace(',', "").parse::<u32>().ok()?;
+            Some((number, captures.get(0)?.as_str()))
+        })
+    };
+    let number = |name| figure(name).map(|(number, _)| number);
+    let limit = figure("input").or(figure("window")).filter(|&(limit, _)| limit >= MIN_LIMIT);
+    Overflow {
+        limit: limit.map(|(limit, _)| limit),
+        limits_input_only: figure("input").is_some(),
+        quote: limit.map_or_else(String::new, |(_, quote)| quote.to_owned()),
+        prompt: number("prompt"),
+        guess: number("guess").map(|guess| guess.saturating_add(number("tools").unwrap_or(0))),
+        is_shared_cache: false,
+    }
+}
+
+/// Collects the text of a body of any shape, one string a line.
+fn gather(body: &str, wrappings: u32, text: &mut String) {
+    let is_json = wrappings < MAX_WRAPPINGS && body.trim_start().starts_with(['{', '[']);
+    match is_json.then(|| serde_json::from_str(body)) {
+        Some(Ok(value)) => gather_value("", &value, wrappings + 1, text),
+        _ if text.len() < MAX_TEXT => {
+            text.push_str(&body[..body.floor_char_boundary(MAX_TEXT - text.len())]);
+            text.push('\n');
+        }
+        _ => {}
+    }
+}
+
+fn gather_value(key: &str, value: &Value, wrappings: u32, text: &mut String) {
+    match value {
+        // These repeat the request or the model's output.
+        _ if matches!(key, "input" | "failed_generation" | "instructions" | "tools" | "output") => {
+        }
+        Value::String(string) => gather(string, wrappings, text),
+        Value::Number(number) if key.starts_with("n_") => {
+            gather(&format!("{key}={number}"), wrappings, text);
+        }
+        Value::Array(values) => values.iter().for_each(|it| gather_value(key, it, wrappings, text)),
+        Value::Object(members) => {
+            members.iter().for_each(|(key, it)| gather_value(key, it, wrappings, text));
+        }
+        _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_wording_is_found_in_any_envelope() {
+        let message = "This model's maximum context length is 8,192 tokens. \
+                       However, you requested 9100 tokens (9000 in the messages, 100 in the completion).";
+        let nested = json!({"error": {"message": message}});
+        for body in [
+            message.to_uppercase(),
+            nested.to_string(),
+            json!([nested]).to_string(),
+            json!({"error": message}).to_string(),
+            json!({"object": "error", "message": message}).to_string(),
+            json!({"detail": [{"msg": message}]}).to_string(),
+            json!({"error": {"message": "Provider returned error", "metadata": {"raw": nested.to_string()}}}).to_string(),
+        ] {
+            let refusal = Refusal::of(400, body.as_bytes()).unwrap();
+            assert_eq!((refusal.limit(), refusal.prompt_tokens()), (Some(8_192), Some(9_000)), "{body}");
+        }
+        assert_eq!(Refusal::of(429, message.as_bytes()), None);
+    }
+
+    #[test]
+    fn figures_that_are_not_the_prompts_size_are_not_taken_for_it() {
+        for message in [
+            "maximum context length is 4096 tokens. However, your prompt contains at least 4097 input tokens",
+            "maximum context length is 4096 tokens. However, you requested about 9000 tokens (9000 of text input)",
+            "Cannot truncate prompt with n_keep (9000) >= n_ctx (4096)",
+        ] {
+            let refusal = Refusal::of(400, message.as_bytes()).unwrap();
+            assert_eq!(
+                (refusal.limit(), refusal.prompt_tokens()),
+                (Some(4_096), None),
+                "{message}"
+            );
+        }
+    }
+
+    #[test]
+    fn an_echo_of_the_request_is_not_read() {
+        let body = json!({"detail": [{"msg": "Field required", "input": "prompt is too long"}]});
+        assert_eq!(Refusal::of(422, body.to_string().as_bytes()), None);
+    }
+}

@@ -1,0 +1,91 @@
+//! How upstreams word their refusals. To teach trimtab a new one, add a row.
+//!
+//! A pattern is a regular expression, matched without regard to case against all the text in an
+//! error body. It may hold these figures; of several rows that give one, the first counts:
+//!
+//! - `{window}`: the context window
+//! - `{input}`: a limit on the prompt alone
+//! - `{prompt}`: the prompt's exact size, without the output allowance
+//! - `{guess}`: the upstream's own estimate of that size; `{tools}` is added to it
+//! - `{n}`: a number that is of no use
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Meaning {
+    /// Not an overflow, whatever else matches.
+    LookAlike,
+    Overflow,
+    /// An overflow that other requests may have caused, which says nothing about the window.
+    SharedCache,
+    /// Supplies figures, but is no sign of an overflow by itself.
+    Figures,
+    UsageOption,
+    SignedReasoning,
+}
+
+use Meaning::*;
+
+pub(super) const WORDINGS: &[(Meaning, &str)] = &[
+    (LookAlike, r"rate.?limit|throttl|quota|tokens per (min|hour|day)|\bTP[MD]\b|credits"),
+    (LookAlike, r"string too long|array too long|text bytes|too many images"),
+    (UsageOption, r"stream_?options|include_usage"),
+    (SignedReasoning, r"bound to a different conversation|invalid .?signature.? in .?thinking"),
+    // llama.cpp
+    (SharedCache, r"context size has been exceeded"),
+    (Overflow, r"exceed_context_size|exceeds the available context size(?: \({window})?"),
+    (Figures, r"n_ctx[=( ]+{window}"),
+    (Figures, r"n_prompt_tokens={prompt}"),
+    (Figures, r"request \({prompt} tokens\)"),
+    // OpenAI, and the many that copy it: Azure, DeepSeek, vLLM, SGLang, OpenRouter
+    (Overflow, r"context_(length|window)_exceeded|reduce the length of the messages"),
+    (Overflow, r"max(?:imum)? context (?:length|window|size)(?: is| of|:)? \(?{window}"),
+    (Overflow, r"input tokens exceed the configured limit of {input}"),
+    (Figures, r"messages resulted in {prompt} tokens"),
+    (Figures, r"{prompt} in the messages, {n} in the completion"),
+    (Figures, r"\({prompt} in your prompt"),
+    (Figures, r"{guess} of text input(?:, {tools} of tool input)?"),
+    // vLLM and SGLang
+    (Overflow, r"max_tokens must be at least 1, got -\d"),
+    (
+        Overflow,
+        r"(?:\(length {prompt}\) is )?longer than the maximum model length(?: of {window})?",
+    ),
+    (Overflow, r"exceeds the maximum allowed length \({window} tokens"),
+    (Overflow, r"longer than the model.s context length(?: \({window})?"),
+    (Figures, r"your request has {prompt} input tokens"),
+    (Figures, r"input(?: length)? \({prompt}(?: tokens)?\)"),
+    (Figures, r"{prompt} tokens from the input messages"),
+    // Anthropic and Bedrock
+    (Overflow, r"prompt is too long(?:: {prompt} tokens > {window})?"),
+    (Overflow, r"exceed context limit: {prompt} \+ {n} > {window}"),
+    (Overflow, r"input is too long|input tokens exceeded"),
+    // Gemini
+    (
+        Overflow,
+        r"token count (?:\({prompt}\) )?exceeds the maximum number of tokens allowed(?: \(?{window})?",
+    ),
+    // TGI and Together
+    (Overflow, r"max_new_tokens.? must be <= {window}\.? given: {prompt}"),
+    (Overflow, r"inputs.? must have less than {input} tokens(?:\. given: {prompt})?"),
+    // LM Studio
+    (Overflow, r"loaded with (?:a )?context length of only {window}|n_keep \({n}\) >= n_ctx"),
+    // Cerebras, Mistral, xAI, Cohere, Perplexity, Kimi, z.ai, DashScope, Copilot, llama-cpp-python
+    (Figures, r"current length is {prompt} while limit is {window}"),
+    (Overflow, r"too large for model with {window} maximum context length"),
+    (Figures, r"prompt contains {prompt} tokens"),
+    (Overflow, r"maximum prompt length is {window}(?: but the request contains {prompt})?"),
+    (Overflow, r"too_many_(prompt_)?tokens|too many tokens:|length of all messages is too long"),
+    (Figures, r"limit for this model is {window} tokens"),
+    (Overflow, r"input tokens exceeds {window} tokens"),
+    (Overflow, r"exceeded model token limit(?:: {window})?"),
+    (Overflow, r"prompt (exceeds max length|too long)"),
+    (Overflow, r"range of input length should be \[1, ?{window}"),
+    (Overflow, r"prompt token count of {prompt} exceeds the limit of {input}"),
+    (Figures, r"context (?:window|length|size|limit) (?:of |is |\(){window}"),
+    (Figures, r"requested tokens \({prompt}\)"),
+    // Anything else that says so in plain words
+    (
+        Overflow,
+        r"(exceed\w*|longer than|greater than|too (long|large) for) (\S+ ){0,4}context.(window|length|size|limit)",
+    ),
+    (Overflow, r"context.(window|length|size|limit) (\S+ ){0,2}(exceed|overflow)"),
+];

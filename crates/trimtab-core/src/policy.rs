@@ -1,0 +1,80 @@
+//! The choices that an operator makes.
+
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use serde::Serialize;
+
+/// How requests to one model are fitted. Start from [`Policy::default`].
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Policy {
+    /// Whether cuts are made or only reported.
+    pub mode: Mode,
+    /// Tokens kept free for the reply when a request names no allowance. Unset, an eighth of the
+    /// window and at most 16,384.
+    pub reserve: Option<u32>,
+    /// A cap on the prompt, whatever the window.
+    pub max_prompt_tokens: Option<NonZeroU32>,
+    /// The window assumed when none is known.
+    pub fallback_window: u32,
+    /// The share of its room that the history takes after a cut, above 0 and at most 1.
+    pub trim_to: f64,
+    /// What to do when the messages that are always kept do not fit. Unset, they are forwarded, or
+    /// clipped for an upstream that would truncate them silently.
+    pub oversize: Option<Oversize>,
+    /// Whether the first user message and its answer outlive later turns.
+    pub keep_first: bool,
+    /// Tools whose results are never cleared.
+    pub keep_tools: Vec<String>,
+    /// The number of user turns a conversation needs before results are cleared.
+    pub clear_after_turns: u32,
+    /// Standard deviations that an estimate must stay under the budget by.
+    pub margin: f64,
+    /// Whether a stream is asked for usage when the client did not ask.
+    pub ask_usage: bool,
+    /// How long a window that was learned from a refusal or a truncation is believed.
+    pub evidence_ttl: Duration,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            mode: Mode::Trim,
+            reserve: None,
+            max_prompt_tokens: None,
+            fallback_window: 200_000,
+            trim_to: 0.75,
+            oversize: None,
+            keep_first: true,
+            keep_tools: Vec::new(),
+            clear_after_turns: 1,
+            margin: 3.0,
+            ask_usage: true,
+            evidence_ttl: Duration::from_secs(3_600),
+        }
+    }
+}
+
+/// Whether cuts are made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Mode {
+    /// Cut what does not fit.
+    Trim,
+    /// Report what would be cut, and cut nothing.
+    Observe,
+}
+
+/// What to do with a request whose indispensable messages do not fit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Oversize {
+    /// Send them and let the upstream judge.
+    Forward,
+    /// Cut the middle out of the user's text too.
+    Clip,
+    /// Send nothing.
+    Reject,
+}

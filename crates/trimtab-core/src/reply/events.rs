@@ -1,0 +1,42 @@
+//! Framing of server-sent events. Lines end in LF, CRLF or CR, and a blank line ends an event.
+
+use std::borrow::Cow;
+
+fn is_break(byte: u8) -> bool {
+    matches!(byte, b'\n' | b'\r')
+}
+
+/// Whether `byte` ends a blank line, given the byte before it.
+pub(super) fn ends_event(before: u8, byte: u8) -> bool {
+    is_break(before) && is_break(byte) && (before, byte) != (b'\r', b'\n')
+}
+
+/// The end of the first event that finishes in `bytes`, which follow the byte `before`.
+pub(super) fn first_end(before: u8, bytes: &[u8]) -> Option<usize> {
+    memchr::memchr2_iter(b'\n', b'\r', bytes).find_map(|at| end_at(before, bytes, at))
+}
+
+/// The end of the last event that finishes in `bytes`, which open with an event.
+pub(super) fn last_end(bytes: &[u8]) -> Option<usize> {
+    memchr::memrchr2_iter(b'\n', b'\r', bytes).find_map(|at| end_at(0, bytes, at))
+}
+
+fn end_at(before: u8, bytes: &[u8], at: usize) -> Option<usize> {
+    let before = at.checked_sub(1).map_or(before, |previous| bytes[previous]);
+    let width = if bytes[at..].starts_with(b"\r\n") { 2 } else { 1 };
+    ends_event(before, bytes[at]).then_some(at + width)
+}
+
+/// The payload of an event. Old llama.cpp builds send a refusal in a field named `error`.
+pub(super) fn data(event: &[u8]) -> Cow<'_, [u8]> {
+    let event = event.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(event);
+    let lines = event.split(|&byte| is_break(byte));
+    let mut fields =
+        lines.filter_map(|line| line.strip_prefix(b"data:").or(line.strip_prefix(b"error:")));
+    let mut data = Cow::Borrowed(fields.next().unwrap_or_default());
+    for field in fields {
+        data.to_mut().push(b'\n');
+        data.to_mut().extend_from_slice(field);
+    }
+    data
+}

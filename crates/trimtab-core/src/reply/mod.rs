@@ -1,0 +1,51 @@
+//! Reads replies for their usage while they pass by.
+
+mod events;
+mod stream;
+
+pub use stream::{Opening, StreamReader};
+
+use crate::hash;
+use crate::wire::Format;
+
+/// What an upstream says that a request cost.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    pub(crate) prompt: Option<u32>,
+    pub(crate) cached: Option<u32>,
+    pub(crate) completion: Option<u32>,
+    pub(crate) reasoning: Option<u32>,
+    /// Stands for the model that the reply names; 0 if it names none.
+    pub(crate) served: u64,
+    /// The server ran a tool of its own, so the count holds more than the request did.
+    pub(crate) searched: bool,
+    /// The server is of a kind that cuts long prompts silently.
+    pub(crate) may_truncate: bool,
+    /// The server reports its counts unasked.
+    pub(crate) has_timings: bool,
+    /// The event holds usage and no part of the answer.
+    pub(crate) stands_alone: bool,
+    /// No event can follow this one.
+    pub(crate) is_final: bool,
+}
+
+impl Usage {
+    /// Finds the usage in a whole JSON reply.
+    pub fn of_reply(format: Format, body: &[u8]) -> Option<Self> {
+        format.wire().usage(body).ok().flatten()
+    }
+
+    /// The size of the prompt, cached tokens included.
+    pub fn prompt_tokens(&self) -> Option<u32> {
+        self.prompt
+    }
+
+    /// How much of the prompt the upstream had cached.
+    pub fn cached_tokens(&self) -> Option<u32> {
+        self.cached
+    }
+
+    pub(crate) fn served_by(&mut self, model: &[u8]) {
+        self.served = if model.is_empty() { 0 } else { hash::name(model) };
+    }
+}

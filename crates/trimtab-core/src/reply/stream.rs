@@ -1,0 +1,286 @@
+//! Watches a stream of events for usage, and takes out the event that asking for it caused.
+
+use std::sync::LazyLock;
+
+use bytes::Bytes;
+use memchr::memmem::Finder;
+
+use super::{Usage, events};
+use crate::json::Cursor;
+use crate::overflow::Refusal;
+use crate::wire::Format;
+
+/// An event that is still unfinished at this size is relayed unread. The Responses API repeats the
+/// whole reply in the event that carries usage, hence the generous figure.
+const MAX_EVENT: usize = 2 << 20;
+
+/// A usage event is small, so an unfinished event larger than this is not held back.
+const MAX_HELD: usize = 16 << 10;
+
+/// Only events with an object under one of these keys are parsed.
+static KEYS: LazyLock<[Finder; 2]> =
+    LazyLock::new(|| [Finder::new(b"\"usage\""), Finder::new(b"\"timings\"")]);
+
+/// How a stream with a successful status begins.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Opening {
+    /// Nothing telling has arrived yet.
+    Undecided,
+    /// The reply has begun.
+    Reply,
+    /// The first event that matters is an error.
+    Error(Option<Refusal>),
+}
+
+impl Opening {
+    /// Judges the first bytes of a stream.
+    pub fn of(format: Format, mut head: &[u8]) -> Self {
+        while let Some(end) = events::first_end(0, head) {
+            let (event, rest) = head.split_at(end);
+            let data = events::data(event);
+            if !data.trim_ascii().is_empty() && !format.wire().is_preamble(&data) {
+                let is_error = event.starts_with(b"error:") || reports_error(&data);
+                return if is_error { Self::Error(Refusal::of(200, &data)) } else { Self::Reply };
+            }
+            head = rest;
+        }
+        Self::Undecided
+    }
+}
+
+fn reports_error(json: &[u8]) -> bool {
+    let mut is_error = false;
+    let read = Cursor::new(json).members(|cursor, key| {
+        is_error |= match key {
+            b"error" => cursor.is_set()?,
+            b"type" | b"object" => matches!(cursor.word()?, b"error" | b"response.failed"),
+            _ => cursor.skip().map(|()| false)?,
+        };
+        Ok(())
+    });
+    read.is_ok() && is_error
+}
+
+/// Reads a stream in whatever pieces it arrives.
+#[derive(Debug)]
+pub struct StreamReader {
+    format: Format,
+    hides_usage: bool,
+    usage: Option<Usage>,
+    /// The event in progress, unless it is too large to read.
+    partial: Vec<u8>,
+    progress: Progress,
+    last_byte: u8,
+    /// The last event was hidden, so the second half of its final CRLF must be too.
+    hid_last: bool,
+    saw_done: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Progress {
+    BetweenEvents,
+    Holding,
+    Relaying,
+    Skipping,
+}
+
+impl StreamReader {
+    /// With `hides_usage`, an event that holds nothing but usage is left out.
+    pub fn new(format: Format, hides_usage: bool) -> Self {
+        Self {
+            format,
+            hides_usage,
+            usage: None,
+            partial: Vec::new(),
+            progress: Progress::BetweenEvents,
+            last_byte: 0,
+            hid_last: false,
+            saw_done: false,
+        }
+    }
+
+    /// The last usage seen so far.
+    pub fn usage(&self) -> Option<&Usage> {
+        self.usage.as_ref()
+    }
+
+    /// Whether that usage is final. Clients often leave at this point, before the stream ends.
+    pub fn is_complete(&self) -> bool {
+        self.usage.as_ref().is_some_and(|usage| usage.is_final || self.saw_done)
+    }
+
+    /// Takes the next piece and passes `relay` what the client is to receive of it.
+    pub fn push(&mut self, mut piece: Bytes, mut relay: impl FnMut(Bytes)) {
+        let Some(&last_byte) = piece.last() else { return };
+        let before = std::mem::replace(&mut self.last_byte, last_byte);
+        self.saw_done |= piece.trim_ascii_end().ends_with(b" [DONE]")
+            && events::last_end(&piece) == Some(piece.len());
+        let mut relay = |bytes: Bytes| {
+            if !bytes.is_empty() {
+                relay(bytes);
+            }
+        };
+        if self.progress != Progress::BetweenEvents {
+            let Some(end) = events::first_end(before, &piece) else {
+                return self.extend(piece, &mut relay);
+            };
+            self.extend(piece.split_to(end), &mut relay);
+            relay(self.end_event());
+        } else if (before, piece[0]) == (b'\r', b'\n') {
+            let line_feed = piece.split_to(1);
+            relay(if self.hid_last { Bytes::new() } else { line_feed });
+        }
+        if let Some(end) = events::last_end(&piece) {
+            self.whole_events(piece.split_to(end), &mut relay);
+        }
+        if !piece.is_empty() {
+            self.extend(piece, &mut relay);
+        }
+    }
+
+    /// Ends the stream and returns what was still held back.
+    pub fn finish(&mut self) -> Bytes {
+        self.end_event()
+    }
+
+    fn extend(&mut self, piece: Bytes, relay: &mut impl FnMut(Bytes)) {
+        use Progress::*;
+        let length = self.partial.len() + piece.len();
+        if self.progress == BetweenEvents {
+            self.progress = if self.hides_usage { Holding } else { Relaying };
+        }
+        if self.progress == Holding && length > MAX_HELD {
+            relay(Bytes::copy_from_slice(&self.partial));
+            self.progress = Relaying;
+        }
+        if length > MAX_EVENT {
+            (self.partial, self.progress) = (Vec::new(), Skipping);
+        }
+        if self.progress != Skipping {
+            self.partial.extend_from_slice(&piece);
+        }
+        if self.progress != Holding {
+            relay(piece);
+        }
+    }
+
+    /// Reads the event in progress and returns what is still to be relayed of it.
+    fn end_event(&mut self) -> Bytes {
+        let event = std::mem::take(&mut self.partial);
+        let was_held = self.progress == Progress::Holding;
+        self.progress = Progress::BetweenEvents;
+        let is_hidden = next_report(&event).is_some() && self.read(&event);
+        self.hid_last = was_held && is_hidden;
+        if was_held && !is_hidden { event.into() } else { Bytes::new() }
+    }
+
+    fn whole_events(&mut self, mut events: Bytes, relay: &mut impl FnMut(Bytes)) {
+        // Each key is searched for once, so that a report on every event stays linear.
+        let mut reports: Vec<usize> = KEYS.iter().flat_map(|key| reports(key, &events)).collect();
+        reports.sort_unstable();
+        let all = events.clone();
+        let mut read_to = 0;
+        for at in reports {
+            if at < read_to {
+                continue;
+            }
+            let start = read_to + events::last_end(&all[read_to..at]).unwrap_or(0);
+            read_to = events::first_end(0, &all[at..]).map_or(all.len(), |end| at + end);
+            if self.read(&all[start..read_to]) {
+                relay(all.slice(all.len() - events.len()..start));
+                events = all.slice(read_to..);
+            }
+        }
+        self.hid_last = events.is_empty();
+        relay(events);
+    }
+
+    /// Notes an event's usage and says whether the event is to be hidden.
+    fn read(&mut self, event: &[u8]) -> bool {
+        let Some(mut usage) = Usage::of_reply(self.format, &events::data(event)) else {
+            return false;
+        };
+        let is_hidden = self.hides_usage && usage.stands_alone && event.len() <= MAX_HELD;
+        let earlier = self.usage.take();
+        usage.searched |= earlier.as_ref().is_some_and(|earlier| earlier.searched);
+        self.usage = earlier.filter(|_| usage.prompt.unwrap_or(0) == 0).or(Some(usage));
+        is_hidden
+    }
+}
+
+fn next_report(event: &[u8]) -> Option<usize> {
+    KEYS.iter().find_map(|key| reports(key, event).next())
+}
+
+/// Where `key` stands with an object for its value.
+fn reports<'a>(key: &'a Finder, bytes: &'a [u8]) -> impl Iterator<Item = usize> {
+    key.find_iter(bytes).filter(|&at| {
+        let mut value = Cursor::at(bytes, at + key.needle().len());
+        value.eat(b':') && value.peek() == b'{'
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FILTER: &str = r#"data: {"choices":[],"prompt_filter_results":[],"usage":null}"#;
+    const TEXT: &str =
+        r#"data:{"choices":[{"delta":{"content":"日本 \"usage\":{"}}],"usage":null}"#;
+    const USAGE: &str = r#"data: {"choices":[],"usage": {"prompt_tokens":42}}"#;
+
+    fn run(pieces: &[&[u8]], hides_usage: bool) -> (Vec<u8>, Option<u32>) {
+        let mut reader = StreamReader::new(Format::Chat, hides_usage);
+        let mut relayed = Vec::new();
+        for piece in pieces {
+            reader.push(Bytes::copy_from_slice(piece), |bytes| relayed.extend(bytes));
+        }
+        relayed.extend(reader.finish());
+        (relayed, reader.usage().and_then(Usage::prompt_tokens))
+    }
+
+    #[test]
+    fn any_split_and_line_ending_gives_the_same_result() {
+        for ending in ["\n\n", "\r\n\r\n", "\r\r"] {
+            let join = |events: &[&str]| (events.join(ending) + ending).into_bytes();
+            let all = join(&[": ping", FILTER, TEXT, USAGE, "data: [DONE]"]);
+            let without_usage = join(&[": ping", FILTER, TEXT, "data: [DONE]"]);
+            let halves = (0..all.len()).map(|at| vec![&all[..at], &all[at..]]);
+            for pieces in halves.chain((1..9).map(|size| all.chunks(size).collect())) {
+                assert_eq!(run(&pieces, false), (all.clone(), Some(42)));
+                assert_eq!(run(&pieces, true), (without_usage.clone(), Some(42)));
+            }
+        }
+    }
+
+    #[test]
+    fn a_finished_event_is_relayed_at_once() {
+        let mut reader = StreamReader::new(Format::Chat, true);
+        let mut relayed = Vec::new();
+        reader.push(format!("{TEXT}\n\ndata: {{").into(), |bytes| relayed.extend(bytes));
+        assert_eq!(relayed, format!("{TEXT}\n\n").as_bytes());
+    }
+
+    #[test]
+    fn reading_resumes_after_an_oversized_event() {
+        let large = format!("data: \"{}\"\n\n", "x".repeat(4 << 20));
+        let all = format!("{large}{USAGE}\n\n");
+        let pieces: Vec<_> = all.as_bytes().chunks(10_000).collect();
+        assert_eq!(run(&pieces, true), (large.into_bytes(), Some(42)));
+    }
+
+    #[test]
+    fn the_last_count_wins_wherever_it_stands() {
+        for last in [
+            r#"{"choices":[{"delta":{}}],"usage":{"prompt_tokens":7.0,"prompt_tokens_details":null}}"#,
+            r#"{"choices":[{"delta":{}}],"x_groq":{"usage":{"prompt_tokens":7}}}"#,
+            r#"{"choices":[{"usage":{"prompt_tokens":7}}]}"#,
+            r#"{"choices":[{"delta":{}}],"timings":{"cache_n":4,"prompt_n":3}}"#,
+        ] {
+            let first = r#"{"choices":[{}],"usage":{"prompt_tokens":5}}"#;
+            let all = format!("data: {first}\n\ndata: {last}").into_bytes();
+            assert_eq!(run(&[&all], true), (all.clone(), Some(7)), "{last}");
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! Builds the body to send out of the one that was received. What no patch covers keeps its bytes.
+
+use std::borrow::Cow;
+
+use bytes::Bytes;
+
+use crate::json::Span;
+use crate::plan::{Fate, Plan, clip};
+use crate::read::Request;
+
+/// What a cleared tool result says, as a JSON string.
+pub(crate) const CLEARED: &str = "\"[Old tool result content cleared]\"";
+
+/// Shorter pieces are copied together, since each costs a slot in a vectored write.
+const MIN_SLICE: usize = 16 << 10;
+
+/// Replaces a span of the body.
+pub(crate) struct Patch {
+    pub(crate) span: Span,
+    pub(crate) text: Cow<'static, str>,
+}
+
+impl Patch {
+    pub(crate) fn new(span: Span, text: impl Into<Cow<'static, str>>) -> Self {
+        Self { span, text: text.into() }
+    }
+}
+
+/// The patches that carry out a plan.
+pub(crate) fn cuts(request: &Request, plan: &Plan) -> Vec<Patch> {
+    let transcript = &request.transcript;
+    let lead = transcript.lead();
+    let start_of = |index: usize| request.span(&transcript[index]).start;
+    let mut patches = Vec::new();
+    for (range, fate) in plan.runs(lead) {
+        let texts = transcript.range(range.clone()).filter_map(|item| request.text_span(item));
+        match fate {
+            // The final item is never dropped, so one always follows.
+            Fate::Dropped => {
+                patches.push(Patch::new(start_of(range.start)..start_of(range.end), ""))
+            }
+            Fate::Cleared => patches.extend(texts.map(|span| Patch::new(span, CLEARED))),
+            Fate::Clipped(share) => {
+                patches.extend(texts.flat_map(|span| clip::patches(&request.body, span, share)));
+            }
+            Fate::Kept => {}
+        }
+    }
+    for (index, fate) in plan.fates(lead, lead..lead + plan.unsigned()) {
+        let item = &transcript[index];
+        if item.is_signed && matches!(fate, Fate::Kept | Fate::Clipped(_)) {
+            let unsigned = request.format.wire().unsign(&request.body, request.span(item));
+            patches.extend(unsigned.unwrap_or_default());
+        }
+    }
+    patches
+}
+
+/// The patches that lower every allowance above `tokens` to it.
+pub(crate) fn allowance(request: &Request, tokens: u32) -> impl Iterator<Item = Patch> {
+    let too_high = request.allowances.iter().filter(move |(asked, _)| *asked > tokens);
+    too_high.map(move |(_, span)| Patch::new(span.clone(), tokens.to_string()))
+}
+
+/// The patches that remove the flagged entries of an array or object, with their commas.
+pub(crate) fn remove_entries(entries: &[(Span, bool)]) -> Vec<Patch> {
+    let last_kept = entries.iter().rposition(|&(_, is_removed)| !is_removed);
+    let removed = entries.iter().enumerate().filter(|(_, (_, is_removed))| *is_removed);
+    let spans = removed.map(|(index, (span, _))| match index.checked_sub(1) {
+        _ if Some(index) < last_kept => span.start..entries[index + 1].0.start,
+        Some(previous) => entries[previous].0.end..span.end,
+        None => span.clone(),
+    });
+    spans.map(|span| Patch::new(span, "")).collect()
+}
+
+/// Of two patches that overlap, only the earlier is applied.
+pub(crate) fn apply(body: &Bytes, mut patches: Vec<Patch>) -> Vec<Bytes> {
+    if patches.is_empty() {
+        return vec![body.clone()];
+    }
+    patches.sort_by_key(|patch| patch.span.start);
+    patches.push(Patch::new(body.len()..body.len(), ""));
+    let (mut pieces, mut copied, mut position) = (Vec::new(), Vec::new(), 0);
+    for Patch { span, text } in patches {
+        if span.start < position {
+            continue;
+        }
+        let kept = position..span.start;
+        if kept.len() < MIN_SLICE {
+            copied.extend_from_slice(&body[kept]);
+        } else {
+            pieces.extend([std::mem::take(&mut copied).into(), body.slice(kept)]);
+        }
+        copied.extend_from_slice(text.as_bytes());
+        position = span.end;
+    }
+    pieces.push(copied.into());
+    pieces.retain(|piece| !piece.is_empty());
+    pieces
+}

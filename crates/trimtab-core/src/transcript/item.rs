@@ -1,0 +1,92 @@
+//! One message of a transcript.
+
+use std::ops::Range;
+
+use serde::Serialize;
+
+use crate::hash;
+use crate::text::Counts;
+
+/// Who wrote a message.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Role {
+    /// A system or developer message.
+    System,
+    /// A user's message. It opens a turn.
+    User,
+    /// What the model wrote: text, reasoning or tool calls. Unknown roles count as this.
+    #[default]
+    Assistant,
+    /// A tool's result.
+    Tool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Item {
+    pub(crate) role: Role,
+    /// Where the item stands, counted from the start of its list.
+    pub(crate) span: Range<u32>,
+    /// Where the value that may be clipped or cleared stands, counted from the start of the item.
+    pub(crate) text: Option<Range<u32>>,
+    /// Of the bytes from the end of the item before to the end of this one.
+    pub(crate) bytes_hash: u64,
+    /// The chain of [`Transcript::identity`](super::Transcript::identity) up to here.
+    pub(crate) identity: u64,
+    /// The chain of [`Transcript::content`](super::Transcript::content) up to here.
+    pub(crate) content: u64,
+    /// The earliest item that this one cannot be parted from, or its own index.
+    pub(crate) step: u32,
+    /// The user message that opened this item's turn.
+    pub(crate) turn: Option<u32>,
+    /// For a result, the [`Call::short_hash`] of its tool's name.
+    pub(crate) tool: u32,
+    pub(crate) needs_next: bool,
+    pub(crate) is_signed: bool,
+    pub(crate) calls: Box<[Call]>,
+    pub(crate) counts: Counts,
+}
+
+/// What a wire format's reader finds in one item, before it has a place in a transcript.
+#[derive(Default)]
+pub(crate) struct Draft {
+    pub(crate) role: Role,
+    pub(crate) text: Option<Range<u32>>,
+    /// Of what clients resend unchanged.
+    pub(crate) text_hash: u64,
+    /// Of what the model may see but clients drop later, such as reasoning.
+    pub(crate) aside_hash: u64,
+    pub(crate) tie: Tie,
+    /// The item is invalid without the one after it.
+    pub(crate) needs_next: bool,
+    pub(crate) is_signed: bool,
+    pub(crate) calls: Vec<Call>,
+    pub(crate) counts: Counts,
+}
+
+/// What binds an item to earlier ones.
+#[derive(Clone, Copy, Default)]
+pub(crate) enum Tie {
+    #[default]
+    None,
+    /// It answers the call with this id, or 0 if it names none.
+    Answers(u32),
+    /// It goes with the item before it.
+    Previous,
+    /// It is one of several items that can make up a single reply.
+    Reply,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Call {
+    pub(crate) id: u32,
+    pub(crate) tool: u32,
+}
+
+impl Call {
+    /// Stands for a call's id or a tool's name; 0 for an empty one.
+    pub(crate) fn short_hash(name: &[u8]) -> u32 {
+        if name.is_empty() { 0 } else { hash::name(name) as u32 | 1 }
+    }
+}

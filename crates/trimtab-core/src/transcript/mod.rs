@@ -1,0 +1,164 @@
+//! A conversation in terms that every wire format shares: roles, steps, counts, hashes and spans.
+
+mod item;
+pub(crate) mod memo;
+
+use std::ops::{Index, Range};
+use std::sync::Arc;
+
+pub use item::Role;
+pub(crate) use item::{Call, Draft, Item, Tie};
+
+use crate::hash::join;
+
+/// Longer conversations are left unread.
+pub(crate) const MAX_ITEMS: usize = 100_000;
+
+/// How far back, in items and in calls, a tool result looks for its call.
+const MAX_CALL_DISTANCE: usize = 256;
+
+/// How far back the previous request of a conversation is looked for.
+const MAX_EARLIER_ENDS: usize = 48;
+
+const CHUNK: usize = 16;
+
+/// Items are kept in shared chunks, so extending a remembered transcript copies one chunk at most.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Transcript {
+    chunks: Vec<Arc<Vec<Item>>>,
+    len: usize,
+    lead: usize,
+}
+
+impl Transcript {
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    /// The number of system messages at the start. The *history* is all that follows them.
+    pub(crate) fn lead(&self) -> usize {
+        self.lead
+    }
+
+    pub(crate) fn last(&self) -> Option<&Item> {
+        self.chunks.last()?.last()
+    }
+
+    pub(crate) fn range(&self, range: Range<usize>) -> impl DoubleEndedIterator<Item = &Item> {
+        range.map(|index| &self[index])
+    }
+
+    pub(crate) fn newest_user(&self) -> Option<usize> {
+        self.last()?.turn.map(|index| index as usize)
+    }
+
+    /// The length up to the last item that the model or a tool wrote. Clients rewrite what follows
+    /// from one request to the next: they add retrieved text to it, or a reminder.
+    pub(crate) fn settled(&self) -> usize {
+        let is_settled = |&index: &usize| matches!(self[index].role, Role::Assistant | Role::Tool);
+        (0..self.len).rfind(is_settled).map_or(self.len, |index| index + 1)
+    }
+
+    /// The lengths at which an earlier request of this conversation may have ended, longest first.
+    pub(crate) fn earlier_ends(&self) -> impl Iterator<Item = usize> {
+        let lengths = (self.lead + 1..=self.len).rev();
+        let is_between_steps =
+            |&length: &usize| length == self.len || self[length].role != Role::Tool;
+        lengths.filter(is_between_steps).take(MAX_EARLIER_ENDS)
+    }
+
+    /// Identifies the history within the first `length` items, whatever clients vary in it.
+    pub(crate) fn identity(&self, length: usize) -> u64 {
+        if length > self.lead { self[length - 1].identity } else { 0 }
+    }
+
+    /// Identifies all that the model may see of the history within the first `length` items.
+    pub(crate) fn content(&self, length: usize) -> u64 {
+        if length > self.lead { self[length - 1].content } else { 0 }
+    }
+
+    /// Identifies the leading system messages.
+    pub(crate) fn lead_content(&self) -> u64 {
+        self.lead.checked_sub(1).map_or(0, |last| self[last].content)
+    }
+
+    pub(crate) fn push(&mut self, draft: Draft, span: Range<u32>, bytes_hash: u64) {
+        let index = self.len;
+        let is_leading = self.lead == index && draft.role == Role::System;
+        let content = if is_leading { self.lead_content() } else { self.content(index) };
+        let own_identity = if draft.role == Role::System { 0 } else { draft.text_hash };
+        let (step, tool) = self.bind(&draft);
+        let item = Item {
+            role: draft.role,
+            span,
+            text: draft.text,
+            bytes_hash,
+            identity: join(self.identity(index), join(own_identity, draft.role as u64)),
+            content: join(content, join(draft.text_hash ^ draft.role as u64, draft.aside_hash)),
+            step: step as u32,
+            turn: match draft.role {
+                Role::User => Some(index as u32),
+                _ => self.last().and_then(|last| last.turn),
+            },
+            tool,
+            needs_next: draft.needs_next,
+            is_signed: draft.is_signed,
+            calls: draft.calls.into(),
+            counts: draft.counts,
+        };
+        match self.chunks.last_mut() {
+            Some(chunk) if chunk.len() < CHUNK => Arc::make_mut(chunk).push(item),
+            _ => self.chunks.push(Arc::new(vec![item])),
+        }
+        self.len += 1;
+        self.lead += usize::from(is_leading);
+    }
+
+    pub(crate) fn truncate(&mut self, len: usize) {
+        self.chunks.truncate(len.div_ceil(CHUNK));
+        let kept = len - self.chunks.len().saturating_sub(1) * CHUNK;
+        if let Some(chunk) = self.chunks.last_mut().filter(|chunk| chunk.len() > kept) {
+            Arc::make_mut(chunk).truncate(kept);
+        }
+        self.len = self.len.min(len);
+        self.lead = self.lead.min(len);
+    }
+
+    /// The first item of the step that a new item belongs to and, for a result, its tool.
+    fn bind(&self, draft: &Draft) -> (usize, u32) {
+        let index = self.len;
+        let Some(previous) = self.last().filter(|_| index > self.lead) else { return (index, 0) };
+        let with_previous = previous.step as usize;
+        match draft.tie {
+            Tie::Answers(id) => {
+                // Ids repeat or are missing, so the nearest match wins and position is the fallback.
+                let nearest = index.saturating_sub(MAX_CALL_DISTANCE).max(self.lead)..index;
+                let calls = self
+                    .range(nearest)
+                    .rev()
+                    .flat_map(|item| item.calls.iter().map(move |call| (item.step as usize, call)));
+                let by_id = calls
+                    .take(MAX_CALL_DISTANCE)
+                    .find(|(_, call)| id != 0 && call.id == id)
+                    .map(|(step, call)| (step, call.tool));
+                let by_position = || {
+                    let call = self[with_previous].calls.get(index - with_previous - 1);
+                    (with_previous, call.map_or(0, |call| call.tool))
+                };
+                by_id.unwrap_or_else(by_position)
+            }
+            Tie::Previous => (with_previous, 0),
+            Tie::Reply if previous.role == Role::Assistant => (with_previous, 0),
+            _ if previous.needs_next => (with_previous, 0),
+            _ => (index, 0),
+        }
+    }
+}
+
+impl Index<usize> for Transcript {
+    type Output = Item;
+
+    fn index(&self, index: usize) -> &Item {
+        &self.chunks[index / CHUNK][index % CHUNK]
+    }
+}

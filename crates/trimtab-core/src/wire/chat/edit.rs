@@ -1,0 +1,65 @@
+//! The edits that need to know this format's field names.
+
+use crate::json::{Cursor, Result, Span};
+use crate::read::Request;
+use crate::splice::{self, Patch};
+
+pub(super) fn ask_for_usage(request: &Request) -> Option<Patch> {
+    let Some(options) = request.stream_options.clone() else {
+        let at = request.end;
+        return Some(Patch::new(at..at, r#","stream_options":{"include_usage":true}"#));
+    };
+    let mut cursor = Cursor::at(&request.body, options.start);
+    if cursor.peek() == b'n' {
+        return Some(Patch::new(options, r#"{"include_usage":true}"#));
+    }
+    let (mut flag, mut is_empty) = (None, true);
+    let read = cursor.object(|cursor, key| {
+        is_empty = false;
+        cursor.span().map(|span| flag = (key == b"include_usage").then_some(span).or(flag.take()))
+    });
+    read.ok()?;
+    let end = options.end - 1;
+    match flag {
+        Some(span) if matches!(&request.body[span.clone()], b"false" | b"null") => {
+            Some(Patch::new(span, "true"))
+        }
+        Some(_) => None,
+        None if is_empty => Some(Patch::new(end..end, r#""include_usage":true"#)),
+        None => Some(Patch::new(end..end, r#","include_usage":true"#)),
+    }
+}
+
+pub(super) fn unsign(body: &[u8], message: Span) -> Result<Vec<Patch>> {
+    let (mut members, mut patches) = (Vec::new(), Vec::new());
+    Cursor::at(body, message.start).sequence(b'{', b'}', |cursor| {
+        let start = cursor.start();
+        let key = cursor.key()?;
+        let value = cursor.span()?;
+        if key == b"content" && body[value.start] == b'[' {
+            patches = without_thinking_parts(body, value.clone())?;
+        }
+        members.push((start..value.end, matches!(key, b"reasoning_details" | b"thinking_blocks")));
+        Ok(())
+    })?;
+    patches.extend(splice::remove_entries(&members));
+    Ok(patches)
+}
+
+fn without_thinking_parts(body: &[u8], content: Span) -> Result<Vec<Patch>> {
+    let mut parts = Vec::new();
+    Cursor::at(body, content.start).array(|cursor| {
+        let (start, mut is_thinking) = (cursor.start(), false);
+        cursor.members(|cursor, key| {
+            let value = cursor.word()?;
+            is_thinking |= key == b"type" && matches!(value, b"thinking" | b"redacted_thinking");
+            Ok(())
+        })?;
+        parts.push((start..cursor.position(), is_thinking));
+        Ok(())
+    })?;
+    if !parts.is_empty() && parts.iter().all(|&(_, is_thinking)| is_thinking) {
+        return Ok(vec![Patch::new(content, "null")]);
+    }
+    Ok(splice::remove_entries(&parts))
+}

@@ -1,0 +1,142 @@
+//! What must hold for any bytes. The fuzz targets and the seeded tests both call these.
+
+use std::sync::LazyLock;
+use std::time::SystemTime;
+
+use base64::Engine;
+use bytes::Bytes;
+use serde_json::Value;
+use trimtab_core::{
+    Fitter, Format, Opening, Oversize, Policy, Refusal, Source, StreamReader, Target, Unreadable,
+    Usage, Window,
+};
+
+const FORMATS: [Format; 2] = [Format::Chat, Format::Responses];
+
+static FITTER: LazyLock<Fitter> = LazyLock::new(|| Fitter::new(7));
+
+fn target(window: u32) -> Target<'static> {
+    Target::new("upstream", "model", Some(Window::new(window, Source::Explicit)))
+}
+
+/// The reader agrees with serde_json on what is JSON, and recognising a prefix changes nothing.
+pub fn reader(data: &[u8]) {
+    // Long enough to be remembered, so that each input meets what earlier ones left.
+    let padded = [data, &[b' '; 2_100]].concat();
+    for format in FORMATS {
+        let caller = FITTER.caller(b"");
+        let plain = FITTER.read(format, caller, Bytes::copy_from_slice(data));
+        if serde_json::from_slice::<Value>(data).is_ok_and(|value| value.is_object()) {
+            assert_ne!(plain.as_ref().err(), Some(&Unreadable::Malformed));
+        }
+        let json = data.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(data);
+        assert!(plain.is_err() || serde_json::from_slice::<serde::de::IgnoredAny>(json).is_ok());
+
+        let policy = Policy::default();
+        let summary = |request: &trimtab_core::Request| {
+            let exchange = FITTER.fit(request, target(300), &policy, SystemTime::UNIX_EPOCH);
+            (
+                exchange.conversation(),
+                format!("{:?}", exchange.breakdown()),
+                exchange.body().pieces.concat().trim_ascii_end().to_vec(),
+            )
+        };
+        let expected = plain.as_ref().map(summary).map_err(|&error| error);
+        for _ in 0..2 {
+            let recalled = FITTER.read(format, caller, padded.clone().into());
+            assert_eq!(recalled.map(|request| summary(&request)), expected);
+        }
+    }
+}
+
+/// What is spliced is JSON, has only lost messages, and is the same bytes if nothing was edited.
+pub fn splice(data: &[u8]) {
+    let Some((&[size, options], body)) = data.split_first_chunk() else { return };
+    let mut policy = Policy::default();
+    policy.oversize = Some(if options & 1 == 0 { Oversize::Forward } else { Oversize::Clip });
+    policy.keep_first = options & 2 == 0;
+    for (format, list) in FORMATS.into_iter().zip(["messages", "input"]) {
+        let Ok(request) = FITTER.read(format, FITTER.caller(b""), Bytes::copy_from_slice(body))
+        else {
+            continue;
+        };
+        let mut exchange =
+            FITTER.fit(&request, target(4 * u32::from(size) + 1), &policy, SystemTime::UNIX_EPOCH);
+        if options & 4 != 0 {
+            exchange.refused(
+                &Refusal::of(400, b"The block is bound to a different conversation").unwrap(),
+            );
+        }
+        let outgoing = exchange.body();
+        let sent = outgoing.pieces.concat();
+        assert!(outgoing.is_edited || sent == body);
+        assert!(FITTER.read(format, FITTER.caller(b""), sent.clone().into()).is_ok());
+        let Ok(Value::Object(original)) = serde_json::from_slice(body) else { continue };
+        let sent: Value = serde_json::from_slice(&sent).expect("a splice is JSON");
+        let length = |list: &Value| list.as_array().map_or(1, Vec::len);
+        assert_eq!(length(&sent[list]) + exchange.cuts().dropped as usize, length(&original[list]));
+        let is_editable =
+            |key: &str| key == list || key == "stream_options" || key.starts_with("max_");
+        assert!(original.iter().all(|(key, value)| is_editable(key) || sent[key] == *value));
+    }
+}
+
+/// However a stream is split, the same bytes are relayed and the same usage is found.
+pub fn stream(data: &[u8]) {
+    let Some((&size, stream)) = data.split_first() else { return };
+    for (format, hides) in [(Format::Chat, false), (Format::Chat, true), (Format::Responses, false)]
+    {
+        let run = |size: usize| {
+            let (mut reader, mut relayed) = (StreamReader::new(format, hides), Vec::new());
+            stream.chunks(size).for_each(|piece| {
+                reader.push(Bytes::copy_from_slice(piece), |it| relayed.extend(it))
+            });
+            relayed.extend(reader.finish());
+            (relayed, reader.usage().and_then(Usage::prompt_tokens))
+        };
+        let whole = run(usize::MAX);
+        assert_eq!(run(usize::from(size) + 1), whole);
+        assert!(hides || whole.0 == stream);
+        let _ = (Opening::of(format, stream), Usage::of_reply(format, stream));
+    }
+}
+
+/// No refusal leads to more than three resends, or to a larger request.
+pub fn error(data: &[u8]) {
+    assert_eq!(Refusal::of(429, data), None);
+    let Some(refusal) = Refusal::of(400, data) else { return };
+    let turn =
+        r#"{"role":"user","content":"one two three four"},{"role":"assistant","content":"five"},"#;
+    let body = format!(
+        r#"{{"max_tokens":100,"messages":[{}{{"role":"user","content":"six"}}]}}"#,
+        turn.repeat(60)
+    );
+    let (fitter, policy) = (Fitter::new(7), Policy::default());
+    let request = fitter.read(Format::Chat, fitter.caller(b""), body.into()).unwrap();
+    let mut exchange = fitter.fit(&request, target(2_000), &policy, SystemTime::UNIX_EPOCH);
+    let mut dropped = 0;
+    while exchange.refused(&refusal).resend {
+        assert!(exchange.resends() <= 3 && exchange.cuts().dropped >= dropped);
+        dropped = exchange.cuts().dropped;
+    }
+    assert!((1..=2_000).contains(&exchange.budget().effective_budget));
+}
+
+/// An image's cost is bounded, whatever its header says.
+pub fn image(data: &[u8]) {
+    let url =
+        format!("data:image/png;base64,{}", base64::engine::general_purpose::STANDARD.encode(data));
+    for detail in ["auto", "original"] {
+        let part =
+            serde_json::json!({"type": "image_url", "image_url": {"url": url, "detail": detail}});
+        let body =
+            serde_json::json!({"messages": [{"role": "user", "content": [part]}]}).to_string();
+        let request = FITTER.read(Format::Chat, FITTER.caller(b""), body.into()).unwrap();
+        assert!(
+            FITTER
+                .fit(&request, target(100_000), &Policy::default(), SystemTime::UNIX_EPOCH)
+                .estimate()
+                < 12_100
+        );
+    }
+}
