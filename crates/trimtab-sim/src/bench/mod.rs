@@ -1,0 +1,138 @@
+//! Measures what trimtab costs against nginx, which does not read the bodies. Linux only.
+
+mod backend;
+mod contender;
+mod extras;
+mod load;
+mod workload;
+
+use anyhow::Result;
+use clap::Args;
+
+use self::backend::BYTES_PER_TOKEN;
+use self::contender::{Contender, Kind, ROOMY};
+use self::load::{Case, Load, Measures, Shape};
+use self::workload::Material;
+use crate::http::{Client, Server};
+use crate::upstream::Api;
+use crate::{corpus, quantile};
+
+/// A name, a size in bytes, and how many conversations are grown for how many rounds.
+const SIZES: [(&str, usize, usize, usize); 4] = [
+    ("2 KB", 1_600, 1_024, 8),
+    ("100 KB", 90_000, 128, 20),
+    ("1 MB", 1_000_000, 16, 24),
+    ("10 MB", 10_000_000, 16, 3),
+];
+const SHAPES: [(&str, Shape); 3] = [
+    ("growing, fits", Shape::Growing),
+    ("growing, trimmed", Shape::Trimmed),
+    ("never seen", Shape::Unseen),
+];
+
+/// Contenders take turns this often, so that a slow moment of the machine falls on all of them.
+const TURNS: usize = 3;
+
+#[derive(Args)]
+pub struct Options {
+    #[command(flatten)]
+    corpus: corpus::Options,
+    #[arg(long, value_enum, default_value_t)]
+    api: Api,
+    /// Run only the cases whose name holds this; `alone` for the measures of trimtab alone
+    #[arg(long, default_value = "")]
+    only: String,
+}
+
+pub async fn run(options: &Options) -> Result<()> {
+    let material = Material::new(&options.corpus.load()?, options.api)?;
+    let backend = backend::start()?;
+    let load = Load { material: &material, api: options.api, client: Client::default() };
+    let mut cases = Vec::new();
+    for (shape_name, shape) in SHAPES {
+        for (size_name, size, conversations, rounds) in SIZES {
+            cases.push((
+                format!("{size_name}, {shape_name}"),
+                Case { shape, size, conversations, rounds },
+            ));
+        }
+    }
+    cases.push((
+        "stream of 500 events".into(),
+        Case { shape: Shape::Stream, size: 1_600, conversations: 16, rounds: 8 },
+    ));
+
+    println!(
+        "| case | proxy | CPU a request | p50 | p99 | requests a second | peak memory |\n|---|---|--:|--:|--:|--:|--:|"
+    );
+    for (name, case) in cases.iter().filter(|(name, _)| name.contains(&options.only)) {
+        compare(name, *case, &load, &backend).await?;
+    }
+    if "alone".contains(&options.only) {
+        extras::run(&load, &backend).await?;
+    }
+    Ok(())
+}
+
+async fn compare(name: &str, case: Case, load: &Load<'_>, backend: &Server) -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    // A trimmed conversation is about twice its window.
+    let window = if case.shape == Shape::Trimmed {
+        (case.size / BYTES_PER_TOKEN / 2).to_string()
+    } else {
+        ROOMY.into()
+    };
+    let mut kinds =
+        vec![("nginx", Kind::Nginx), ("direct", Kind::Direct), ("trimtab", Kind::Trimtab)];
+    // It does the same work in every case, and takes minutes over the largest bodies.
+    if contender::has_litellm()
+        && load.api == Api::Chat
+        && case.shape == Shape::Growing
+        && case.size <= 1_000_000
+    {
+        kinds.push(("LiteLLM", Kind::LiteLlm));
+    }
+    let mut entries = Vec::new();
+    for &(_, kind) in &kinds {
+        entries.push((
+            Contender::start(kind, backend, &window, folder.path()).await?,
+            Measures::default(),
+        ));
+    }
+    for _ in 0..TURNS {
+        for (&(_, kind), (contender, measures)) in kinds.iter().zip(&mut entries) {
+            let case = if kind == Kind::LiteLlm {
+                Case { conversations: 16, rounds: 2, ..case }
+            } else {
+                case
+            };
+            load.run(case, contender, measures).await?;
+        }
+    }
+
+    let figures = |(contender, measures): &(Contender, Measures)| {
+        let latency = |share| 1e3 * quantile(&measures.latencies, share);
+        anyhow::Ok([
+            1e6 * measures.cpu_per_request(),
+            latency(0.5),
+            latency(0.99),
+            measures.requests_per_second(),
+            contender.megabytes("VmHWM")?,
+        ])
+    };
+    let nginx = figures(&entries[0])?;
+    let [cpu, p50, p99, rate, memory] = nginx;
+    println!(
+        "| {name} | nginx | {cpu:.0} µs | {p50:.2} ms | {p99:.2} ms | {rate:.0} | {memory:.0} MB |"
+    );
+    for ((proxy, _), entry) in kinds.iter().zip(&entries).skip(1) {
+        let ratio = |(ours, theirs): (f64, f64)| {
+            if ours.is_nan() { "-".to_owned() } else { format!("{:.2}x", ours / theirs) }
+        };
+        println!(
+            "| | {proxy} | {} |",
+            figures(entry)?.into_iter().zip(nginx).map(ratio).collect::<Vec<_>>().join(" | ")
+        );
+    }
+    Ok(())
+}

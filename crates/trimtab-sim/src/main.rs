@@ -1,0 +1,35 @@
+use anyhow::Result;
+use clap::Parser;
+use trimtab_sim::{bench, demo, priors, scoreboard, soak, upstream};
+
+/// Development tools for trimtab. All traffic stays on loopback.
+#[derive(Parser)]
+enum Command {
+    /// Play a long agent run, direct and through the proxy
+    Demo(demo::Options),
+    /// Run the simulated upstream
+    Serve(upstream::ServeOptions),
+    /// Replay conversations through the proxy and score what it sends
+    Scoreboard(scoreboard::Options),
+    /// Compare estimates with the counts that a provider reported
+    Estimates(scoreboard::estimates::Options),
+    /// Fit the estimator's priors, and print them as Rust
+    FitPriors(priors::Options),
+    /// Measure the proxy's cost against nginx's
+    Bench(bench::Options),
+    /// Send mixed traffic while the upstream and the clients misbehave
+    Soak(soak::Options),
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    match Command::parse() {
+        Command::Demo(options) => demo::run(&options).await,
+        Command::Serve(options) => upstream::serve(&options).await,
+        Command::Scoreboard(options) => scoreboard::run(&options).await,
+        Command::Estimates(options) => scoreboard::estimates::run(&options).await,
+        Command::FitPriors(options) => priors::run(&options),
+        Command::Bench(options) => bench::run(&options).await,
+        Command::Soak(options) => soak::run(&options).await,
+    }
+}

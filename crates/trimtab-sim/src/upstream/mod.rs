@@ -1,0 +1,251 @@
+//! A strict OpenAI-compatible upstream: it counts with a real tokenizer, enforces a window and the
+//! structure rules, and streams. It shares no code with the proxy.
+
+mod prompt;
+mod reply;
+pub mod structure;
+mod tokenizer;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use hyper::{HeaderMap, Request, Response};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+pub use prompt::{Api, Counter, Kind, Message, Prompt, text_of};
+pub use tokenizer::Tokenizer;
+
+use self::reply::Reply;
+use crate::http::{self, Body, Server};
+
+/// Request headers that make the upstream report these counts in place of its own.
+pub const PROMPT_TOKENS: &str = "x-sim-prompt-tokens";
+pub const COMPLETION_TOKENS: &str = "x-sim-completion-tokens";
+
+const MAX_SEEN: usize = 4_096;
+
+/// What it does with a prompt that is too long.
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
+pub enum Overflow {
+    /// Refuse it, stating the window and the count
+    #[default]
+    Stated,
+    /// Refuse it with no figures
+    Bare,
+    /// Drop its oldest messages and say nothing, as Ollama does
+    Truncate,
+}
+
+#[derive(Clone)]
+pub struct Behaviour {
+    pub window: u32,
+    pub overflow: Overflow,
+    pub counter: Arc<Counter>,
+    /// Tokens of a hidden system prompt.
+    pub overhead: u32,
+    /// Multiplies every count.
+    pub scale: f64,
+    /// Refuses what only strict templates do, too.
+    pub is_strict: bool,
+    /// Leaves out reasoning from before the newest user message.
+    pub drops_past_reasoning: bool,
+}
+
+impl Behaviour {
+    pub fn new(window: u32) -> Self {
+        let counter = Arc::new(Counter::new(Tokenizer::default()));
+        Self {
+            window,
+            overflow: Overflow::Stated,
+            counter,
+            overhead: 0,
+            scale: 1.0,
+            is_strict: true,
+            drops_past_reasoning: false,
+        }
+    }
+
+    fn count(&self, prompt: &Prompt) -> u32 {
+        let past = &prompt.messages
+            [..prompt.newest_user().filter(|_| self.drops_past_reasoning).unwrap_or(0)];
+        let rendered = prompt.tokens() - past.iter().map(|message| message.reasoning).sum::<u32>();
+        (f64::from(rendered) * self.scale) as u32 + self.overhead
+    }
+
+    fn truncated_count(&self, mut prompt: Prompt) -> u32 {
+        while self.count(&prompt) > self.window
+            && let Some(oldest) =
+                prompt.messages.iter().position(|message| message.kind != Kind::System)
+            && oldest + 1 < prompt.messages.len()
+        {
+            prompt.messages.remove(oldest);
+        }
+        self.count(&prompt).min(self.window)
+    }
+}
+
+/// A request that reached the upstream.
+#[derive(Clone, Debug)]
+pub struct Seen {
+    pub prompt: Prompt,
+    pub tokens: u32,
+    /// It was neither refused nor truncated.
+    pub is_accepted: bool,
+}
+
+pub struct Upstream {
+    server: Server,
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    behaviour: Mutex<Behaviour>,
+    seen: Mutex<VecDeque<Seen>>,
+}
+
+impl Upstream {
+    pub fn start(behaviour: Behaviour, port: u16) -> Result<Self> {
+        let shared = Arc::new(Shared { behaviour: Mutex::new(behaviour), seen: Mutex::default() });
+        let state = Arc::clone(&shared);
+        Ok(Self {
+            server: Server::start(port, move |request| handle(Arc::clone(&state), request))?,
+            shared,
+        })
+    }
+
+    pub fn url(&self) -> String {
+        self.server.url()
+    }
+
+    pub fn change(&self, change: impl FnOnce(&mut Behaviour)) {
+        change(&mut self.shared.behaviour.lock());
+    }
+
+    /// What has arrived since the last call.
+    pub fn take_seen(&self) -> Vec<Seen> {
+        self.shared.seen.lock().drain(..).collect()
+    }
+}
+
+async fn handle(shared: Arc<Shared>, request: Request<Incoming>) -> Result<Response<Body>> {
+    let (head, body) = request.into_parts();
+    let body = body.collect().await?.to_bytes();
+    let behaviour = shared.behaviour.lock().clone();
+    let api = match head.uri.path() {
+        "/v1/chat/completions" => Api::Chat,
+        "/v1/responses" => Api::Responses,
+        "/v1/models" => {
+            return Ok(http::json(
+                200,
+                &json!({"object": "list", "data": [{"id": "sim", "object": "model"}]}),
+            ));
+        }
+        _ => return Ok(http::json(404, &error("There is nothing at this path.", "not_found"))),
+    };
+    let prompt = match behaviour.counter.read(api, &body) {
+        Ok(prompt) => prompt,
+        Err(why) => {
+            return Ok(http::json(
+                400,
+                &error(&format!("The body cannot be read: {why}"), "invalid_request"),
+            ));
+        }
+    };
+    let tokens = behaviour.count(&prompt);
+    let (response, is_accepted) = answer(&behaviour, &prompt, tokens, &head.headers);
+    let mut seen = shared.seen.lock();
+    if seen.len() == MAX_SEEN {
+        seen.pop_front();
+    }
+    seen.push_back(Seen { prompt, tokens, is_accepted });
+    Ok(response)
+}
+
+fn answer(
+    behaviour: &Behaviour,
+    prompt: &Prompt,
+    tokens: u32,
+    headers: &HeaderMap,
+) -> (Response<Body>, bool) {
+    let mut faults = structure::faults(prompt).into_iter();
+    if let Some(fault) = faults.find(|fault| behaviour.is_strict || fault.is_refused_everywhere()) {
+        return (
+            http::json(
+                400,
+                &error(&format!("The messages are not valid: {fault:?}."), "invalid_request"),
+            ),
+            false,
+        );
+    }
+    let (window, allowance) = (behaviour.window, prompt.allowance);
+    let total = tokens.saturating_add(allowance);
+    if total > window && behaviour.overflow != Overflow::Truncate {
+        let message = match behaviour.overflow {
+            Overflow::Stated => format!(
+                "This model's maximum context length is {window} tokens. However, you requested {total} tokens \
+                 ({tokens} in the messages, {allowance} in the completion)."
+            ),
+            _ => "Your input exceeds the context window of this model.".to_owned(),
+        };
+        let mut refusal = error(&message, "context_length_exceeded");
+        if prompt.api == Api::Responses && prompt.is_stream {
+            refusal["type"] = "error".into();
+            return (reply::responses_stream(prompt, vec![refusal]), false);
+        }
+        return (http::json(400, &refusal), false);
+    }
+
+    let told = |name| headers.get(name).and_then(|value| value.to_str().ok()?.parse().ok());
+    let counted = if tokens > window { behaviour.truncated_count(prompt.clone()) } else { tokens };
+    let text = format!(
+        "This simulated model read {} messages, {counted} tokens in all.",
+        prompt.messages.len()
+    );
+    let tool = prompt
+        .first_tool
+        .as_deref()
+        .filter(|_| prompt.messages.last().is_some_and(|last| !last.says_done));
+    let completion_tokens =
+        told(COMPLETION_TOKENS).unwrap_or_else(|| behaviour.counter.tokenizer.count(&text));
+    let reply = Reply {
+        prompt,
+        prompt_tokens: told(PROMPT_TOKENS).unwrap_or(counted),
+        completion_tokens,
+        text,
+        tool,
+    };
+    (reply.into_response(), tokens <= window)
+}
+
+fn error(message: &str, code: &str) -> Value {
+    json!({"error": {"message": message, "type": "invalid_request_error", "param": null, "code": code}})
+}
+
+#[derive(Args)]
+pub struct ServeOptions {
+    /// On 127.0.0.1; 0 picks a free one
+    #[arg(long, default_value_t = 0)]
+    port: u16,
+    #[arg(long, default_value_t = 4_096)]
+    window: u32,
+    /// o200k, cl100k, r50k or the path of a tokenizer.json
+    #[arg(long, default_value = "o200k")]
+    tokenizer: Tokenizer,
+    #[arg(long, value_enum, default_value_t)]
+    overflow: Overflow,
+}
+
+pub async fn serve(options: &ServeOptions) -> Result<()> {
+    let counter = Arc::new(Counter::new(options.tokenizer.clone()));
+    let upstream = Upstream::start(
+        Behaviour { counter, overflow: options.overflow, ..Behaviour::new(options.window) },
+        options.port,
+    )?;
+    println!("{}/v1", upstream.url());
+    Ok(tokio::signal::ctrl_c().await?)
+}

@@ -1,0 +1,242 @@
+//! A request as a model would see it, counted with a real tokenizer and a ChatML-like template.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+use quick_cache::sync::Cache;
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::Tokenizer;
+
+const PER_REQUEST: u32 = 3;
+const PER_MESSAGE: u32 = 4;
+const PER_CALL: u32 = 9;
+const PER_RESULT: u32 = 4;
+const TOOLS_PREAMBLE: u32 = 60;
+const PER_IMAGE: u32 = 765;
+
+const MAX_REMEMBERED: usize = 200_000;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
+pub enum Api {
+    #[default]
+    Chat,
+    Responses,
+}
+
+impl Api {
+    pub fn path(self) -> &'static str {
+        if self == Self::Chat { "/v1/chat/completions" } else { "/v1/responses" }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    System,
+    User,
+    Assistant,
+    Reasoning,
+    Result,
+}
+
+#[derive(Debug)]
+pub struct Message {
+    pub kind: Kind,
+    /// Of its exact bytes.
+    pub hash: u64,
+    pub tokens: u32,
+    /// The part of `tokens` that is reasoning.
+    pub reasoning: u32,
+    pub characters: usize,
+    /// The ids of the calls that it makes, or of the one that it answers.
+    pub ids: Vec<String>,
+    pub is_empty: bool,
+    /// Its text ends with `DONE`, which tells the simulated model to stop calling tools.
+    pub says_done: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Prompt {
+    pub api: Api,
+    pub model: String,
+    pub messages: Vec<Arc<Message>>,
+    /// Tools, instructions and the template's own overhead.
+    pub fixed_tokens: u32,
+    pub fixed_characters: usize,
+    pub first_tool: Option<String>,
+    pub allowance: u32,
+    pub is_stream: bool,
+    pub wants_usage: bool,
+}
+
+impl Prompt {
+    pub fn tokens(&self) -> u32 {
+        self.fixed_tokens + self.messages.iter().map(|message| message.tokens).sum::<u32>()
+    }
+
+    pub fn newest_user(&self) -> Option<usize> {
+        self.messages.iter().rposition(|message| message.kind == Kind::User)
+    }
+}
+
+#[derive(Deserialize)]
+struct Wire<'a> {
+    model: Option<String>,
+    #[serde(borrow, alias = "input")]
+    messages: &'a RawValue,
+    #[serde(borrow)]
+    tools: Option<&'a RawValue>,
+    instructions: Option<String>,
+    max_tokens: Option<u32>,
+    #[serde(alias = "max_output_tokens")]
+    max_completion_tokens: Option<u32>,
+    stream: Option<bool>,
+    stream_options: Option<Value>,
+}
+
+/// Remembers each message's count, since every request repeats the ones before it.
+pub struct Counter {
+    pub tokenizer: Tokenizer,
+    messages: Cache<u64, Arc<Message>>,
+    tools: Cache<u64, (u32, Option<String>)>,
+}
+
+impl Counter {
+    pub fn new(tokenizer: Tokenizer) -> Self {
+        Self { tokenizer, messages: Cache::new(MAX_REMEMBERED), tools: Cache::new(1_024) }
+    }
+
+    pub fn read(&self, api: Api, body: &[u8]) -> Result<Prompt> {
+        let wire: Wire = serde_json::from_slice(body)?;
+        let messages = match wire.messages.get() {
+            text if text.starts_with('"') => {
+                vec![self.message(&format!(r#"{{"role":"user","content":{text}}}"#))?]
+            }
+            list => serde_json::from_str::<Vec<&RawValue>>(list)?
+                .iter()
+                .map(|it| self.message(it.get()))
+                .collect::<Result<_>>()?,
+        };
+        let tools = wire.tools.map_or("[]", RawValue::get);
+        let (tool_tokens, first_tool) =
+            self.tools.get_or_insert_with(&hash(tools), || self.count_tools(tools))?;
+        let instructions =
+            wire.instructions.map_or(0, |text| PER_MESSAGE + self.tokenizer.count(&text));
+        Ok(Prompt {
+            api,
+            model: wire.model.unwrap_or_default(),
+            messages,
+            fixed_tokens: PER_REQUEST + tool_tokens + instructions,
+            fixed_characters: tools.len(),
+            first_tool,
+            allowance: wire.max_tokens.max(wire.max_completion_tokens).unwrap_or(0),
+            is_stream: wire.stream == Some(true),
+            wants_usage: wire
+                .stream_options
+                .is_some_and(|options| options["include_usage"] == true),
+        })
+    }
+
+    fn count_tools(&self, tools: &str) -> Result<(u32, Option<String>)> {
+        let tools: Vec<Value> = serde_json::from_str(tools)?;
+        let definitions = || tools.iter().map(|tool| tool.get("function").unwrap_or(tool));
+        let tokens: u32 =
+            definitions().map(|definition| self.tokenizer.count(&definition.to_string())).sum();
+        let first =
+            definitions().find_map(|definition| definition["name"].as_str().map(str::to_owned));
+        Ok((if tools.is_empty() { 0 } else { TOOLS_PREAMBLE + tokens }, first))
+    }
+
+    fn message(&self, json: &str) -> Result<Arc<Message>> {
+        let hash = hash(json);
+        self.messages.get_or_insert_with(&hash, || {
+            self.count_message(&serde_json::from_str(json)?, hash).map(Arc::new)
+        })
+    }
+
+    fn count_message(&self, message: &Value, hash: u64) -> Result<Message> {
+        let name = message["role"]
+            .as_str()
+            .or(message["type"].as_str())
+            .context("a message has no role")?;
+        let kind = match name {
+            "system" | "developer" => Kind::System,
+            "user" => Kind::User,
+            "tool" | "function" | "function_call_output" => Kind::Result,
+            "reasoning" => Kind::Reasoning,
+            _ => Kind::Assistant,
+        };
+        let content = message.get("content").unwrap_or(&message["output"]);
+        let reasoning = text_of(message.get("summary").unwrap_or(&message["reasoning_content"]));
+        let mut calls: Vec<&Value> =
+            message["tool_calls"].as_array().into_iter().flatten().collect();
+        calls.extend(Some(message).filter(|_| name == "function_call"));
+        calls.extend(message.get("function_call").filter(|call| call.is_object()));
+
+        let mut texts = vec![text_of(content)];
+        for function in calls.iter().map(|call| call.get("function").unwrap_or(call)) {
+            texts.extend([text_of(&function["name"]), text_of(&function["arguments"])]);
+        }
+        let images = content
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter(|part| part.get("image_url").is_some())
+            .count();
+        let framing = match (kind, name) {
+            (Kind::Result, _) => PER_MESSAGE + PER_RESULT,
+            (Kind::Reasoning, _) | (_, "function_call") => 0,
+            _ => PER_MESSAGE,
+        };
+        let id = |of: &&Value| {
+            text_of(
+                ["tool_call_id", "call_id", "id"]
+                    .iter()
+                    .find_map(|key| of.get(key))
+                    .unwrap_or(&Value::Null),
+            )
+        };
+        let reasoning_tokens = self.tokenizer.count(&reasoning);
+        let text_tokens: u32 = texts.iter().map(|text| self.tokenizer.count(text)).sum();
+        Ok(Message {
+            kind,
+            hash,
+            tokens: framing
+                + text_tokens
+                + reasoning_tokens
+                + PER_CALL * calls.len() as u32
+                + PER_IMAGE * images as u32,
+            reasoning: reasoning_tokens,
+            characters: texts.iter().chain([&reasoning]).map(|text| text.chars().count()).sum(),
+            ids: if kind == Kind::Result {
+                vec![id(&message)]
+            } else {
+                calls.iter().map(id).collect()
+            },
+            is_empty: texts[0].is_empty()
+                && calls.is_empty()
+                && images == 0
+                && kind != Kind::Reasoning,
+            says_done: texts[0].ends_with("DONE"),
+        })
+    }
+}
+
+/// The text of a string, or of a list of parts.
+pub fn text_of(content: &Value) -> String {
+    match content {
+        Value::String(text) => text.clone(),
+        Value::Array(parts) => parts.iter().filter_map(|part| part["text"].as_str()).collect(),
+        _ => String::new(),
+    }
+}
+
+fn hash(text: &str) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    text.hash(&mut hasher);
+    hasher.finish()
+}

@@ -1,0 +1,80 @@
+//! `POST /explain`: fits a request with all that the proxy knows now, and changes none of it.
+
+use std::num::NonZeroU32;
+use std::sync::Arc;
+
+use hyper::Response;
+use hyper::body::Incoming;
+use hyper::http::request::Parts;
+use trimtab_core::Window;
+
+use super::{Body, as_json, parameter, respond, whole};
+use crate::app::App;
+use crate::discovery::Found;
+use crate::explain::{Explanation, Subject, input};
+use crate::proxy::intake::{self, Reservation};
+use crate::proxy::{Error, headers};
+use crate::upstream::Upstream;
+
+const MAX_BUDGETS: usize = 64;
+
+pub(super) async fn handle(
+    app: Arc<App>,
+    request: Parts,
+    body: Incoming,
+) -> Result<Response<Body>, Error> {
+    let limits = app.config().settings.limits;
+    let mut reservation = Reservation::new(&app.metrics.buffered_bytes, &limits);
+    let body = intake::collect(&request.headers, body, &limits, &mut reservation).await?;
+    let emits = parameter(&request, "emit").is_some();
+    let explanation = tokio::task::spawn_blocking(move || explain(&app, &request, &body)).await;
+    let explanation = explanation.map_err(|error| Error::Invalid(error.to_string()))??;
+    Ok(if emits {
+        respond("application/json", whole(explanation.sent.concat()))
+    } else {
+        as_json(&explanation)
+    })
+}
+
+fn explain(app: &App, parts: &Parts, body: &[u8]) -> Result<Explanation, Error> {
+    let budgets = parameter(parts, "budgets").unwrap_or_default();
+    let budgets: Result<Vec<NonZeroU32>, _> =
+        budgets.split_terminator(',').take(MAX_BUDGETS).map(|it| it.trim().parse()).collect();
+    let budgets = budgets.map_err(|_| {
+        Error::Invalid("budgets must be whole numbers above 0, as in 100,80,60".into())
+    })?;
+    let documents = input::documents(body).map_err(|error| Error::Invalid(error.to_string()))?;
+    let Ok([document]) = <[_; 1]>::try_from(documents) else {
+        return Err(Error::Invalid("it holds several requests; post one at a time".into()));
+    };
+
+    let (config, fitter) = (app.config(), app.fitter());
+    let caller = fitter.caller(&headers::credentials(&parts.headers));
+    let request = fitter
+        .read(document.format, caller, document.body)
+        .map_err(|it| Error::Invalid(it.to_string()))?;
+    let (upstream, model) = config.route(request.model(), "");
+    let settings = config.settings.models.get(model);
+    let found = (settings.window.map(Found::configured))
+        .or_else(|| app.discovery.peek(upstream, model, caller))
+        .or_else(|| last_used(app, upstream, model).map(Found::configured))
+        .unwrap_or_else(|| Found::unasked(upstream, model));
+    let policy = headers::overridden(&settings.policy, &parts.headers)?;
+    let target = found.target(upstream, model);
+    Ok(Subject {
+        fitter: &fitter,
+        request: &request,
+        upstream: upstream.name(),
+        target,
+        policy: &policy,
+    }
+    .explain(&budgets))
+}
+
+/// For someone who asks without the credential that the proxy has been seeing.
+fn last_used(app: &App, upstream: &Upstream, model: &str) -> Option<Window> {
+    let budget = app.metrics.find(upstream.name(), model)?.summary()?.budget;
+    let mut window = Window::new(budget.window, budget.source);
+    window.input_limit = budget.input_limit;
+    Some(window)
+}

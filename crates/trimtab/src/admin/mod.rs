@@ -1,0 +1,122 @@
+//! The admin port: probes, metrics, events, the status page and explanations.
+
+mod explain;
+mod feed;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use bytes::Bytes;
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::header::{self, HeaderValue};
+use hyper::http::request::Parts;
+use hyper::{Method, Request, Response, StatusCode};
+use serde::Serialize;
+use serde_json::json;
+use subtle::ConstantTimeEq;
+
+use crate::app::App;
+use crate::proxy::{Error, guard};
+use crate::settings::Access;
+
+type Body = UnsyncBoxBody<Bytes, Infallible>;
+
+const TEXT: &str = "text/plain; charset=utf-8";
+const PAGE_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; frame-ancestors 'none'";
+
+const ASSETS: [(&str, &str, &str); 3] = [
+    ("/", "text/html; charset=utf-8", include_str!("page/index.html")),
+    ("/status.css", "text/css; charset=utf-8", include_str!("page/status.css")),
+    ("/status.js", "text/javascript; charset=utf-8", include_str!("page/status.js")),
+];
+
+pub(crate) async fn handle(app: Arc<App>, request: Request<Incoming>) -> Response<Body> {
+    let (request, body) = request.into_parts();
+    let mut response = route(app, request, body)
+        .await
+        .unwrap_or_else(|error| error.into_response::<String>().map(whole));
+    for (name, value) in [
+        (header::CACHE_CONTROL, "no-store"),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CONTENT_SECURITY_POLICY, PAGE_POLICY),
+        (header::REFERRER_POLICY, "no-referrer"),
+    ] {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
+    response
+}
+
+async fn route(app: Arc<App>, request: Parts, body: Incoming) -> Result<Response<Body>, Error> {
+    let config = app.config();
+    let (path, access) = (request.uri.path(), &config.settings.access);
+    // Probes tell nothing, and orchestrators send them under any name and without a token.
+    match path {
+        "/readyz" if app.is_draining.load(Ordering::Relaxed) => {
+            let mut response = respond(TEXT, whole("draining\n"));
+            *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
+            return Ok(response);
+        }
+        "/healthz" | "/readyz" => return Ok(respond(TEXT, whole("ok\n"))),
+        _ => guard::check_host(access, &request)?,
+    }
+    // The page's style and script are the same for everyone, and a browser asks without the token.
+    let asset = ASSETS.iter().find(|(asset_path, ..)| *asset_path == path);
+    if asset.is_none() || path == "/" {
+        check_token(access, &request)?;
+    }
+    if let Some(&(_, media_type, text)) = asset {
+        return Ok(respond(media_type, whole(text)));
+    }
+    match path {
+        "/metrics" => {
+            Ok(respond("text/plain; version=0.0.4; charset=utf-8", whole(app.metrics.render())))
+        }
+        "/models" => Ok(models(&app)),
+        "/events" => Ok(respond("text/event-stream", feed::follow(&app, &request.headers))),
+        "/explain" if request.method == Method::POST => explain::handle(app, request, body).await,
+        "/explain" => Err(Error::Invalid("/explain takes a POST with a request body".into())),
+        _ => Err(Error::NotFound),
+    }
+}
+
+fn check_token(access: &Access, request: &Parts) -> Result<(), Error> {
+    let Some(token) = &access.admin_token else { return Ok(()) };
+    let is_in_query =
+        parameter(request, "token").is_some_and(|it| it.as_bytes().ct_eq(token.as_bytes()).into());
+    let is_presented =
+        is_in_query || guard::presents_one_of(std::slice::from_ref(token), &request.headers);
+    if is_presented { Ok(()) } else { Err(Error::Unauthorized("admin_token")) }
+}
+
+fn models(app: &App) -> Response<Body> {
+    let mut models: Vec<_> =
+        app.metrics.all_series().iter().filter_map(|series| series.summary()).collect();
+    models.sort_by(|a, b| {
+        (&a.names.upstream, &a.names.model).cmp(&(&b.names.upstream, &b.names.model))
+    });
+    as_json(
+        &json!({"version": env!("CARGO_PKG_VERSION"), "base_url": app.base_url, "models": models}),
+    )
+}
+
+fn parameter(request: &Parts, name: &str) -> Option<String> {
+    let mut pairs = form_urlencoded::parse(request.uri.query()?.as_bytes());
+    pairs.find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
+}
+
+fn as_json(value: &impl Serialize) -> Response<Body> {
+    respond("application/json", whole(serde_json::to_vec(value).unwrap_or_default()))
+}
+
+fn respond(media_type: &'static str, body: Body) -> Response<Body> {
+    let mut response = Response::new(body);
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(media_type));
+    response
+}
+
+fn whole(bytes: impl Into<Bytes>) -> Body {
+    Full::new(bytes.into()).boxed_unsync()
+}

@@ -1,0 +1,68 @@
+//! What all requests share.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use anyhow::Result;
+use arc_swap::ArcSwap;
+use trimtab_core::Fitter;
+
+use crate::discovery::Discovery;
+use crate::settings::Settings;
+use crate::state::Store;
+use crate::telemetry::{Events, Metrics};
+use crate::upstream::Upstream;
+
+pub(crate) struct App {
+    pub(crate) config: ArcSwap<Config>,
+    pub(crate) store: Store,
+    pub(crate) discovery: Discovery,
+    pub(crate) metrics: Metrics,
+    pub(crate) events: Events,
+    /// What clients set `OPENAI_BASE_URL` to.
+    pub(crate) base_url: String,
+    pub(crate) is_draining: AtomicBool,
+}
+
+impl App {
+    /// A request keeps the configuration that it started with, through any reload.
+    pub(crate) fn config(&self) -> Arc<Config> {
+        self.config.load_full()
+    }
+
+    pub(crate) fn fitter(&self) -> Arc<Fitter> {
+        self.store.fitter()
+    }
+}
+
+/// The settings, and the clients made from them.
+pub(crate) struct Config {
+    pub(crate) settings: Settings,
+    /// Never empty. The first takes whatever no other's models match.
+    pub(crate) upstreams: Vec<Arc<Upstream>>,
+}
+
+impl Config {
+    pub(crate) fn new(settings: Settings) -> Result<Self> {
+        let upstreams =
+            settings.upstreams.iter().map(|it| Upstream::new(it, settings.limits).map(Arc::new));
+        Ok(Self { upstreams: upstreams.collect::<Result<_>>()?, settings })
+    }
+
+    /// The upstream for a request, and the model's name: the body's, else an Azure deployment's.
+    pub(crate) fn route<'a: 'm, 'm>(
+        &'a self,
+        model: Option<&'m str>,
+        path: &'m str,
+    ) -> (&'a Arc<Upstream>, &'m str) {
+        let first = &self.upstreams[0];
+        let model = model.or_else(|| first.url().deployment(path)).unwrap_or_default();
+        let matches = self.upstreams.iter().rev().filter_map(|upstream| {
+            Some((
+                upstream.settings.models.iter().filter_map(|glob| glob.rank(model)).max()?,
+                upstream,
+            ))
+        });
+        (matches.max_by_key(|&(rank, _)| rank).map_or(first, |(_, upstream)| upstream), model)
+    }
+}

@@ -1,0 +1,175 @@
+//! `trimtab doctor`: reaches each upstream and says what trimtab would make of it.
+
+use std::fmt::Write as _;
+use std::io::Write as _;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use clap::Args;
+use futures_util::future::join_all;
+use hyper::header::{AUTHORIZATION, HeaderMap, HeaderValue, VIA};
+use hyper::{Method, StatusCode};
+use trimtab_core::{Budget, Source, Window};
+
+use super::serve::base_url;
+use crate::app::Config;
+use crate::discovery::{self, Found, Kind, OLLAMA_DEFAULT, Probe};
+use crate::proxy::guard::DOCTOR_VIA;
+use crate::settings::Sources;
+use crate::upstream::Upstream;
+
+const LIST_LIMIT: Duration = Duration::from_secs(10);
+const MAX_LISTED: usize = 20;
+
+/// Check each upstream: what it is, its models' windows, and what may go wrong
+///
+/// It sends OPENAI_API_KEY, if that is set, to upstreams that have no key of their own and take any
+/// model. It exits with 1 if an upstream cannot be used.
+#[derive(Args)]
+pub(super) struct Options {
+    /// Check only this model, and have Ollama load it; may be repeated
+    #[arg(long, value_name = "NAME")]
+    model: Vec<String>,
+}
+
+pub(super) fn run(options: &Options, sources: &Sources) -> Result<ExitCode> {
+    let config = Config::new(sources.load()?)?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let mut out = std::io::stdout().lock();
+    config
+        .settings
+        .warnings
+        .iter()
+        .try_for_each(|warning| writeln!(out, "warning: {warning}\n"))?;
+    let mut code = ExitCode::SUCCESS;
+    for upstream in &config.upstreams {
+        writeln!(out, "Upstream {}: {}", upstream.name(), upstream.url().as_str())?;
+        match runtime.block_on(examine(&config, upstream, options)) {
+            Ok(report) => writeln!(out, "{report}")?,
+            Err(problem) => {
+                writeln!(out, "  error: {problem:#}\n")?;
+                code = ExitCode::FAILURE;
+            }
+        }
+    }
+    let scheme = if config.settings.tls.is_some() { "https" } else { "http" };
+    writeln!(
+        out,
+        "With trimtab running, point clients at it:\n\n  export OPENAI_BASE_URL={}",
+        base_url(scheme, config.settings.listen)
+    )?;
+    Ok(code)
+}
+
+async fn examine(config: &Config, upstream: &Arc<Upstream>, options: &Options) -> Result<String> {
+    let mut probe = Probe { upstream: Arc::clone(upstream), credentials: HeaderMap::new() };
+    let takes_users_key = !upstream.settings.holds_key && upstream.settings.models.is_empty();
+    if let Some(credential) = super::users_credential().filter(|_| takes_users_key) {
+        probe.credentials.insert(AUTHORIZATION, credential.try_into().context("OPENAI_API_KEY")?);
+    }
+    let mut warnings = Vec::new();
+    let listed = list_models(&probe, &mut warnings).await?;
+    let is_ours = |model: &&String| Arc::ptr_eq(config.route(Some(model), "").0, upstream);
+    let models: Vec<&String> = if options.model.is_empty() { &listed } else { &options.model }
+        .iter()
+        .filter(is_ours)
+        .collect();
+    let shown = &models[..models.len().min(MAX_LISTED)];
+    let may_load = !options.model.is_empty();
+    let findings =
+        join_all(shown.iter().map(|model| Found::ask(&probe, model, None, may_load))).await;
+    let kind = match findings.first() {
+        Some((found, _)) => found.kind,
+        None => Found::ask(&probe, "", None, false).await.0.kind,
+    };
+
+    let mut report = format!("  It answers like {}.\n", kind.name());
+    if !shown.is_empty() {
+        let width =
+            shown.iter().map(|model| model.escape_debug().count()).max().unwrap_or(0).max(5);
+        writeln!(report, "\n  {:width$}  {:>9}  {:>9}  source", "model", "window", "budget")?;
+        for (model, (found, _)) in shown.iter().zip(findings) {
+            let settings = config.settings.models.get(model);
+            let fallback = Window::new(settings.policy.fallback_window, Source::Fallback);
+            let budget = Budget::new(
+                settings.window.or(found.window).unwrap_or(fallback),
+                None,
+                &settings.policy,
+            );
+            let name = model.escape_debug().to_string();
+            writeln!(
+                report,
+                "  {name:width$}  {:>9}  {:>9}  {}",
+                budget.window,
+                budget.effective_budget,
+                budget.source.label()
+            )?;
+            warnings.extend(trap(&found, &budget).filter(|warning| !warnings.contains(warning)));
+        }
+    }
+    if models.len() > shown.len() {
+        writeln!(report, "  ...and {} more; name one with --model", models.len() - shown.len())?;
+    }
+    warnings.iter().try_for_each(|warning| writeln!(report, "\n  warning: {warning}"))?;
+    Ok(report)
+}
+
+async fn list_models(probe: &Probe, warnings: &mut Vec<String>) -> Result<Vec<String>> {
+    let mut probe = probe.clone();
+    probe.credentials.insert(VIA, HeaderValue::from_static(DOCTOR_VIA));
+    let listing = async {
+        let mut response = probe.send(Method::GET, "/v1/models", None).await?;
+        anyhow::Ok((response.status(), discovery::read_json(&mut response).await))
+    };
+    let listing = tokio::time::timeout(LIST_LIMIT, listing).await.context("it does not answer")?;
+    let (status, list) =
+        listing.context("cannot reach it; check that it is running and that the URL is right")?;
+    match status {
+        StatusCode::LOOP_DETECTED => {
+            bail!("this is trimtab itself; set --upstream to the model server behind it")
+        }
+        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
+            bail!(
+                "it answers {status}; set OPENAI_API_KEY for this check, or give the upstream a key"
+            )
+        }
+        _ if status.is_server_error() => bail!("it answers {status}"),
+        _ => {}
+    }
+    let models: Vec<String> = discovery::model_ids(&list).map(str::to_owned).collect();
+    if models.is_empty() {
+        warnings.push(format!(
+            "it lists no models ({status}). If requests fail too, check the URL's path."
+        ));
+    }
+    Ok(models)
+}
+
+fn trap(found: &Found, budget: &Budget) -> Option<String> {
+    let published = found.window.filter(|window| window.source == Source::ProviderModelInfo);
+    Some(match (found.kind, budget.source) {
+        (Kind::Ollama, Source::Fallback) => format!(
+            "Ollama tells the window of loaded models only, so its default of {OLLAMA_DEFAULT} is shown. trimtab \
+             loads a model on its first request, and --model does so here. OLLAMA_CONTEXT_LENGTH raises it."
+        ),
+        (Kind::Ollama, Source::ProviderModelInfo) if budget.window <= OLLAMA_DEFAULT => format!(
+            "Ollama runs with a small window, by default {OLLAMA_DEFAULT}, whatever the model could do. \
+             Start it with OLLAMA_CONTEXT_LENGTH to forget less."
+        ),
+        (_, Source::Fallback) => {
+            "where the source is fallback, the window is a guess. A refusal corrects one that is \
+             too large; set --window if you know it."
+                .to_owned()
+        }
+        (_, Source::Explicit) => {
+            let published = published.filter(|window| window.tokens < budget.window)?.tokens;
+            format!(
+                "the configured window of {} is larger than the {published} that the server runs with.",
+                budget.window
+            )
+        }
+        _ => return None,
+    })
+}

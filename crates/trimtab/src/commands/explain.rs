@@ -1,0 +1,92 @@
+//! `trimtab explain`: what would be cut from a saved request, without calling any model.
+
+use std::io::{self, BufWriter, Read, Write};
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::Args;
+
+use crate::app::Config;
+use crate::discovery::Found;
+use crate::explain::{Subject, input, text};
+use crate::settings::Sources;
+use crate::state;
+
+/// Show a request's budget and each message's cost and fate, calling no model
+#[derive(Args)]
+pub(super) struct Options {
+    /// A request body, an array of messages or JSON Lines; - for standard input
+    file: PathBuf,
+    /// Compare these budgets instead, as in 8000,4000,2000
+    #[arg(long, value_name = "N,…", value_delimiter = ',', value_parser = budget)]
+    budgets: Vec<NonZeroU32>,
+    /// The model to assume, in place of the one that the request names
+    #[arg(long, value_name = "NAME")]
+    model: Option<String>,
+    /// Print JSON, one line for each request
+    #[arg(long)]
+    json: bool,
+    /// Print the trimmed body and nothing else
+    #[arg(long, conflicts_with_all = ["json", "budgets"])]
+    emit: bool,
+}
+
+fn budget(text: &str) -> Result<NonZeroU32, &'static str> {
+    text.trim().parse().map_err(|_| "expected whole numbers above 0, as in 8000,4000,2000")
+}
+
+pub(super) fn run(options: &Options, sources: &Sources) -> Result<ExitCode> {
+    let config = Config::new(sources.load()?)?;
+    config.settings.warnings.iter().for_each(|warning| eprintln!("trimtab: {warning}"));
+    let fitter = state::read_only(&config.settings.state)?;
+    let caller = fitter.caller(super::users_credential().unwrap_or_default().as_bytes());
+
+    let (name, bytes) = if options.file.as_os_str() == "-" {
+        let mut bytes = Vec::new();
+        ("standard input".to_owned(), io::stdin().read_to_end(&mut bytes).map(|_| bytes))
+    } else {
+        (options.file.display().to_string(), std::fs::read(&options.file))
+    };
+    let documents = input::documents(&bytes.with_context(|| format!("cannot read {name}"))?)
+        .context(name.clone())?;
+
+    let mut out = BufWriter::new(io::stdout().lock());
+    let count = documents.len();
+    for (number, document) in (1..).zip(documents) {
+        let place = || if count > 1 { format!("{name}, request {number}") } else { name.clone() };
+        let request =
+            fitter.read(document.format, caller, document.body.clone()).with_context(place)?;
+        let (upstream, model) = config.route(options.model.as_deref().or(request.model()), "");
+        let settings = config.settings.models.get(model);
+        let found =
+            settings.window.map_or_else(|| Found::unasked(upstream, model), Found::configured);
+        let target = found.target(upstream, model);
+        let subject = Subject {
+            fitter: &fitter,
+            request: &request,
+            upstream: upstream.name(),
+            target,
+            policy: &settings.policy,
+        };
+        let explanation = subject.explain(&options.budgets);
+        if options.emit {
+            out.write_all(&explanation.sent.concat())?;
+            writeln!(out)?;
+        } else if options.json {
+            writeln!(out, "{}", serde_json::to_string(&explanation)?)?;
+        } else {
+            if count > 1 {
+                writeln!(
+                    out,
+                    "{}Request {number} of {count}\n",
+                    if number > 1 { "\n" } else { "" }
+                )?;
+            }
+            text::write(&mut out, &explanation, &document.body)?;
+        }
+    }
+    out.flush()?;
+    Ok(ExitCode::SUCCESS)
+}

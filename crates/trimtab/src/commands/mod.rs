@@ -1,0 +1,76 @@
+//! The command line.
+
+mod doctor;
+mod explain;
+mod serve;
+mod signals;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{ArgMatches, Args, Command, FromArgMatches};
+use clap_complete::Shell;
+
+use crate::settings::Sources;
+
+const EXAMPLES: &str = "\
+Examples:
+  trimtab --upstream http://localhost:11434         Serve in front of Ollama
+  export OPENAI_BASE_URL=http://127.0.0.1:8484/v1   ...and point clients at it
+  trimtab --max-prompt-tokens 60000                 Cap what is sent to OpenAI
+  trimtab doctor --upstream http://localhost:8080   See what a server publishes
+  trimtab explain request.json --window 8192        See what would be cut
+
+Each flag is also a variable (--trim-to is TRIMTAB_TRIM_TO) and a key in the --config file
+(trim_to). A flag beats a variable, and a variable beats the file.";
+
+/// Print a shell's completion script
+#[derive(Args)]
+struct Completions {
+    shell: Shell,
+}
+
+pub(crate) fn run() -> Result<ExitCode> {
+    let matches = command().get_matches();
+    match matches.subcommand() {
+        Some(("explain", matches)) => explain::run(&parse(matches), &Sources::new(matches)),
+        Some(("doctor", matches)) => doctor::run(&parse(matches), &Sources::new(matches)),
+        Some((_, matches)) => {
+            let mut script = Vec::new();
+            clap_complete::generate(
+                parse::<Completions>(matches).shell,
+                &mut command(),
+                "trimtab",
+                &mut script,
+            );
+            std::io::stdout().write_all(&script)?;
+            Ok(ExitCode::SUCCESS)
+        }
+        None => serve::run(Sources::new(&matches)),
+    }
+}
+
+fn command() -> Command {
+    Command::new("trimtab")
+        .version(env!("CARGO_PKG_VERSION"))
+        .about(env!("CARGO_PKG_DESCRIPTION"))
+        .after_help(EXAMPLES)
+        .args_override_self(true)
+        .args(Sources::flags())
+        .subcommand(explain::Options::augment_args(Command::new("explain")))
+        .subcommand(doctor::Options::augment_args(Command::new("doctor")))
+        .subcommand(Completions::augment_args(Command::new("completions")))
+}
+
+fn parse<T: FromArgMatches>(matches: &ArgMatches) -> T {
+    T::from_arg_matches(matches).unwrap_or_else(|error| error.exit())
+}
+
+/// The key that the user's own clients would send, as they would send it.
+fn users_credential() -> Option<String> {
+    std::env::var("OPENAI_API_KEY")
+        .ok()
+        .filter(|key| !key.trim().is_empty())
+        .map(|key| format!("Bearer {}", key.trim()))
+}

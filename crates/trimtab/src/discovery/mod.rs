@@ -1,0 +1,168 @@
+//! Finds a model's window: by asking its upstream, or else in the catalog.
+
+mod answers;
+mod catalog;
+mod finding;
+mod probe;
+
+use std::convert::Infallible;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use hyper::header::{HeaderMap, HeaderName};
+use prometheus::IntCounterVec;
+use quick_cache::sync::Cache;
+use tokio::sync::{Semaphore, watch};
+use trimtab_core::{Caller, Source};
+
+pub(crate) use answers::Kind;
+pub(crate) use finding::{Asked, Found, OLLAMA_DEFAULT, model_ids};
+pub(crate) use probe::{Probe, read_json};
+
+use crate::proxy::headers::is_credential;
+use crate::upstream::Upstream;
+
+/// One for each upstream, model and credential.
+const MAX_SLOTS: usize = 16_384;
+const MAX_PROBES_AT_ONCE: usize = 64;
+
+const REFRESH_AFTER: Duration = Duration::from_secs(60);
+/// For a server that publishes nothing.
+const MISS_LASTS: Duration = Duration::from_secs(600);
+/// For a server that did not answer, or had not loaded the model yet.
+const RETRY_AFTER: Duration = Duration::from_secs(5);
+
+pub(crate) struct Discovery {
+    slots: Cache<u64, Slot>,
+    hasher: RandomState,
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    turns: Semaphore,
+    probes: IntCounterVec,
+}
+
+impl Discovery {
+    pub(crate) fn new(probes: IntCounterVec) -> Self {
+        let shared = Arc::new(Shared { turns: Semaphore::new(MAX_PROBES_AT_ONCE), probes });
+        Self { slots: Cache::new(MAX_SLOTS), hasher: RandomState::new(), shared }
+    }
+
+    pub(crate) fn slot(&self, upstream: &Upstream, model: &str, caller: Caller) -> Slot {
+        let new = || {
+            Ok::<_, Infallible>(Slot(Arc::new((
+                watch::Sender::default(),
+                Arc::clone(&self.shared),
+            ))))
+        };
+        let Ok(slot) = self.slots.get_or_insert_with(&self.key(upstream, model, caller), new);
+        slot
+    }
+
+    pub(crate) fn peek(&self, upstream: &Upstream, model: &str, caller: Caller) -> Option<Found> {
+        self.slots.peek(&self.key(upstream, model, caller))?.state().borrow().found
+    }
+
+    fn key(&self, upstream: &Upstream, model: &str, caller: Caller) -> u64 {
+        self.hasher.hash_one((upstream.url().as_str(), model, caller))
+    }
+}
+
+/// The last finding about one model, and the one probe that may be running for it.
+#[derive(Clone)]
+pub(crate) struct Slot(Arc<(watch::Sender<State>, Arc<Shared>)>);
+
+#[derive(Clone, Copy, Default)]
+struct State {
+    found: Option<Found>,
+    /// When to ask again; `None` for now.
+    due: Option<Instant>,
+    is_asking: bool,
+    /// Requests may go on with the last finding while it is refreshed.
+    is_trusted: bool,
+}
+
+impl Slot {
+    pub(crate) async fn get(
+        &self,
+        upstream: &Arc<Upstream>,
+        model: &str,
+        headers: &HeaderMap,
+    ) -> Found {
+        let state = *self.state().borrow();
+        let is_due =
+            |state: &State| !state.is_asking && state.due.is_none_or(|due| due <= Instant::now());
+        let claim =
+            |state: &mut State| is_due(state) && !std::mem::replace(&mut state.is_asking, true);
+        if is_due(&state) && self.state().send_if_modified(claim) {
+            // Anthropic and OpenAI want their own headers beside a key.
+            let is_needed = |name: &HeaderName| {
+                is_credential(name)
+                    || name.as_str().starts_with("openai-")
+                    || name == "anthropic-version"
+            };
+            let credentials = headers.iter().filter(|(name, _)| is_needed(name));
+            let credentials =
+                credentials.map(|(name, value)| (name.clone(), value.clone())).collect();
+            let probe = Probe { upstream: Arc::clone(upstream), credentials };
+            tokio::spawn(self.clone().refresh(probe, model.to_owned(), state.found));
+        }
+        if let Some(found) = state.found.filter(|_| state.is_trusted) {
+            return found;
+        }
+        let mut changes = self.state().subscribe();
+        let settled = changes.wait_for(|state| !state.is_asking).await;
+        settled.ok().and_then(|state| state.found).unwrap_or_default()
+    }
+
+    /// The upstream has contradicted the finding, so the next request waits for a new one.
+    pub(crate) fn doubt(&self) {
+        self.state().send_modify(|state| (state.due, state.is_trusted) = (None, false));
+    }
+
+    /// After a refusal, a window that the upstream published may have changed.
+    pub(crate) fn refresh_soon(&self) {
+        let is_published =
+            |found: Found| found.window.is_some_and(|it| it.source == Source::ProviderModelInfo);
+        self.state().send_modify(|state| {
+            state.due = state.due.filter(|_| !state.found.is_some_and(is_published))
+        });
+    }
+
+    async fn refresh(self, probe: Probe, model: String, last: Option<Found>) {
+        let shared = &self.0.1;
+        // A flood of new names must not become a flood of probes; those that find no turn go without.
+        let (found, asked) = match shared.turns.try_acquire() {
+            Ok(_turn) => Found::ask(&probe, &model, last, last.is_none()).await,
+            Err(_) => {
+                (last.unwrap_or_else(|| Found::unasked(&probe.upstream, &model)), Asked::Failed)
+            }
+        };
+        let (result, lasts) = match asked {
+            Asked::Found => ("found", REFRESH_AFTER),
+            Asked::Nothing if found.kind.is_self_hosted() => ("nothing", RETRY_AFTER),
+            Asked::Nothing => ("nothing", MISS_LASTS),
+            Asked::Failed => ("failed", if last.is_some() { REFRESH_AFTER } else { RETRY_AFTER }),
+        };
+        shared.probes.with_label_values(&[result]).inc();
+        if asked == Asked::Failed {
+            tracing::warn!(
+                upstream = probe.upstream.name(),
+                "the upstream did not answer when asked for a model's window"
+            );
+        }
+        let due = Some(Instant::now() + lasts);
+        self.state().send_replace(State {
+            found: Some(found),
+            due,
+            is_asking: false,
+            is_trusted: true,
+        });
+    }
+
+    fn state(&self) -> &watch::Sender<State> {
+        &self.0.0
+    }
+}

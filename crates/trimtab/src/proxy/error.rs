@@ -1,0 +1,99 @@
+//! trimtab's own errors. Each says who failed and what to do, in OpenAI's envelope.
+
+use hyper::header::{CONTENT_TYPE, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE};
+use hyper::{Response, StatusCode};
+use serde_json::json;
+
+use crate::upstream::{Failure, Upstream};
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error(
+        "the upstream {name} ({url}) failed: {failure}. Check that it is running and that the URL is right."
+    )]
+    Upstream { name: String, url: String, failure: Failure },
+    #[error(
+        "even with all older messages cut, the prompt is about {estimate} tokens and the budget is \
+         {budget} (window {window}, {reserve} reserved for output). Shorten the newest message, the \
+         system prompt or the tools."
+    )]
+    DoesNotFit { estimate: u32, budget: u32, window: u32, reserve: u32 },
+    #[error("the request body is larger than {0} bytes. Send less, or raise max_body_size.")]
+    TooLarge(usize),
+    #[error("the client did not finish sending the request body.")]
+    Incomplete,
+    #[error("the client stopped sending the request body (idle_timeout).")]
+    Stalled,
+    #[error("the limit {0} has been reached. Try again shortly, or raise it.")]
+    Overloaded(&'static str),
+    #[error(
+        "this request has already passed through this trimtab. Set --upstream to the model server, not to trimtab."
+    )]
+    Loop,
+    #[error("the client's request is not valid: {0}.")]
+    Invalid(String),
+    #[error("the client's key is missing or wrong. Send one of trimtab's {0} as a bearer token.")]
+    Unauthorized(&'static str),
+    #[error("the request's {0} header is not trusted. To allow it, add it to {1}.")]
+    Forbidden(&'static str, &'static str),
+    #[error("there is nothing at this path of the admin port. The API is on the other port.")]
+    NotFound,
+}
+
+impl Error {
+    pub(crate) fn upstream(upstream: &Upstream, failure: Failure) -> Self {
+        Self::Upstream {
+            name: upstream.name().to_owned(),
+            url: upstream.url().as_str().to_owned(),
+            failure,
+        }
+    }
+
+    pub(crate) fn code(&self) -> &'static str {
+        self.status_and_code().1
+    }
+
+    fn status_and_code(&self) -> (StatusCode, &'static str) {
+        use StatusCode as S;
+        match self {
+            Self::Upstream { failure, .. } => match failure {
+                Failure::Connect(_) | Failure::ConnectTimeout(_) => {
+                    (S::BAD_GATEWAY, "upstream_unreachable")
+                }
+                Failure::FirstByte(_) | Failure::Idle(_) => {
+                    (S::GATEWAY_TIMEOUT, "upstream_timeout")
+                }
+                Failure::Broken(_) => (S::BAD_GATEWAY, "upstream_disconnected"),
+            },
+            Self::DoesNotFit { .. } => (S::BAD_REQUEST, "context_length_exceeded"),
+            Self::TooLarge(_) => (S::PAYLOAD_TOO_LARGE, "request_too_large"),
+            Self::Incomplete => (S::BAD_REQUEST, "request_incomplete"),
+            Self::Stalled => (S::REQUEST_TIMEOUT, "request_timeout"),
+            Self::Overloaded(_) => (S::SERVICE_UNAVAILABLE, "overloaded"),
+            Self::Loop => (S::LOOP_DETECTED, "proxy_loop"),
+            Self::Invalid(_) => (S::BAD_REQUEST, "invalid_request"),
+            Self::Unauthorized(_) => (S::UNAUTHORIZED, "invalid_api_key"),
+            Self::Forbidden(..) => (S::FORBIDDEN, "forbidden"),
+            Self::NotFound => (S::NOT_FOUND, "not_found"),
+        }
+    }
+
+    pub(crate) fn into_response<B: From<String>>(self) -> Response<B> {
+        let (status, code) = self.status_and_code();
+        let kind = if status.is_server_error() { "server_error" } else { "invalid_request_error" };
+        let param = matches!(self, Self::DoesNotFit { .. }).then_some("messages");
+        let error = json!({"message": format!("trimtab: {self}"), "type": kind, "param": param, "code": code});
+        let mut response = Response::new(json!({"error": error}).to_string().into());
+        *response.status_mut() = status;
+        let headers = response.headers_mut();
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        match self {
+            Self::Overloaded(_) => headers.insert(RETRY_AFTER, 1.into()),
+            Self::Unauthorized(_) => {
+                headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))
+            }
+            _ => None,
+        };
+        response
+    }
+}

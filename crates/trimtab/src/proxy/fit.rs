@@ -1,0 +1,297 @@
+//! The main path: fit a request, send it, and resend it while a refusal can be mended.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use bytes::Bytes;
+use hyper::Response;
+use hyper::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue};
+use trimtab_core::{Exchange, Format, Opening, Refusal, Request};
+
+use super::coding::Coding;
+use super::headers::{self, Report};
+use super::intake::Reservation;
+use super::learn::Learner;
+use super::tap::Tap;
+use super::{Call, Error, Relay};
+use crate::discovery::{Found, Slot};
+use crate::telemetry::{Held, Origin, Outcome, RequestId, Tally};
+use crate::upstream::{Failure, Head, Reply, Upstream};
+
+/// A stream can open with a refusal, so its head is held until its first event, or this long.
+const HOLD_STREAM: Duration = Duration::from_secs(2);
+/// How long, and how far, an error's body is read before it is relayed.
+const HOLD_ERROR: Duration = Duration::from_secs(5);
+const MAX_HELD: usize = 256 << 10;
+
+/// A request that has been read.
+pub(super) struct Read {
+    pub(super) format: Format,
+    pub(super) request: Request,
+    /// Still compressed, if it came so.
+    pub(super) received: Bytes,
+    pub(super) reading_time: Duration,
+}
+
+/// One request on its way.
+struct Trip<'a> {
+    call: Call<'a>,
+    upstream: &'a Upstream,
+    read: &'a Read,
+    head: Head,
+    origin: Origin,
+    slot: Option<Slot>,
+    tally: Tally<'a>,
+    has_overflowed: bool,
+}
+
+enum Answer {
+    Whole,
+    Stream,
+    Error(Option<Refusal>),
+}
+
+impl Call<'_> {
+    pub(super) async fn fit(mut self, read: Read) -> Result<Response<Relay>, Error> {
+        let (app, config, uri) = (self.app, self.config, self.request.uri.clone());
+        let (upstream, model) = config.route(read.request.model(), uri.path());
+        let settings = config.settings.models.get(model);
+        let policy = headers::overridden(&settings.policy, &self.request.headers)?;
+        let mut head = self.take_head(upstream)?;
+        head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        head.headers.remove(CONTENT_LENGTH);
+        let tally = app.metrics.tally(upstream.name(), Some(model));
+
+        let (found, slot) = match settings.window {
+            Some(window) => (Found::configured(window), None),
+            None => {
+                let slot = app.discovery.slot(upstream, model, read.request.caller());
+                (slot.get(upstream, model, &head.headers).await, Some(slot))
+            }
+        };
+        let (fitter, target) = (app.fitter(), found.target(upstream, model));
+        app.store.fetch(&fitter, &read.request, &target).await;
+        let started = Instant::now();
+        let exchange = fitter.fit(&read.request, target, &policy, SystemTime::now());
+        let origin = Origin {
+            request_id: RequestId::new(),
+            conversation: exchange.conversation(),
+            names: tally.names(),
+        };
+        let trip = Trip {
+            call: self,
+            upstream,
+            read: &read,
+            head,
+            origin,
+            slot,
+            tally,
+            has_overflowed: false,
+        };
+        Ok(trip.run(exchange, started).await)
+    }
+}
+
+impl Trip<'_> {
+    async fn run(mut self, mut exchange: Exchange<'_>, started: Instant) -> Response<Relay> {
+        if exchange.is_rejected() {
+            let (estimate, budget) = (exchange.estimate(), exchange.budget());
+            let (window, reserve, budget) =
+                (budget.window, budget.reserve, budget.effective_budget);
+            return self.fail(
+                &exchange,
+                Outcome::Rejected,
+                Error::DoesNotFit { estimate, budget, window, reserve },
+            );
+        }
+        let mut overhead = Some(started);
+        loop {
+            let (pieces, head, asks_usage) = self.outgoing(&exchange);
+            let sent_at = Instant::now();
+            if let Some(started) = overhead.take() {
+                self.call.app.metrics.overhead(self.read.reading_time + (sent_at - started));
+            }
+            let mut response = match self
+                .upstream
+                .send(head.as_ref().unwrap_or(&self.head), pieces.into())
+                .await
+            {
+                Ok(response) => response,
+                Err(failure) => return self.fail_upstream(&exchange, failure),
+            };
+            let answer = self.classify(&mut response).await;
+            let first_byte = sent_at.elapsed();
+            match answer {
+                Answer::Error(Some(refusal)) if self.recover(&mut exchange, &refusal) => {}
+                Answer::Error(_) => return self.relay_error(&exchange, response),
+                _ => {
+                    return self.deliver(
+                        exchange,
+                        response,
+                        matches!(answer, Answer::Stream),
+                        asks_usage,
+                        first_byte,
+                    );
+                }
+            }
+        }
+    }
+
+    /// The body to send, a head for it if the usual one does not describe it, and whether it asks for usage.
+    fn outgoing(&self, exchange: &Exchange) -> (Vec<Bytes>, Option<Head>, bool) {
+        let body = exchange.body();
+        if !body.is_edited {
+            return (vec![self.read.received.clone()], None, false);
+        }
+        let head = self.head.headers.contains_key(CONTENT_ENCODING).then(|| {
+            let mut head = self.head.clone();
+            head.headers.remove(CONTENT_ENCODING);
+            head
+        });
+        (body.pieces, head, body.asks_usage)
+    }
+
+    /// Reads as much of the response as it takes to tell a reply from a refusal.
+    async fn classify(&self, response: &mut Response<Reply>) -> Answer {
+        let (status, format) = (response.status(), self.read.format);
+        let coding = Coding::of(response.headers());
+        let decoded = |bytes: &[u8]| coding.decode(bytes, 2 * MAX_HELD).unwrap_or_default();
+        if !status.is_success() {
+            if !Refusal::is_possible(status.as_u16()) {
+                return Answer::Error(None);
+            }
+            hold(response.body_mut(), HOLD_ERROR, |_| false).await;
+            return Answer::Error(Refusal::of(status.as_u16(), &decoded(response.body().ahead())));
+        }
+        let media_type =
+            response.headers().get(CONTENT_TYPE).map(HeaderValue::as_bytes).unwrap_or_default();
+        let is = |wanted: &str| {
+            media_type
+                .get(..wanted.len())
+                .is_some_and(|it| it.eq_ignore_ascii_case(wanted.as_bytes()))
+        };
+        let is_stream =
+            is("text/event-stream") || self.read.request.is_stream() && !is("application/json");
+        if !is_stream {
+            return Answer::Whole;
+        }
+        let mut opening = Opening::Undecided;
+        hold(response.body_mut(), HOLD_STREAM, |bytes| {
+            opening = match coding {
+                Coding::Identity => Opening::of(format, bytes),
+                Coding::Unknown => Opening::Reply,
+                _ => Opening::of(format, &decoded(bytes)),
+            };
+            !matches!(opening, Opening::Undecided)
+        })
+        .await;
+        match opening {
+            Opening::Error(refusal) => Answer::Error(refusal),
+            Opening::Undecided if response.body().has_failed() => Answer::Error(None),
+            _ => Answer::Stream,
+        }
+    }
+
+    /// Whether there is a new body to send.
+    fn recover(&mut self, exchange: &mut Exchange, refusal: &Refusal) -> bool {
+        let recovery = exchange.refused(refusal);
+        if let Some(event) = &recovery.event {
+            self.has_overflowed = true;
+            self.call.app.events.emit(&self.origin, event);
+            self.slot.iter().for_each(Slot::refresh_soon);
+        }
+        self.tally.refusal_sample = recovery.sample.or(self.tally.refusal_sample);
+        recovery.resend
+    }
+
+    fn deliver(
+        mut self,
+        exchange: Exchange,
+        mut response: Response<Reply>,
+        is_stream: bool,
+        asks_usage: bool,
+        first_byte: Duration,
+    ) -> Response<Relay> {
+        let (app, format) = (self.call.app, self.read.format);
+        self.report(&exchange, &mut response);
+        let series = self.tally.delivered(
+            &exchange,
+            self.origin.request_id,
+            first_byte,
+            self.has_overflowed,
+        );
+        let estimate = exchange.estimate();
+        let is_cut = !exchange.cuts().is_empty();
+        let footprint = app.store.is_shared().then(|| exchange.footprint());
+        let delivery = exchange.delivered();
+        // A stream can run for minutes, and other replicas should not wait that long for its plan.
+        footprint.iter().filter(|_| is_stream).for_each(|footprint| app.store.publish(footprint));
+        series.announced(&delivery, is_cut);
+        delivery.events.iter().for_each(|event| app.events.emit(&self.origin, event));
+
+        let Self { origin, slot, call, .. } = self;
+        let learner = Learner {
+            app: Arc::clone(app),
+            series,
+            origin,
+            slot,
+            estimate,
+            receipt: delivery.receipt,
+            footprint,
+        };
+        let tap = if is_stream {
+            Tap::stream(
+                learner,
+                format,
+                response.headers_mut(),
+                asks_usage,
+                Held::new(&app.metrics.open_streams),
+            )
+        } else {
+            let reservation =
+                Reservation::new(&app.metrics.buffered_bytes, &call.config.settings.limits);
+            Tap::whole(learner, format, response.headers(), reservation)
+        };
+        response.map(|reply| Relay::new(reply, Some(tap), call.in_flight))
+    }
+
+    fn relay_error(
+        mut self,
+        exchange: &Exchange,
+        mut response: Response<Reply>,
+    ) -> Response<Relay> {
+        self.tally.failed(Outcome::UpstreamError, self.has_overflowed);
+        self.report(exchange, &mut response);
+        response.map(|reply| Relay::new(reply, None, self.call.in_flight))
+    }
+
+    fn fail_upstream(self, exchange: &Exchange, failure: Failure) -> Response<Relay> {
+        let error = Error::upstream(self.upstream, failure);
+        self.fail(exchange, Outcome::Failed, error)
+    }
+
+    fn fail(mut self, exchange: &Exchange, outcome: Outcome, error: Error) -> Response<Relay> {
+        self.tally.failed(outcome, self.has_overflowed);
+        let mut response = super::refuse(self.call.app, error, Some(self.origin.request_id));
+        self.report(exchange, &mut response);
+        response
+    }
+
+    fn report<B>(&self, exchange: &Exchange, response: &mut Response<B>) {
+        headers::remove_hop_by_hop(response.headers_mut());
+        Report::new(self.origin.request_id, exchange).add_to(response.headers_mut());
+    }
+}
+
+async fn hold(reply: &mut Reply, limit: Duration, mut is_enough: impl FnMut(&[u8]) -> bool) {
+    // Looking again only after a quarter more has arrived keeps a trickle from costing its square.
+    const ALWAYS_LOOK_BELOW: usize = 16 << 10;
+    let mut looked_at = 0;
+    let reading = reply.read_ahead(|bytes| {
+        let looks = bytes.len() < ALWAYS_LOOK_BELOW || bytes.len() > looked_at + looked_at / 4;
+        looked_at = if looks { bytes.len() } else { looked_at };
+        looks && is_enough(bytes) || bytes.len() >= MAX_HELD
+    });
+    // On time or not, what has arrived is judged and then relayed.
+    let _ = tokio::time::timeout(limit, reading).await;
+}

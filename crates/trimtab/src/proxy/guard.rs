@@ -1,0 +1,97 @@
+//! Who may use the proxy and the admin port.
+
+use std::net::IpAddr;
+
+use hyper::Method;
+use hyper::header::{ACCESS_CONTROL_REQUEST_METHOD, HOST, HeaderMap, HeaderValue, ORIGIN, VIA};
+use hyper::http::request::Parts;
+use hyper::http::uri::Authority;
+use subtle::{Choice, ConstantTimeEq};
+
+use super::{Error, headers};
+use crate::settings::Access;
+use crate::upstream::OWN_VIA;
+
+/// `trimtab doctor` sends this, and any trimtab answers it as a loop.
+pub(crate) const DOCTOR_VIA: &str = "1.1 trimtab-doctor";
+
+/// Whether a request may be given a key that trimtab holds.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Admission {
+    Full,
+    /// A browser's preflight, which cannot carry a client key and is answered here.
+    Preflight,
+}
+
+pub(super) fn admit(access: &Access, request: &Parts) -> Result<Admission, Error> {
+    let hops = request
+        .headers
+        .get_all(VIA)
+        .iter()
+        .flat_map(|via| via.as_bytes().split(|&byte| byte == b','));
+    if hops
+        .map(<[u8]>::trim_ascii)
+        .any(|hop| hop == OWN_VIA.as_bytes() || hop == DOCTOR_VIA.as_bytes())
+    {
+        return Err(Error::Loop);
+    }
+    if request.method == Method::CONNECT || request.method == Method::TRACE && access.holds_key {
+        return Err(Error::Invalid(format!("{} is not relayed", request.method)));
+    }
+    if access.client_keys.is_empty() {
+        if access.holds_key {
+            check_host(access, request)?;
+            check_origin(access, &request.headers)?;
+        }
+    } else if request.method == Method::OPTIONS
+        && request.headers.contains_key(ACCESS_CONTROL_REQUEST_METHOD)
+    {
+        return Ok(Admission::Preflight);
+    } else if !presents_one_of(&access.client_keys, &request.headers) {
+        return Err(Error::Unauthorized("client_keys"));
+    }
+    Ok(Admission::Full)
+}
+
+/// Refuses a name that a web page could have pointed at this machine.
+pub(crate) fn check_host(access: &Access, request: &Parts) -> Result<(), Error> {
+    let named = request.headers.get(HOST).map(|host| Authority::try_from(host.as_bytes()).ok());
+    let Some(authority) = named.or_else(|| request.uri.authority().cloned().map(Some)) else {
+        return Ok(());
+    };
+    let is_trusted = authority.is_some_and(|authority| {
+        let host = authority.host().trim_matches(['[', ']']);
+        host.eq_ignore_ascii_case("localhost")
+            || host.parse::<IpAddr>().is_ok()
+            || is_listed(&access.allowed_hosts, host)
+            || is_listed(&access.allowed_hosts, authority.as_str())
+    });
+    if is_trusted { Ok(()) } else { Err(Error::Forbidden("Host", "allowed_hosts")) }
+}
+
+fn check_origin(access: &Access, headers: &HeaderMap) -> Result<(), Error> {
+    // Browsers send no origin when a page embeds a URL, but they do say that it is another site's.
+    let is_trusted = match headers.get(ORIGIN).map(HeaderValue::to_str) {
+        Some(origin) => origin.is_ok_and(|origin| is_listed(&access.allowed_origins, origin)),
+        None => headers.get("sec-fetch-site").is_none_or(|site| site == "none"),
+    };
+    if is_trusted { Ok(()) } else { Err(Error::Forbidden("Origin", "allowed_origins")) }
+}
+
+fn is_listed(list: &[String], name: &str) -> bool {
+    list.iter()
+        .any(|listed| listed == "*" || listed.trim_end_matches('/').eq_ignore_ascii_case(name))
+}
+
+/// Compares with every key, in time that does not depend on how much of one is right.
+pub(crate) fn presents_one_of(keys: &[String], headers: &HeaderMap) -> bool {
+    let mut is_known = Choice::from(0);
+    for (_, value) in headers.iter().filter(|(name, _)| headers::is_credential(name)) {
+        let presented = match value.as_bytes().split_at_checked("bearer ".len()) {
+            Some((scheme, token)) if scheme.eq_ignore_ascii_case(b"bearer ") => token.trim_ascii(),
+            _ => value.as_bytes(),
+        };
+        keys.iter().for_each(|key| is_known |= key.as_bytes().ct_eq(presented));
+    }
+    is_known.into()
+}

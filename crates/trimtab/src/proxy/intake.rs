@@ -1,0 +1,136 @@
+//! Brings a request body into memory, within the limits on one body and on all together.
+
+use std::io;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use hyper::body::{Body, Incoming};
+use hyper::header::{EXPECT, HeaderMap};
+use prometheus::IntGauge;
+use tokio::time::timeout;
+
+use super::Error;
+use super::coding::Coding;
+use crate::settings::Limits;
+
+/// A client that is cut off while it sends sees a reset and not the error, so a refused body is
+/// read and thrown away for this long.
+const LINGER: Duration = Duration::from_secs(10);
+
+/// Other requests get a turn after this many bytes of one body.
+const BYTES_PER_TURN: usize = 256 << 10;
+
+/// A share of the bytes that may be buffered across all requests. The gauge is the ledger.
+pub(crate) struct Reservation {
+    total: IntGauge,
+    limit: usize,
+    size: usize,
+}
+
+impl Reservation {
+    pub(crate) fn new(total: &IntGauge, limits: &Limits) -> Self {
+        Self { total: total.clone(), limit: limits.buffered_size, size: 0 }
+    }
+
+    pub(super) fn grow(&mut self, bytes: usize) -> Result<(), Error> {
+        self.total.add(bytes as i64);
+        self.size += bytes;
+        if self.total.get() as usize > self.limit {
+            Err(Error::Overloaded("max_buffered_size"))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn shrink(&mut self, bytes: usize) {
+        self.total.sub(bytes as i64);
+        self.size -= bytes;
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.shrink(self.size);
+    }
+}
+
+pub(crate) async fn collect(
+    headers: &HeaderMap,
+    mut body: Incoming,
+    limits: &Limits,
+    reservation: &mut Reservation,
+) -> Result<Bytes, Error> {
+    let limit = limits.body_size.min(limits.buffered_size);
+    let declared = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
+    if declared > limit {
+        discard(headers, body);
+        return Err(Error::TooLarge(limit));
+    }
+    let (mut collected, mut since_turn) = (Vec::new(), 0);
+    while let Some(frame) = timeout(limits.idle, body.frame()).await.map_err(|_| Error::Stalled)? {
+        let Ok(piece) = frame.map_err(|_| Error::Incomplete)?.into_data() else { continue };
+        let fits = if collected.len() + piece.len() > limit {
+            Err(Error::TooLarge(limit))
+        } else {
+            Ok(())
+        };
+        if let Err(error) = fits.and_then(|()| reservation.grow(piece.len())) {
+            discard(&HeaderMap::new(), body);
+            return Err(error);
+        }
+        if collected.is_empty() {
+            if body.is_end_stream() {
+                return Ok(piece);
+            }
+            collected.reserve_exact(declared);
+        }
+        collected.extend_from_slice(&piece);
+        since_turn += piece.len();
+        // With the piece gone, hyper can read into the same buffer again.
+        drop(piece);
+        if since_turn >= BYTES_PER_TURN {
+            since_turn = 0;
+            tokio::task::yield_now().await;
+        }
+    }
+    Ok(collected.into())
+}
+
+/// The body as JSON text, or `None` if it cannot be decoded.
+pub(super) async fn decode(
+    coding: Coding,
+    body: &Bytes,
+    limits: &Limits,
+    reservation: &mut Reservation,
+) -> Result<Option<Bytes>, Error> {
+    /// JSON rarely compresses better than this, so most bodies need just one attempt.
+    const GROWTH: usize = 16;
+    if coding == Coding::Identity {
+        return Ok(Some(body.clone()));
+    }
+    let limit = limits.body_size.min(limits.buffered_size.saturating_sub(body.len()));
+    let mut room = body.len().max(1);
+    loop {
+        room = room.saturating_mul(GROWTH).min(limit);
+        reservation.grow(room)?;
+        let body = body.clone();
+        let decoded = tokio::task::spawn_blocking(move || coding.decode(&body, room)).await;
+        let decoded = decoded.unwrap_or_else(|panic| Err(io::Error::other(panic)));
+        reservation.shrink(room - decoded.as_ref().map_or(0, Vec::len));
+        match decoded {
+            Err(error) if error.kind() != io::ErrorKind::FileTooLarge => return Ok(None),
+            Err(_) if room == limit => return Err(Error::TooLarge(limit)),
+            Err(_) => {}
+            Ok(decoded) => return Ok(Some(decoded.into())),
+        }
+    }
+}
+
+/// Lets go of the body of a request that is being refused.
+pub(crate) fn discard(headers: &HeaderMap, mut body: Incoming) {
+    // Reading would ask a client that waits for permission to go ahead.
+    if !headers.contains_key(EXPECT) && !body.is_end_stream() {
+        tokio::spawn(timeout(LINGER, async move { while let Some(Ok(_)) = body.frame().await {} }));
+    }
+}

@@ -1,0 +1,33 @@
+//! What is left to do for a delivered request once its usage is known.
+
+use std::sync::Arc;
+
+use trimtab_core::{Footprint, Receipt, Usage};
+
+use crate::app::App;
+use crate::discovery::Slot;
+use crate::telemetry::{Origin, Series};
+
+pub(super) struct Learner {
+    pub(super) app: Arc<App>,
+    pub(super) series: Arc<Series>,
+    pub(super) origin: Origin,
+    /// Where the model's window came from, if it was asked for.
+    pub(super) slot: Option<Slot>,
+    pub(super) estimate: u32,
+    pub(super) receipt: Receipt,
+    /// Set if there are replicas to tell.
+    pub(super) footprint: Option<Footprint>,
+}
+
+impl Learner {
+    pub(super) fn learn(self, usage: Option<&Usage>) {
+        let lesson = self.app.fitter().learn(self.receipt, usage);
+        self.footprint.iter().for_each(|footprint| self.app.store.publish(footprint));
+        self.series.learned(self.estimate, usage, &lesson);
+        if let Some(event) = &lesson.event {
+            self.app.events.emit(&self.origin, event);
+            self.slot.iter().for_each(Slot::doubt);
+        }
+    }
+}

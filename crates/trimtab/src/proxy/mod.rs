@@ -1,0 +1,201 @@
+//! The request path: admit a request, then fit it or pass it through.
+
+mod coding;
+mod error;
+mod fit;
+pub(crate) mod guard;
+pub(crate) mod headers;
+pub(crate) mod intake;
+mod learn;
+mod pass;
+mod relay;
+mod tap;
+
+use std::borrow::Cow;
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Bytes;
+use hyper::body::{Body, Incoming};
+use hyper::header::{self, HeaderValue};
+use hyper::http::request::Parts;
+use hyper::{Method, Request, Response, StatusCode, Version};
+use trimtab_core::{Format, Unreadable};
+
+pub(crate) use error::Error;
+pub(crate) use relay::Relay;
+
+use self::coding::Coding;
+use self::fit::Read;
+use self::guard::Admission;
+use self::intake::Reservation;
+use crate::app::{App, Config};
+use crate::server::Lease;
+use crate::telemetry::{Held, Outcome, RequestId};
+use crate::upstream::{Head, Payload, Upstream};
+
+/// A larger body is read on a thread of its own, where it cannot hold up other people's streams.
+const MAX_INLINE_READ: usize = 2 << 20;
+
+/// Other endpoints' bodies up to this size are held, so that a stale connection cannot lose them.
+const MAX_HELD_PASSING: u64 = 64 << 10;
+
+/// A request that has been admitted.
+struct Call<'a> {
+    app: &'a Arc<App>,
+    config: &'a Config,
+    request: Parts,
+    lease: &'a Lease,
+    in_flight: Held,
+}
+
+pub(crate) async fn handle(
+    app: Arc<App>,
+    request: Request<Incoming>,
+    lease: Lease,
+) -> Response<Relay> {
+    let config = app.config();
+    let (request, body) = request.into_parts();
+    let access = &config.settings.access;
+    // The upstream never sees a preflight that client keys apply to, so its answers lack these.
+    let origin =
+        request.headers.get(header::ORIGIN).filter(|_| !access.client_keys.is_empty()).cloned();
+    let admission = if lease.is_over_limit() {
+        Err(Error::Overloaded("max_connections"))
+    } else {
+        guard::admit(access, &request)
+    };
+    let outcome = match admission {
+        Ok(Admission::Full) => {
+            let in_flight = Held::new(&app.metrics.requests_in_flight);
+            Call { app: &app, config: &config, request, lease: &lease, in_flight }
+                .dispatch(body)
+                .await
+        }
+        Ok(Admission::Preflight) => Ok(preflight(&request)),
+        Err(error) => {
+            intake::discard(&request.headers, body);
+            Err(error)
+        }
+    };
+    let mut response = outcome.unwrap_or_else(|error| refuse(&app, error, None));
+    if let Some(origin) = origin {
+        response.headers_mut().entry(header::ACCESS_CONTROL_ALLOW_ORIGIN).or_insert(origin);
+    }
+    *response.version_mut() = Version::default();
+    response
+}
+
+impl Call<'_> {
+    async fn dispatch(self, body: Incoming) -> Result<Response<Relay>, Error> {
+        let (app, config) = (self.app, self.config);
+        let limits = &config.settings.limits;
+        let format = Format::of_path(self.request.uri.path())
+            .filter(|_| self.request.method == Method::POST);
+        if format.is_none() && !self.is_worth_holding(&body) {
+            let (upstream, _) = config.route(None, self.request.uri.path());
+            return self.pass(upstream, Payload::stream(body), Outcome::Passed).await;
+        }
+        let mut reservation = Reservation::new(&app.metrics.buffered_bytes, limits);
+        let received =
+            intake::collect(&self.request.headers, body, limits, &mut reservation).await?;
+        let Some(format) = format else {
+            return self.pass_held(received.clone(), &received, Outcome::Passed).await;
+        };
+
+        let started = Instant::now();
+        let coding = Coding::of(&self.request.headers);
+        let Some(decoded) = intake::decode(coding, &received, limits, &mut reservation).await?
+        else {
+            app.metrics.unread("encoding");
+            return self.pass_held(received, &[], Outcome::Unread).await;
+        };
+        match self.read(format, decoded.clone()).await {
+            Ok(request) => {
+                self.fit(Read { format, request, received, reading_time: started.elapsed() }).await
+            }
+            Err(reason) => {
+                tracing::debug!("forwarding a request unread: {reason}");
+                app.metrics.unread(reason.label());
+                self.pass_held(received, &decoded, Outcome::Unread).await
+            }
+        }
+    }
+
+    /// With several upstreams, a JSON body is also held to see which model it names.
+    fn is_worth_holding(&self, body: &Incoming) -> bool {
+        let media_type = self.request.headers.get(header::CONTENT_TYPE);
+        let is_json = media_type.is_some_and(|it| it.as_bytes().starts_with(b"application/json"));
+        let limit = self.config.settings.limits.body_size as u64;
+        let limit = if is_json && self.config.upstreams.len() > 1 {
+            limit
+        } else {
+            limit.min(MAX_HELD_PASSING)
+        };
+        body.is_end_stream() || body.size_hint().exact().is_some_and(|size| size <= limit)
+    }
+
+    async fn read(&self, format: Format, body: Bytes) -> Result<trimtab_core::Request, Unreadable> {
+        let fitter = self.app.fitter();
+        let caller = fitter.caller(&headers::credentials(&self.request.headers));
+        if body.len() <= MAX_INLINE_READ {
+            return fitter.read(format, caller, body);
+        }
+        let read = tokio::task::spawn_blocking(move || fitter.read(format, caller, body)).await;
+        read.unwrap_or(Err(Unreadable::Malformed))
+    }
+
+    async fn pass_held(
+        self,
+        received: Bytes,
+        json: &[u8],
+        outcome: Outcome,
+    ) -> Result<Response<Relay>, Error> {
+        #[derive(serde::Deserialize)]
+        struct Named<'a> {
+            #[serde(borrow)]
+            model: Cow<'a, str>,
+        }
+        let config = self.config;
+        let named = (config.upstreams.len() > 1)
+            .then(|| serde_json::from_slice::<Named>(json).ok())
+            .flatten();
+        let (upstream, _) =
+            config.route(named.as_ref().map(|it| &*it.model), self.request.uri.path());
+        self.pass(upstream, vec![received].into(), outcome).await
+    }
+
+    fn take_head(&mut self, upstream: &Upstream) -> Result<Head, Error> {
+        let target = upstream.url().resolve(&self.request.uri);
+        let target = target.ok_or_else(|| {
+            Error::Invalid("its path leads outside the upstream's base URL".into())
+        })?;
+        let mut headers = std::mem::take(&mut self.request.headers);
+        // A client key is for trimtab alone.
+        let has_client_keys = !self.config.settings.access.client_keys.is_empty();
+        headers::prepare_request(&mut headers, has_client_keys || upstream.settings.holds_key);
+        Ok(Head { method: self.request.method.clone(), target, headers })
+    }
+}
+
+fn refuse(app: &App, error: Error, id: Option<RequestId>) -> Response<Relay> {
+    tracing::warn!(request_id = id.map(tracing::field::display), "{error}");
+    app.metrics.error(error.code());
+    error.into_response()
+}
+
+/// Any page may try; only one that has a client key gets further.
+fn preflight(request: &Parts) -> Response<Relay> {
+    let mut response = Response::new(Relay::Own(None));
+    *response.status_mut() = StatusCode::NO_CONTENT;
+    for (asked, allowed) in [
+        (header::ACCESS_CONTROL_REQUEST_METHOD, header::ACCESS_CONTROL_ALLOW_METHODS),
+        (header::ACCESS_CONTROL_REQUEST_HEADERS, header::ACCESS_CONTROL_ALLOW_HEADERS),
+    ] {
+        response
+            .headers_mut()
+            .extend(request.headers.get(asked).map(|value| (allowed, value.clone())));
+    }
+    response.headers_mut().insert(header::VARY, HeaderValue::from_static("origin"));
+    response
+}

@@ -1,0 +1,61 @@
+//! Requests that are relayed as they are.
+
+use std::future::poll_fn;
+use std::pin::pin;
+
+use hyper::header::{CONNECTION, HeaderValue, UPGRADE};
+use hyper::upgrade::OnUpgrade;
+use hyper::{Response, StatusCode};
+use hyper_util::rt::TokioIo;
+
+use super::{Call, Error, Relay, headers};
+use crate::telemetry::Outcome;
+use crate::upstream::{Failure, Payload, Upstream};
+
+impl Call<'_> {
+    pub(super) async fn pass(
+        mut self,
+        upstream: &Upstream,
+        payload: Payload,
+        outcome: Outcome,
+    ) -> Result<Response<Relay>, Error> {
+        let mut tally = self.app.metrics.tally(upstream.name(), None);
+        // An offer of HTTP/2 in the clear is meant for this hop, and may be ignored.
+        let offer = self.request.headers.get(UPGRADE).filter(|offer| *offer != "h2c").cloned();
+        let offer = offer.zip(self.request.extensions.remove::<OnUpgrade>());
+        let mut head = self.take_head(upstream)?;
+        if let Some((protocol, _)) = &offer {
+            head.headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
+            head.headers.insert(UPGRADE, protocol.clone());
+        }
+        let sent = upstream.send(&head, payload).await;
+        tally.outcome = if sent.is_ok() { outcome } else { Outcome::Failed };
+        let mut response = sent.map_err(|failure| Error::upstream(upstream, failure))?;
+
+        let switches = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+        let Some((_, client)) = offer.filter(|_| switches) else {
+            headers::remove_hop_by_hop(response.headers_mut());
+            return Ok(response.map(|reply| Relay::new(reply, None, self.in_flight)));
+        };
+        let mut server = pin!(hyper::upgrade::on(&mut response));
+        let server = poll_fn(|cx| {
+            response.body_mut().drive(cx);
+            server.as_mut().poll(cx)
+        });
+        let server =
+            server.await.map_err(|it| Error::upstream(upstream, Failure::Broken(it.into())))?;
+        let held = (self.in_flight, self.lease.clone());
+        tokio::spawn(async move {
+            if let Ok(client) = client.await {
+                // Either side ending, however it does, ends the tunnel.
+                let _ = tokio::io::copy_bidirectional(
+                    &mut TokioIo::new(client),
+                    &mut TokioIo::new(server),
+                )
+                .await;
+            }
+            drop(held);
+        });
+        Ok(response.map(|_| Relay::Own(None)))
+    }
+}

@@ -1,0 +1,117 @@
+//! The body of a response to a client.
+
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use hyper::body::{Body, Frame, SizeHint};
+use tokio::time::Sleep;
+
+use super::tap::Tap;
+use crate::telemetry::Held;
+use crate::upstream::{Failure, Reply};
+
+/// hyper drops what it has not written yet when a body fails, so the failure waits this long.
+const FLUSH_BEFORE_FAILING: Duration = Duration::from_millis(50);
+
+pub(crate) enum Relay {
+    Own(Option<Bytes>),
+    Upstream(Box<Flow>),
+}
+
+pub(crate) struct Flow {
+    reply: Reply,
+    tap: Option<Tap>,
+    ready: VecDeque<Bytes>,
+    failing: Option<(Failure, Pin<Box<Sleep>>)>,
+    _in_flight: Held,
+}
+
+impl Relay {
+    pub(super) fn new(mut reply: Reply, tap: Option<Tap>, in_flight: Held) -> Self {
+        reply.release_if_empty();
+        Self::Upstream(Box::new(Flow {
+            reply,
+            tap,
+            ready: VecDeque::new(),
+            failing: None,
+            _in_flight: in_flight,
+        }))
+    }
+}
+
+impl From<String> for Relay {
+    fn from(text: String) -> Self {
+        Self::Own((!text.is_empty()).then(|| text.into()))
+    }
+}
+
+impl Body for Relay {
+    type Data = Bytes;
+    type Error = Failure;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context,
+    ) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
+        match self.get_mut() {
+            Self::Own(bytes) => Poll::Ready(bytes.take().map(|bytes| Ok(Frame::data(bytes)))),
+            Self::Upstream(flow) => flow.poll_frame(cx),
+        }
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match self {
+            Self::Own(bytes) => {
+                SizeHint::with_exact(bytes.as_ref().map_or(0, |it| it.len() as u64))
+            }
+            Self::Upstream(_) => SizeHint::default(),
+        }
+    }
+}
+
+impl Flow {
+    fn poll_frame(&mut self, cx: &mut Context) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
+        loop {
+            if let Some(bytes) = self.ready.pop_front() {
+                return Poll::Ready(Some(Ok(Frame::data(bytes))));
+            }
+            if let Some((_, flush)) = &mut self.failing {
+                ready!(flush.as_mut().poll(cx));
+                return Poll::Ready(self.failing.take().map(|(failure, _)| Err(failure)));
+            }
+            let piece = ready!(self.reply.poll_data(cx));
+            let has_ended = piece.is_none();
+            let mut failure = if has_ended { self.reply.take_failure() } else { None };
+            let Some(tap) = &mut self.tap else {
+                match (piece, failure) {
+                    (Some(piece), _) => return Poll::Ready(Some(Ok(Frame::data(piece)))),
+                    (None, Some(failure)) => self.fail(failure),
+                    (None, None) => {
+                        return Poll::Ready(
+                            self.reply.take_trailers().map(|it| Ok(Frame::trailers(it))),
+                        );
+                    }
+                }
+                continue;
+            };
+            if let Some(piece) = piece {
+                failure = tap.push(piece, &mut self.ready).err();
+            }
+            // Learning comes before the last bytes leave, so the client's next request finds it done.
+            if (has_ended || failure.is_some() || self.reply.is_finished())
+                && let Some(tap) = self.tap.take()
+            {
+                tap.finish(failure.is_none(), &mut self.ready);
+            }
+            failure.into_iter().for_each(|failure| self.fail(failure));
+        }
+    }
+
+    fn fail(&mut self, failure: Failure) {
+        tracing::warn!("a response was cut short by its upstream: {failure}");
+        self.failing = Some((failure, Box::pin(tokio::time::sleep(FLUSH_BEFORE_FAILING))));
+    }
+}

@@ -1,0 +1,134 @@
+//! One client connection, in HTTP/1.1 or HTTP/2, with or without TLS.
+
+use std::convert::Infallible;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use hyper::body::{Body, Incoming};
+use hyper::service::service_fn;
+use hyper::{Request, Response};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto;
+use prometheus::IntGauge;
+use rustls::ServerConfig;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+
+use crate::telemetry::Held;
+use crate::upstream::BoxError;
+
+/// Bounds a request's head, and what is buffered for a client that reads slowly.
+const MAX_BUFFER: usize = 256 << 10;
+const MAX_STREAMS: u32 = 256;
+const PING_INTERVAL: Duration = Duration::from_secs(60);
+
+/// Counts a connection as open, and keeps the process from ending, for as long as a copy lives.
+#[derive(Clone)]
+pub(crate) struct Lease(Arc<Shared>);
+
+struct Shared {
+    is_over_limit: bool,
+    has_had_request: AtomicBool,
+    stop: watch::Receiver<()>,
+    _open: Held,
+}
+
+impl Lease {
+    pub(super) fn new(open: &IntGauge, is_over_limit: bool, stop: watch::Receiver<()>) -> Self {
+        Self(Arc::new(Shared {
+            is_over_limit,
+            has_had_request: false.into(),
+            stop,
+            _open: Held::new(open),
+        }))
+    }
+
+    pub(crate) fn is_over_limit(&self) -> bool {
+        self.0.is_over_limit
+    }
+}
+
+pub(super) async fn serve<H, F, B>(
+    stream: TcpStream,
+    tls: Option<Arc<ServerConfig>>,
+    header_limit: Duration,
+    lease: Lease,
+    handler: H,
+) where
+    H: Fn(Request<Incoming>, Lease) -> F + Send + Sync + 'static,
+    F: Future<Output = Response<B>> + Send + 'static,
+    B: Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
+{
+    // Only a connection that is already gone refuses the option.
+    let _ = stream.set_nodelay(true);
+    let Some(tls) = tls else { return speak_http(stream, header_limit, lease, handler).await };
+    // Boxed, so that a plain connection does not carry the room for TLS.
+    Box::pin(async {
+        if let Ok(Ok(stream)) = timeout(header_limit, TlsAcceptor::from(tls).accept(stream)).await {
+            speak_http(stream, header_limit, lease, handler).await;
+        }
+    })
+    .await;
+}
+
+async fn speak_http<I, H, F, B>(io: I, header_limit: Duration, lease: Lease, handler: H)
+where
+    I: AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    H: Fn(Request<Incoming>, Lease) -> F + Send + Sync + 'static,
+    F: Future<Output = Response<B>> + Send + 'static,
+    B: Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
+{
+    let mut builder = auto::Builder::new(TokioExecutor::new());
+    builder
+        .http1()
+        .timer(TokioTimer::new())
+        .header_read_timeout(header_limit)
+        .max_buf_size(MAX_BUFFER)
+        .keep_alive(!lease.is_over_limit());
+    builder
+        .http2()
+        .timer(TokioTimer::new())
+        .max_concurrent_streams(MAX_STREAMS)
+        .max_header_list_size(MAX_BUFFER as u32)
+        .keep_alive_interval(PING_INTERVAL);
+    let service = service_fn(|request| {
+        lease.0.has_had_request.store(true, Ordering::Relaxed);
+        // Boxed, so that an open stream does not keep the room that fitting its request took.
+        Box::pin(handler(request, lease.clone()).map(Ok::<_, Infallible>))
+    });
+    let mut connection = pin!(builder.serve_connection_with_upgrades(TokioIo::new(io), service));
+
+    // hyper's own limit on headers starts only once it knows the protocol.
+    let mut stop = lease.0.stop.clone();
+    let silence = async {
+        sleep(header_limit).await;
+        if lease.0.has_had_request.load(Ordering::Relaxed) && !lease.is_over_limit() {
+            std::future::pending::<()>().await;
+        }
+    };
+    // Polled only when woken itself, not each time that the connection is.
+    let interruption = async {
+        tokio::select! {
+            _ = stop.changed() => true,
+            () = silence => false,
+        }
+    };
+    let mut interruption: FuturesUnordered<_> = [interruption].into_iter().collect();
+    let drains = tokio::select! {
+        biased;
+        _ = connection.as_mut() => false,
+        drains = interruption.next() => drains == Some(true),
+    };
+    if drains {
+        connection.as_mut().graceful_shutdown();
+        // A client that leaves is no fault of the proxy's.
+        let _ = connection.await;
+    }
+}

@@ -1,0 +1,204 @@
+//! Settings from flags, variables and a file, in that order of precedence, checked once.
+
+mod file;
+mod models;
+mod table;
+mod upstreams;
+mod values;
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use clap::parser::ValueSource;
+use clap::{Arg, ArgMatches};
+use tracing::Level;
+
+pub(crate) use models::{MODES, Models};
+pub(crate) use upstreams::UpstreamSettings;
+
+use self::file::File;
+use self::table::{Group, SETTINGS};
+use self::values::{Values, address, duration, one_of, positive, size};
+
+const MAX_THREADS: u32 = 1_024;
+
+pub(crate) struct Settings {
+    pub(crate) listen: SocketAddr,
+    pub(crate) admin_listen: SocketAddr,
+    pub(crate) threads: Option<usize>,
+    pub(crate) upstreams: Vec<UpstreamSettings>,
+    pub(crate) models: Models,
+    pub(crate) events: Option<PathBuf>,
+    pub(crate) state: StateLocation,
+    pub(crate) logs_json: bool,
+    pub(crate) log_level: Level,
+    pub(crate) limits: Limits,
+    pub(crate) access: Access,
+    /// The certificate chain and its key.
+    pub(crate) tls: Option<(PathBuf, PathBuf)>,
+    pub(crate) warnings: Vec<String>,
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) enum StateLocation {
+    Default,
+    File(PathBuf),
+    Redis(String),
+    Off,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Limits {
+    pub(crate) connect: Duration,
+    pub(crate) first_byte: Duration,
+    pub(crate) idle: Duration,
+    pub(crate) pool_idle: Duration,
+    pub(crate) header: Duration,
+    pub(crate) shutdown: Duration,
+    pub(crate) body_size: usize,
+    pub(crate) buffered_size: usize,
+    pub(crate) connections: usize,
+}
+
+pub(crate) struct Access {
+    pub(crate) holds_key: bool,
+    pub(crate) client_keys: Vec<String>,
+    pub(crate) admin_token: Option<String>,
+    pub(crate) allowed_hosts: Vec<String>,
+    pub(crate) allowed_origins: Vec<String>,
+}
+
+/// The flags and variables that the process started with. Loading them reads the file anew.
+#[derive(Clone)]
+pub(crate) struct Sources(Values);
+
+impl Sources {
+    pub(crate) fn flags() -> impl Iterator<Item = Arg> {
+        SETTINGS.iter().map(|setting| {
+            let help = match setting.default {
+                "" => setting.help.to_owned(),
+                default => format!("{} [default: {default}]", setting.help),
+            };
+            let flag = Arg::new(setting.key)
+                .long(setting.flag())
+                .env(setting.variable())
+                .hide_env(true)
+                .value_name(setting.value_name)
+                .allow_negative_numbers(true)
+                .help(help)
+                .help_heading(setting.group.heading())
+                .hide_short_help(matches!(setting.group, Group::Limits | Group::Security))
+                .global(true);
+            if setting.value_name == "BOOL" {
+                flag.num_args(0..=1).default_missing_value("true")
+            } else {
+                flag
+            }
+        })
+    }
+
+    pub(crate) fn new(matches: &ArgMatches) -> Self {
+        let mut values = Values::default();
+        for setting in SETTINGS {
+            let origin = match matches.value_source(setting.key) {
+                Some(ValueSource::EnvVariable) => setting.variable(),
+                _ => format!("--{}", setting.flag()),
+            };
+            let text = matches.get_one::<String>(setting.key).map_or("", String::as_str);
+            values.set(setting.key, text, Some(origin));
+        }
+        Self(values)
+    }
+
+    pub(crate) fn load(&self) -> Result<Settings> {
+        let file = self.0.text("config").map(|path| File::read(Path::new(path))).transpose()?;
+        let file = file.unwrap_or_default();
+        let mut defaults = Values::default();
+        SETTINGS.iter().for_each(|setting| defaults.set(setting.key, setting.default, None));
+        let values = defaults.overridden_by(&file.general).overridden_by(&self.0);
+
+        let mut warnings = Vec::new();
+        let upstreams = upstreams::resolve(&values, &file.upstreams)?;
+        let path = |key| values.text(key).map(PathBuf::from);
+        Ok(Settings {
+            listen: values.required("listen", address)?,
+            admin_listen: values.required("admin_listen", address)?,
+            threads: values.optional("threads", positive)?.map(|it| it.min(MAX_THREADS) as usize),
+            models: Models::new(&values, &file.models, &mut warnings)?,
+            events: path("events"),
+            state: values
+                .optional("state", StateLocation::parse)?
+                .unwrap_or(StateLocation::Default),
+            logs_json: values.required("log_format", one_of(&[("text", false), ("json", true)]))?,
+            log_level: values
+                .required("log_level", |it| it.parse().map_err(|error| format!("{error}")))?,
+            limits: Limits::new(&values)?,
+            access: Access {
+                holds_key: upstreams.iter().any(|upstream| upstream.holds_key),
+                client_keys: values.list("client_keys"),
+                admin_token: values.text("admin_token").map(str::to_owned),
+                allowed_hosts: values.list("allowed_hosts"),
+                allowed_origins: values.list("allowed_origins"),
+            },
+            tls: match (path("tls_cert"), path("tls_key")) {
+                (None, None) => None,
+                (Some(certificate), Some(key)) => Some((certificate, key)),
+                _ => bail!("--tls-cert and --tls-key go together, and only one is set"),
+            },
+            upstreams,
+            warnings,
+        })
+    }
+}
+
+impl Settings {
+    /// The settings that differ in `new` and that a reload cannot change.
+    pub(crate) fn changes_needing_restart(&self, new: &Self) -> Vec<&'static str> {
+        let differences = [
+            ("listen", self.listen != new.listen),
+            ("admin_listen", self.admin_listen != new.admin_listen),
+            ("threads", self.threads != new.threads),
+            ("events", self.events != new.events),
+            ("state", self.state != new.state),
+            ("log_format", self.logs_json != new.logs_json),
+            ("log_level", self.log_level != new.log_level),
+            ("header_timeout", self.limits.header != new.limits.header),
+            ("max_connections", self.limits.connections != new.limits.connections),
+            ("tls_cert and tls_key", self.tls != new.tls),
+        ];
+        differences.into_iter().filter_map(|(name, differs)| differs.then_some(name)).collect()
+    }
+}
+
+impl Limits {
+    fn new(values: &Values) -> Result<Self> {
+        Ok(Self {
+            connect: values.required("connect_timeout", duration)?,
+            first_byte: values.required("first_byte_timeout", duration)?,
+            idle: values.required("idle_timeout", duration)?,
+            pool_idle: values.required("pool_idle_timeout", duration)?,
+            header: values.required("header_timeout", duration)?,
+            shutdown: values.required("shutdown_timeout", duration)?,
+            body_size: values.required("max_body_size", size)?,
+            buffered_size: values.required("max_buffered_size", size)?,
+            connections: values.required("max_connections", positive)? as usize,
+        })
+    }
+}
+
+impl StateLocation {
+    fn parse(text: &str) -> values::Parsed<Self> {
+        match text.split_once("://").map(|(scheme, rest)| (scheme.to_lowercase(), rest)) {
+            Some((scheme, rest)) if ["redis", "rediss"].contains(&scheme.as_str()) => {
+                Ok(Self::Redis(format!("{scheme}://{rest}")))
+            }
+            Some((scheme, _)) => {
+                Err(format!("expected a path, redis://, rediss:// or off, found {scheme}://"))
+            }
+            None if ["off", "false"].contains(&text.to_lowercase().as_str()) => Ok(Self::Off),
+            None => Ok(Self::File(text.into())),
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! How each model is fitted: the general values, overridden by the entries that match its name.
+
+use std::num::NonZeroU32;
+
+use anyhow::Result;
+use trimtab_core::{Mode, Oversize, Policy, Source, Window};
+use wildmatch::WildMatch;
+
+use super::values::{self, Values};
+
+pub(crate) const MODES: &[(&str, Mode)] = &[("trim", Mode::Trim), ("observe", Mode::Observe)];
+const OVERSIZES: &[(&str, Oversize)] =
+    &[("forward", Oversize::Forward), ("clip", Oversize::Clip), ("reject", Oversize::Reject)];
+
+/// Matches model names, with `*` and `?` and without regard to case.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Glob {
+    pattern: WildMatch,
+    /// An exact name beats any pattern, and a longer pattern beats a shorter.
+    rank: (bool, usize),
+}
+
+impl Glob {
+    pub(super) fn new(pattern: &str) -> Self {
+        let literals = pattern.chars().filter(|it| !"*?".contains(*it)).count();
+        let rank = (literals == pattern.chars().count(), literals);
+        Self { pattern: WildMatch::new_case_insensitive(pattern), rank }
+    }
+
+    /// How specific the match is, if there is one.
+    pub(crate) fn rank(&self, model: &str) -> Option<(bool, usize)> {
+        self.pattern.matches(model).then_some(self.rank)
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct ModelSettings {
+    pub(crate) window: Option<Window>,
+    pub(crate) policy: Policy,
+}
+
+pub(crate) struct Models {
+    general: ModelSettings,
+    entries: Vec<(Glob, ModelSettings)>,
+}
+
+impl Models {
+    pub(super) fn new(
+        general: &Values,
+        entries: &[(String, Values)],
+        warnings: &mut Vec<String>,
+    ) -> Result<Self> {
+        let mut models =
+            Self { general: ModelSettings::new(general, warnings)?, entries: Vec::new() };
+        for (pattern, own) in entries {
+            let settings = ModelSettings::new(&general.overridden_by(own), warnings)?;
+            models.entries.push((Glob::new(pattern), settings));
+        }
+        Ok(models)
+    }
+
+    pub(crate) fn get(&self, model: &str) -> &ModelSettings {
+        let matches = self.entries.iter().filter_map(|(glob, it)| Some((glob.rank(model)?, it)));
+        matches.max_by_key(|&(rank, _)| rank).map_or(&self.general, |(_, settings)| settings)
+    }
+}
+
+impl ModelSettings {
+    fn new(values: &Values, warnings: &mut Vec<String>) -> Result<Self> {
+        let mut policy = Policy::default();
+        policy.mode = values.required("mode", values::one_of(MODES))?;
+        policy.reserve = values.optional("reserve", values::whole)?;
+        policy.fallback_window = values.required("fallback_window", values::positive)?;
+        policy.trim_to = values.required("trim_to", values::share)?;
+        policy.oversize = values.optional("oversize", values::one_of(OVERSIZES))?;
+        policy.keep_first = values.required("keep_first", values::boolean)?;
+        policy.keep_tools = values.list("keep_tools");
+        policy.clear_after_turns = values.required("clear_after_turns", values::whole)?;
+        policy.margin = values.required("margin", values::deviations)?;
+        policy.ask_usage = values.required("ask_usage", values::boolean)?;
+        policy.evidence_ttl = values.required("evidence_ttl", values::duration)?;
+        match values.optional("max_prompt_tokens", values::positive) {
+            Ok(cap) => policy.max_prompt_tokens = cap.and_then(NonZeroU32::new),
+            Err(error) => {
+                let warning = format!("{error}; max_prompt_tokens is ignored and there is no cap");
+                if !warnings.contains(&warning) {
+                    warnings.push(warning);
+                }
+            }
+        }
+        let window = values.optional("window", values::positive)?;
+        Ok(Self { window: window.map(|tokens| Window::new(tokens, Source::Explicit)), policy })
+    }
+}

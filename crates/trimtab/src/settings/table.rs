@@ -1,0 +1,107 @@
+//! Every setting, once. Flags, variables, file keys and help all come from this table.
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Group {
+    Connection,
+    /// These can also be set for each model.
+    Fitting,
+    Output,
+    Limits,
+    Security,
+}
+
+impl Group {
+    pub(super) fn heading(self) -> &'static str {
+        match self {
+            Self::Connection => "Connection",
+            Self::Fitting => "Fitting",
+            Self::Output => "Events, logs and state",
+            Self::Limits => "Limits",
+            Self::Security => "Security",
+        }
+    }
+}
+
+pub(super) struct Setting {
+    pub(super) group: Group,
+    pub(super) key: &'static str,
+    pub(super) value_name: &'static str,
+    /// Empty for none.
+    pub(super) default: &'static str,
+    pub(super) help: &'static str,
+}
+
+impl Setting {
+    pub(super) fn flag(&self) -> String {
+        self.key.replace('_', "-")
+    }
+
+    pub(super) fn variable(&self) -> String {
+        format!("TRIMTAB_{}", self.key.to_uppercase())
+    }
+}
+
+macro_rules! settings {
+    ($($group:ident { $($key:ident $value_name:literal = $default:literal, $help:literal;)* })*) => {
+        pub(super) const SETTINGS: &[Setting] = &[$($(Setting {
+            group: Group::$group,
+            key: stringify!($key),
+            value_name: $value_name,
+            default: $default,
+            help: $help,
+        },)*)*];
+    };
+}
+
+settings! {
+    Connection {
+        upstream "URL" = "https://api.openai.com/v1", "The server to forward to";
+        listen "ADDR" = "127.0.0.1:8484", "Where clients connect; port 0 picks a free one";
+        admin_listen "ADDR" = "127.0.0.1:8485", "Where the status page and metrics are served";
+        config "PATH" = "", "A TOML file of settings, upstreams and models";
+        threads "N" = "", "Worker threads [default: all cores]";
+    }
+    Fitting {
+        window "N" = "", "The model's context window in tokens [default: found or learned]";
+        reserve "N" = "", "Tokens kept for the reply if a request sets no limit [default: window / 8, at most 16384]";
+        max_prompt_tokens "N" = "", "A cap on the prompt, whatever the window";
+        fallback_window "N" = "200000", "The window assumed when none is known";
+        trim_to "F" = "0.75", "The share of its room that history takes after a cut";
+        oversize "forward|clip|reject" = "", "If what is always kept does not fit [default: forward; clip where the server would truncate]";
+        mode "trim|observe" = "trim", "`observe` reports what it would cut and cuts nothing";
+        keep_first "BOOL" = "true", "Keep the first user message and its answer while they are small";
+        keep_tools "NAMES" = "", "Tools whose results are never cleared, separated by commas";
+        clear_after_turns "N" = "1", "User turns before old tool results may be cleared";
+        margin "F" = "3", "Standard deviations that an estimate must stay under the budget by";
+        ask_usage "BOOL" = "true", "Ask streams for usage, and hide the extra chunk";
+        evidence_ttl "TIME" = "1h", "How long a window learned from an error or a truncation is believed";
+    }
+    Output {
+        events "PATH" = "", "Append events as JSON Lines; - for standard output";
+        state "PATH|redis://…|off" = "", "Where what is learned is kept [default: a file in the user's state directory]";
+        log_format "text|json" = "text", "The format of the log, on standard error";
+        log_level "LEVEL" = "info", "error, warn, info, debug or trace";
+    }
+    Limits {
+        connect_timeout "TIME" = "10s", "To connect to an upstream";
+        first_byte_timeout "TIME" = "15m", "For an upstream's response to begin";
+        idle_timeout "TIME" = "15m", "For the next bytes of a request or response body";
+        pool_idle_timeout "TIME" = "30s", "For an unused upstream connection to be kept";
+        header_timeout "TIME" = "60s", "For a client to send its next request's headers";
+        shutdown_timeout "TIME" = "30s", "For open requests to finish after SIGTERM";
+        max_body_size "SIZE" = "64MiB", "Of a request that is fitted, after decoding";
+        max_buffered_size "SIZE" = "1GiB", "Of all bodies held in memory together";
+        max_connections "N" = "16384", "Open client connections";
+    }
+    Security {
+        api_key_env "NAME" = "", "The variable with a key to send upstream in place of the caller's";
+        api_key_file "PATH" = "", "The file with such a key";
+        client_keys "KEYS" = "", "Keys that clients must present, separated by commas";
+        admin_token "TOKEN" = "", "A token that the admin port requires, except for its probes";
+        allowed_hosts "NAMES" = "", "Host names accepted besides localhost and IP addresses";
+        allowed_origins "ORIGINS" = "", "Web origins that may use a key that trimtab holds";
+        ca_file "PATH" = "", "PEM certificates to trust for upstreams, besides the system's";
+        tls_cert "PATH" = "", "A PEM certificate chain, to serve clients over TLS";
+        tls_key "PATH" = "", "Its PEM private key";
+    }
+}

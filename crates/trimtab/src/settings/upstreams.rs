@@ -1,0 +1,115 @@
+//! Where requests go, and with which headers.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use hyper::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
+
+use super::file::UpstreamEntry;
+use super::models::Glob;
+use super::values::{Parsed, Values};
+use crate::text_file;
+use crate::upstream::BaseUrl;
+
+const DEFAULT: &str = "default";
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct UpstreamSettings {
+    pub(crate) name: String,
+    pub(crate) url: BaseUrl,
+    pub(crate) models: Vec<Glob>,
+    /// Set on every request, the key included.
+    pub(crate) headers: HeaderMap,
+    pub(crate) holds_key: bool,
+    pub(crate) ca_file: Option<PathBuf>,
+}
+
+/// The first of them takes whatever no other's `models` match.
+pub(super) fn resolve(
+    general: &Values,
+    entries: &[UpstreamEntry],
+) -> Result<Vec<UpstreamSettings>> {
+    let mut upstreams = Vec::new();
+    let is_given = general.origin("upstream").is_some();
+    if is_given || entries.is_empty() {
+        upstreams.push(UpstreamSettings::new(DEFAULT, "upstream", general, &[])?);
+    } else if let Some(origin) = general.origin("api_key_env").or(general.origin("api_key_file")) {
+        bail!(
+            "{origin}: this key is for `upstream`, which is not set; move it under its [upstreams.NAME]"
+        );
+    }
+    for UpstreamEntry { name, values, headers } in entries {
+        if is_given && name == DEFAULT {
+            bail!("[upstreams.default] and `upstream` are both set; keep one, or rename the table");
+        }
+        let mut upstream = UpstreamSettings::new(name, "url", values, headers)?;
+        upstream.ca_file = upstream.ca_file.or(general.text("ca_file").map(PathBuf::from));
+        upstreams.push(upstream);
+    }
+    upstreams.sort_by_key(|upstream| (upstream.name != DEFAULT, !upstream.models.is_empty()));
+    if let Some(idle) = upstreams[1..].iter().find(|upstream| upstream.models.is_empty()) {
+        bail!(
+            "[upstreams.{}] would get no requests; list its models, as in models = [\"llama*\"]",
+            idle.name
+        );
+    }
+    Ok(upstreams)
+}
+
+impl UpstreamSettings {
+    fn new(name: &str, url_key: &str, values: &Values, extra: &[(String, String)]) -> Result<Self> {
+        let mut headers = HeaderMap::new();
+        for (header, value) in extra {
+            let wrong =
+                || format!("header {header:?} of [upstreams.{name}] is not a valid HTTP header");
+            headers.insert(
+                HeaderName::try_from(header.trim()).with_context(wrong)?,
+                secret(value).ok().with_context(wrong)?,
+            );
+        }
+        let key_header = values.optional("api_key_header", |name| {
+            HeaderName::try_from(name).map_err(|it| it.to_string())
+        })?;
+        let key_header = key_header.unwrap_or(AUTHORIZATION);
+        let scheme = if key_header == AUTHORIZATION { "Bearer " } else { "" };
+        let as_header = |key: String| match key.trim() {
+            "" => Err("the key is empty".to_owned()),
+            key => secret(&format!("{scheme}{key}")),
+        };
+        // Neither message repeats the setting, in case someone put the key itself there.
+        let from_variable = values.optional("api_key_env", |variable| {
+            as_header(
+                std::env::var(variable)
+                    .map_err(|_| "no environment variable of that name is set")?,
+            )
+        })?;
+        let from_file = values.optional("api_key_file", |path| {
+            as_header(
+                text_file::read(Path::new(path)).map_err(|error| error.root_cause().to_string())?,
+            )
+        })?;
+        let key = from_variable.or(from_file);
+        let names_secret = |name: &HeaderName| {
+            ["auth", "key", "token", "secret", "cookie"]
+                .iter()
+                .any(|word| name.as_str().contains(word))
+        };
+        let holds_key = key.is_some() || headers.keys().any(names_secret);
+        headers.extend(key.map(|key| (key_header, key)));
+        Ok(Self {
+            name: name.to_owned(),
+            url: values.required(url_key, BaseUrl::parse)?,
+            models: values.list("models").iter().map(|pattern| Glob::new(pattern)).collect(),
+            headers,
+            holds_key,
+            ca_file: values.text("ca_file").map(PathBuf::from),
+        })
+    }
+}
+
+fn secret(text: &str) -> Parsed<HeaderValue> {
+    let mut value =
+        HeaderValue::from_str(text.trim()).map_err(|_| "the key must be a single line")?;
+    value.set_sensitive(true);
+    Ok(value)
+}

@@ -1,0 +1,138 @@
+//! Settings as text, each with the place it came from, and their parsers.
+
+use std::collections::HashMap;
+use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+
+pub(super) type Parsed<T> = std::result::Result<T, String>;
+
+#[derive(Clone, Default)]
+pub(super) struct Values(HashMap<&'static str, Value>);
+
+#[derive(Clone)]
+struct Value {
+    text: String,
+    /// Such as `--window`; `None` for a default.
+    origin: Option<String>,
+}
+
+impl Values {
+    /// A blank value counts as unset, as when a template leaves a variable empty.
+    pub(super) fn set(&mut self, key: &'static str, text: &str, origin: Option<String>) {
+        if !text.trim().is_empty() {
+            self.0.insert(key, Value { text: text.trim().to_owned(), origin });
+        }
+    }
+
+    pub(super) fn overridden_by(&self, other: &Self) -> Self {
+        Self(self.0.clone().into_iter().chain(other.0.clone()).collect())
+    }
+
+    pub(super) fn text(&self, key: &str) -> Option<&str> {
+        self.0.get(key).map(|value| value.text.as_str())
+    }
+
+    pub(super) fn origin(&self, key: &str) -> Option<&str> {
+        self.0.get(key)?.origin.as_deref()
+    }
+
+    pub(super) fn list(&self, key: &str) -> Vec<String> {
+        let items = self.text(key).unwrap_or_default().split([',', '\n']).map(str::trim);
+        items.filter(|item| !item.is_empty()).map(str::to_owned).collect()
+    }
+
+    pub(super) fn optional<T>(
+        &self,
+        key: &str,
+        parse: impl Fn(&str) -> Parsed<T>,
+    ) -> Result<Option<T>> {
+        let name = self.origin(key).unwrap_or(key);
+        let parse = |text| parse(text).map_err(|why| anyhow!("{name}: {why}"));
+        self.text(key).map(parse).transpose()
+    }
+
+    pub(super) fn required<T>(&self, key: &str, parse: impl Fn(&str) -> Parsed<T>) -> Result<T> {
+        self.optional(key, parse)?.ok_or_else(|| anyhow!("{key} is not set"))
+    }
+}
+
+pub(super) fn whole(text: &str) -> Parsed<u32> {
+    let digits = text.replace('_', "");
+    let digits = digits.strip_suffix(".0").unwrap_or(&digits);
+    digits.parse().map_err(|_| format!("expected a whole number such as 8192, found {text:?}"))
+}
+
+pub(super) fn positive(text: &str) -> Parsed<u32> {
+    match whole(text) {
+        Ok(number @ 1..) => Ok(number),
+        _ => Err(format!("expected a whole number above 0, such as 8192, found {text:?}")),
+    }
+}
+
+pub(super) fn share(text: &str) -> Parsed<f64> {
+    let share = text.parse().ok().filter(|&share| share > 0.0 && share <= 1.0);
+    share.ok_or_else(|| {
+        format!("expected a number above 0 and at most 1, such as 0.75, found {text:?}")
+    })
+}
+
+pub(super) fn deviations(text: &str) -> Parsed<f64> {
+    let number = text.parse().ok().filter(|number| (0.0..=10.0).contains(number));
+    number.ok_or_else(|| format!("expected a number from 0 to 10, found {text:?}"))
+}
+
+pub(super) fn boolean(text: &str) -> Parsed<bool> {
+    let words = ["true", "false", "yes", "no", "on", "off", "1", "0"];
+    let position = words.iter().position(|word| text.eq_ignore_ascii_case(word));
+    position.map(|at| at % 2 == 0).ok_or_else(|| format!("expected true or false, found {text:?}"))
+}
+
+pub(super) fn one_of<T: Copy>(choices: &[(&str, T)]) -> impl Fn(&str) -> Parsed<T> {
+    move |text| {
+        let choice = choices.iter().find(|(name, _)| text.eq_ignore_ascii_case(name));
+        let names = || choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
+        choice
+            .map(|&(_, value)| value)
+            .ok_or_else(|| format!("expected one of {}, found {text:?}", names()))
+    }
+}
+
+/// A bare number is seconds.
+pub(super) fn duration(text: &str) -> Parsed<Duration> {
+    const LONGEST: Duration = Duration::from_secs(365 * 24 * 3_600);
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let duration = seconds.or_else(|| humantime::parse_duration(&text.to_lowercase()).ok());
+    duration
+        .filter(|duration| !duration.is_zero() && *duration <= LONGEST)
+        .ok_or_else(|| format!("expected a time such as 30s or 10m, up to a year, found {text:?}"))
+}
+
+pub(super) fn size(text: &str) -> Parsed<usize> {
+    let lower = text.to_lowercase();
+    let number = lower.trim_end_matches(char::is_alphabetic);
+    let unit: Option<usize> = match &lower[number.len()..] {
+        "" | "b" => Some(1),
+        "kb" => Some(1_000),
+        "mb" => Some(1_000_000),
+        "gb" => Some(1_000_000_000),
+        "k" | "kib" => Some(1 << 10),
+        "m" | "mib" => Some(1 << 20),
+        "g" | "gib" => Some(1 << 30),
+        _ => None,
+    };
+    let size =
+        unit.zip(positive(number.trim()).ok()).and_then(|(unit, n)| unit.checked_mul(n as usize));
+    size.ok_or_else(|| format!("expected a size such as 64MiB, found {text:?}"))
+}
+
+/// A bare port is on loopback.
+pub(super) fn address(text: &str) -> Parsed<SocketAddr> {
+    if let Ok(port) = text.strip_prefix(':').unwrap_or(text).parse::<u16>() {
+        return Ok((Ipv4Addr::LOCALHOST, port).into());
+    }
+    let addresses = text.to_socket_addrs().into_iter().flatten();
+    let address = addresses.min_by_key(SocketAddr::is_ipv6);
+    address.ok_or_else(|| format!("expected an address such as 127.0.0.1:8484, found {text:?}"))
+}

@@ -1,0 +1,191 @@
+//! The state file. It is replaced whole, so it is either the old one or the new one.
+
+use std::fs::{self, File, TryLockError};
+use std::hash::{DefaultHasher, Hasher};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use anyhow::{Context, Result, ensure};
+use etcetera::BaseStrategy;
+use parking_lot::Mutex;
+use prometheus::IntCounter;
+use serde::{Deserialize, Serialize};
+use trimtab_core::{Fitter, Snapshot};
+
+use crate::settings::StateLocation;
+
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Contents {
+    version: u32,
+    /// The hash key, without which the rest could not be looked up.
+    key: String,
+    learned: Snapshot,
+}
+
+pub(super) struct StateFile {
+    path: PathBuf,
+    key: u128,
+    errors: IntCounter,
+    writer: Mutex<Writer>,
+}
+
+#[derive(Default)]
+struct Writer {
+    /// Held by the one process that may write.
+    lock: Option<File>,
+    /// The file could be neither read nor moved, so it must not be replaced.
+    is_barred: bool,
+    saved_hash: u64,
+    is_failing: bool,
+}
+
+pub(super) fn path(location: &StateLocation) -> Option<PathBuf> {
+    match location {
+        StateLocation::File(path) if path.is_dir() => Some(path.join("state.json")),
+        StateLocation::File(path) => Some(path.clone()),
+        StateLocation::Default => {
+            let directories = etcetera::choose_base_strategy().ok()?;
+            Some(
+                directories
+                    .state_dir()
+                    .unwrap_or_else(|| directories.data_dir())
+                    .join("trimtab/state.json"),
+            )
+        }
+        StateLocation::Redis(_) | StateLocation::Off => None,
+    }
+}
+
+/// The key and a fitter with all that was saved, or `None` if nothing was.
+pub(super) fn read(path: &Path) -> Result<Option<(u128, Fitter)>> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    match fs::metadata(path) {
+        Err(error)
+            if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) =>
+        {
+            return Ok(None);
+        }
+        metadata => ensure!(metadata?.is_file(), "it is not a regular file"),
+    }
+    let bytes = fs::read(path)?;
+    let Versioned { version } = serde_json::from_slice(&bytes).ok().context("it is damaged")?;
+    ensure!(version <= VERSION, "a newer trimtab wrote it, in format {version}");
+    let contents: Contents = serde_json::from_slice(&bytes).ok().context("it is damaged")?;
+    let key = u128::from_str_radix(&contents.key, 16).ok().context("it is damaged")?;
+    let fitter = Fitter::new(key);
+    fitter.restore(contents.learned);
+    Ok(Some((key, fitter)))
+}
+
+impl StateFile {
+    /// Nothing that is wrong with the file stops the proxy.
+    pub(super) fn open(path: PathBuf, fresh_key: u128, errors: IntCounter) -> (Self, Fitter) {
+        let path = fs::canonicalize(&path).unwrap_or(path);
+        let mut file = Self { path, key: fresh_key, errors, writer: Mutex::default() };
+        let is_device = file.path.exists() && !file.path.is_file();
+        if !is_device {
+            file.attempt(|writer| file.lock(writer));
+        }
+        let saved = read(&file.path).unwrap_or_else(|why| {
+            file.set_aside(&why);
+            None
+        });
+        let (key, fitter) = saved.unwrap_or_else(|| (fresh_key, Fitter::new(fresh_key)));
+        file.key = key;
+        (file, fitter)
+    }
+
+    pub(super) fn save(&self, fitter: &Fitter) {
+        let contents = Contents {
+            version: VERSION,
+            key: format!("{:032x}", self.key),
+            learned: fitter.snapshot(),
+        };
+        self.attempt(|writer| {
+            let bytes = serde_json::to_vec(&contents)?;
+            let mut hasher = DefaultHasher::new();
+            hasher.write(&bytes);
+            if !writer.is_barred && hasher.finish() != writer.saved_hash {
+                self.lock(writer)?;
+                self.replace(&bytes)?;
+                writer.saved_hash = hasher.finish();
+            }
+            Ok(())
+        });
+    }
+
+    /// Counts every failure, and logs the first of a row.
+    fn attempt(&self, work: impl FnOnce(&mut Writer) -> io::Result<()>) {
+        let mut writer = self.writer.lock();
+        let outcome = work(&mut writer);
+        let was_failing = std::mem::replace(&mut writer.is_failing, outcome.is_err());
+        if let Err(error) = outcome {
+            self.errors.inc();
+            if !was_failing {
+                tracing::warn!(
+                    "cannot save the state to {}, so it is kept in memory only: {error}",
+                    self.path.display()
+                );
+            }
+        }
+    }
+
+    fn lock(&self, writer: &mut Writer) -> io::Result<()> {
+        if writer.lock.is_none() {
+            self.path.parent().map(fs::create_dir_all).transpose()?;
+            let lock = private().create(true).open(self.sibling("lock"))?;
+            lock.try_lock().map_err(|error| match error {
+                TryLockError::WouldBlock => io::Error::other("another trimtab is using that file"),
+                TryLockError::Error(error) => error,
+            })?;
+            writer.lock = Some(lock);
+        }
+        Ok(())
+    }
+
+    fn replace(&self, bytes: &[u8]) -> io::Result<()> {
+        // The lock makes one fixed name safe, and a kill then leaves at most one stray file.
+        let draft = self.sibling("new");
+        let _ = fs::remove_file(&draft);
+        let mut file = private().create_new(true).open(&draft)?;
+        file.write_all(bytes)?;
+        file.sync_all()?;
+        fs::rename(&draft, &self.path)
+    }
+
+    fn set_aside(&self, why: &anyhow::Error) {
+        self.errors.inc();
+        let mut writer = self.writer.lock();
+        let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
+        let (path, aside) = (self.path.display(), self.sibling(&format!("unread-{time}")));
+        if writer.lock.is_some() && fs::rename(&self.path, &aside).is_ok() {
+            tracing::warn!(
+                "cannot use the state in {path}: {why}. It is set aside as {}",
+                aside.display()
+            );
+        } else {
+            writer.is_barred = true;
+            tracing::warn!(
+                "cannot use the state in {path}: {why}. It is left alone, and nothing is saved"
+            );
+        }
+    }
+
+    fn sibling(&self, extension: &str) -> PathBuf {
+        self.path.with_added_extension(extension)
+    }
+}
+
+fn private() -> fs::OpenOptions {
+    let mut options = fs::OpenOptions::new();
+    options.write(true);
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options
+}

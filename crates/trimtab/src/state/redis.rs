@@ -1,0 +1,179 @@
+//! Shares state between replicas through Redis or Valkey. When it is slow or gone, each replica
+//! carries on from its own memory.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Result, anyhow};
+use arc_swap::{ArcSwap, ArcSwapOption};
+use prometheus::IntCounter;
+use redis::aio::MultiplexedConnection;
+use redis::{AsyncConnectionConfig, Client, RedisResult};
+use tokio::sync::{Notify, Semaphore};
+use tokio::time::timeout;
+use trimtab_core::{Fitter, Footprint, Record, Request, Target};
+
+const PREFIX: &str = "trimtab:v1:";
+
+/// The longest that a request waits. After a miss, none waits until Redis has answered again.
+const FETCH_LIMIT: Duration = Duration::from_millis(50);
+/// For connecting, and for commands that nobody waits for.
+const COMMAND_LIMIT: Duration = Duration::from_secs(1);
+const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
+const CHECK_EVERY: Duration = Duration::from_secs(5);
+const MAX_PENDING_WRITES: usize = 1_024;
+
+const CONVERSATION_SECONDS: u64 = 24 * 3_600;
+const LASTING_SECONDS: u64 = 30 * 24 * 3_600;
+
+pub(super) struct Redis {
+    client: Client,
+    /// Set while Redis answers and holds the hash key that this replica uses.
+    connection: ArcSwapOption<MultiplexedConnection>,
+    lost: Notify,
+    writes: Arc<Semaphore>,
+    errors: IntCounter,
+}
+
+impl Redis {
+    pub(super) async fn open(
+        url: &str,
+        mut key: u128,
+        fitter: &Arc<ArcSwap<Fitter>>,
+        errors: IntCounter,
+    ) -> Result<Arc<Self>> {
+        // The URL may hold a password, so the message does not repeat it.
+        let client = Client::open(url)
+            .map_err(|_| anyhow!("--state: expected a URL such as redis://host:6379/0"))?;
+        let writes = Arc::new(Semaphore::new(MAX_PENDING_WRITES));
+        let redis = Arc::new(Self {
+            client,
+            connection: ArcSwapOption::empty(),
+            lost: Notify::new(),
+            writes,
+            errors,
+        });
+        let mut is_up = redis.check(&mut key, fitter, true).await;
+        let (keeper, fitter) = (Arc::clone(&redis), Arc::clone(fitter));
+        tokio::spawn(async move {
+            loop {
+                if is_up {
+                    // Either way, it is time to check.
+                    let _ = timeout(CHECK_EVERY, keeper.lost.notified()).await;
+                }
+                tokio::time::sleep(RECONNECT_PAUSE).await;
+                is_up = keeper.check(&mut key, &fitter, is_up).await;
+            }
+        });
+        Ok(redis)
+    }
+
+    pub(super) async fn fetch(&self, fitter: &Fitter, request: &Request, target: &Target<'_>) {
+        let Some(mut connection) = self.connection() else { return };
+        let wanted = fitter.wanted(request, target, SystemTime::now());
+        let mut command = redis::cmd("MGET");
+        for key in &wanted {
+            command.arg(format!("{PREFIX}{key}"));
+        }
+        let values =
+            timeout(FETCH_LIMIT, command.query_async::<Vec<Option<Vec<u8>>>>(&mut connection))
+                .await;
+        let Ok(Ok(values)) = values else { return self.lose() };
+        for (key, value) in wanted.into_iter().zip(values) {
+            if value.is_some_and(|value| !fitter.absorb(key, &value)) {
+                self.errors.inc();
+            }
+        }
+    }
+
+    pub(super) fn publish(self: &Arc<Self>, fitter: &Fitter, footprint: &Footprint) {
+        let Some(mut connection) = self.connection() else { return };
+        let Ok(turn) = Arc::clone(&self.writes).try_acquire_owned() else {
+            return self.errors.inc();
+        };
+        let mut commands = redis::pipe();
+        for record in fitter.records(footprint, SystemTime::now()) {
+            match &record {
+                Record::Remove(key) => commands.cmd("DEL").arg(format!("{PREFIX}{key}")),
+                Record::Set(key, value) | Record::SetIfAbsent(key, value) => {
+                    let seconds =
+                        if key.is_lasting() { LASTING_SECONDS } else { CONVERSATION_SECONDS };
+                    let condition = matches!(record, Record::SetIfAbsent(..)).then_some("NX");
+                    commands
+                        .cmd("SET")
+                        .arg(format!("{PREFIX}{key}"))
+                        .arg(value)
+                        .arg("EX")
+                        .arg(seconds)
+                        .arg(condition)
+                }
+            };
+        }
+        let redis = Arc::clone(self);
+        tokio::spawn(async move {
+            if commands.exec_async(&mut connection).await.is_err() {
+                redis.lose();
+            }
+            drop(turn);
+        });
+    }
+
+    fn connection(&self) -> Option<MultiplexedConnection> {
+        self.connection.load().as_deref().cloned()
+    }
+
+    fn lose(&self) {
+        self.errors.inc();
+        if self.connection.swap(None).is_some() {
+            self.lost.notify_one();
+        }
+    }
+
+    /// Connects if need be and agrees on the hash key. Says whether Redis is there.
+    async fn check(&self, key: &mut u128, fitter: &ArcSwap<Fitter>, was_up: bool) -> bool {
+        match self.agree_on_key(*key).await {
+            Ok((connection, agreed)) => {
+                if std::mem::replace(key, agreed) != agreed {
+                    fitter.store(Arc::new(Fitter::new(agreed)));
+                }
+                self.connection.store(Some(Arc::new(connection)));
+                if !was_up {
+                    tracing::info!("Redis is answering again");
+                }
+                true
+            }
+            Err(error) => {
+                self.lose();
+                if was_up {
+                    tracing::warn!(
+                        "Redis does not answer, so this replica carries on from memory: {error}"
+                    );
+                }
+                false
+            }
+        }
+    }
+
+    async fn agree_on_key(&self, own: u128) -> RedisResult<(MultiplexedConnection, u128)> {
+        let limits = AsyncConnectionConfig::new()
+            .set_connection_timeout(Some(COMMAND_LIMIT))
+            .set_response_timeout(Some(COMMAND_LIMIT));
+        let mut connection = match self.connection() {
+            Some(connection) => connection,
+            None => self.client.get_multiplexed_async_connection_with_config(&limits).await?,
+        };
+        let name = format!("{PREFIX}key");
+        let mut commands = redis::pipe();
+        commands
+            .cmd("SET")
+            .arg(&name)
+            .arg(own.to_string())
+            .arg("NX")
+            .arg("EX")
+            .arg(LASTING_SECONDS)
+            .ignore();
+        commands.cmd("EXPIRE").arg(&name).arg(LASTING_SECONDS).ignore().cmd("GET").arg(&name);
+        let (agreed,): (u128,) = commands.query_async(&mut connection).await?;
+        Ok((connection, agreed))
+    }
+}

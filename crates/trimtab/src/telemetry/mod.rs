@@ -1,0 +1,76 @@
+//! How the proxy is seen from outside: metrics, events and the log.
+
+mod events;
+mod families;
+pub(crate) mod log;
+mod metrics;
+mod series;
+mod sink;
+
+use std::fmt;
+
+use prometheus::IntGauge;
+use serde::{Serialize, Serializer};
+
+pub(crate) use events::{Events, Origin};
+pub(crate) use metrics::{Metrics, Outcome, Tally};
+pub(crate) use series::Series;
+
+/// Ties a response's header to its log lines and events.
+#[derive(Clone, Copy)]
+pub(crate) struct RequestId(u64);
+
+impl RequestId {
+    pub(crate) fn new() -> Self {
+        Self(fastrand::u64(..))
+    }
+
+    pub(crate) fn digits(self) -> [u8; 16] {
+        std::array::from_fn(|at| b"0123456789abcdef"[(self.0 >> (60 - 4 * at) & 0xF) as usize])
+    }
+}
+
+impl fmt::Display for RequestId {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{:016x}", self.0)
+    }
+}
+
+impl Serialize for RequestId {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+#[derive(Serialize)]
+pub(crate) struct Names {
+    pub(crate) upstream: String,
+    pub(crate) model: String,
+}
+
+impl Names {
+    /// A client chooses the model's name, so only this many bytes of it are shown anywhere.
+    const MAX_MODEL: usize = 128;
+
+    fn new(upstream: &str, model: &str) -> Self {
+        let model = model[..model.floor_char_boundary(Self::MAX_MODEL)]
+            .replace(char::is_control, "\u{FFFD}");
+        Self { upstream: upstream.to_owned(), model }
+    }
+}
+
+/// Counts as one on a gauge for as long as it lives.
+pub(crate) struct Held(IntGauge);
+
+impl Held {
+    pub(crate) fn new(gauge: &IntGauge) -> Self {
+        gauge.inc();
+        Self(gauge.clone())
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.0.dec();
+    }
+}

@@ -1,0 +1,222 @@
+//! The client side: sends a request to a configured upstream.
+
+mod connect;
+mod payload;
+mod pool;
+mod reply;
+mod url;
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use hyper::body::Incoming;
+use hyper::header::{HOST, HeaderMap, HeaderValue, PROXY_AUTHORIZATION, UPGRADE, VIA};
+use hyper::http::uri::PathAndQuery;
+use hyper::{Method, Request, Response, Uri};
+use tokio::time::{Instant, timeout, timeout_at};
+
+pub(crate) use payload::Payload;
+pub(crate) use reply::Reply;
+pub(crate) use url::BaseUrl;
+
+use self::connect::Connector;
+use self::pool::{Connection, Pool};
+use crate::settings::{Limits, UpstreamSettings};
+
+pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Marks what this process sends, so that it can refuse a request that comes back round.
+pub(crate) static OWN_VIA: LazyLock<HeaderValue> = LazyLock::new(|| {
+    let via = format!("1.1 trimtab-{:012x}", fastrand::u64(..1 << 48));
+    HeaderValue::try_from(via).expect("hex digits are valid in a header")
+});
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Failure {
+    #[error("cannot connect: {}", causes(.0.as_ref()))]
+    Connect(BoxError),
+    #[error("no connection within {0:?} (connect_timeout)")]
+    ConnectTimeout(Duration),
+    #[error("no response within {0:?} (first_byte_timeout)")]
+    FirstByte(Duration),
+    #[error("no data for {0:?} (idle_timeout)")]
+    Idle(Duration),
+    #[error("the connection broke: {}", causes(.0.as_ref()))]
+    Broken(BoxError),
+}
+
+fn causes(error: &(dyn std::error::Error + 'static)) -> String {
+    let chain = std::iter::successors(Some(error), |error| error.source());
+    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
+
+/// A request without its body, ready to be sent any number of times.
+#[derive(Clone)]
+pub(crate) struct Head {
+    pub(crate) method: Method,
+    pub(crate) target: PathAndQuery,
+    pub(crate) headers: HeaderMap,
+}
+
+pub(crate) struct Upstream {
+    pub(crate) settings: UpstreamSettings,
+    limits: Limits,
+    connector: Connector,
+    pool: Arc<Pool>,
+}
+
+/// A failed attempt, and whether it was only the connection that had gone stale.
+struct Miss {
+    error: hyper::Error,
+    is_stale: bool,
+}
+
+impl Upstream {
+    pub(crate) fn new(settings: &UpstreamSettings, limits: Limits) -> anyhow::Result<Self> {
+        Ok(Self {
+            connector: Connector::new(&settings.url, settings.ca_file.as_deref())?,
+            pool: Arc::new(Pool::new(limits.pool_idle)),
+            settings: settings.clone(),
+            limits,
+        })
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.settings.name
+    }
+
+    pub(crate) fn url(&self) -> &BaseUrl {
+        &self.settings.url
+    }
+
+    pub(crate) fn sweep(&self) {
+        self.pool.sweep();
+    }
+
+    /// A pooled connection that closes before any byte of the response gets one resend on a new
+    /// one. A body that cannot be sent twice therefore always starts on a new one.
+    pub(crate) async fn send(
+        &self,
+        head: &Head,
+        payload: Payload,
+    ) -> Result<Response<Reply>, Failure> {
+        let upgrades = head.headers.contains_key(UPGRADE);
+        if !upgrades
+            && let Some(copy) = payload.try_clone()
+            && let Some(connection) = self.pool.take()
+        {
+            match self.send_on(connection, head, copy).await? {
+                Err(Miss { is_stale: true, .. }) => {}
+                outcome => return outcome.map_err(|miss| Failure::Broken(miss.error.into())),
+            }
+        }
+        // Boxed, because a TLS handshake would make every request's future several times larger.
+        let connection = Box::pin(self.connect(upgrades)).await?;
+        self.send_on(connection, head, payload)
+            .await?
+            .map_err(|miss| Failure::Broken(miss.error.into()))
+    }
+
+    async fn connect(&self, http1_only: bool) -> Result<Connection, Failure> {
+        let connect = async {
+            let (transport, is_http2) = self.connector.connect(http1_only).await?;
+            Ok(self.pool.adopt(transport, is_http2).await?)
+        };
+        let limit = self.limits.connect;
+        timeout(limit, connect)
+            .await
+            .map_err(|_| Failure::ConnectTimeout(limit))?
+            .map_err(Failure::Connect)
+    }
+
+    async fn send_on(
+        &self,
+        mut connection: Connection,
+        head: &Head,
+        payload: Payload,
+    ) -> Result<Result<Response<Reply>, Miss>, Failure> {
+        let upload = payload.last_progress();
+        let request = self.request(head, payload, matches!(connection, Connection::Shared(_)));
+        let limit = self.limits.first_byte;
+        let response = {
+            let mut exchange = pin!(self.exchange(&mut connection, request));
+            let mut deadline = Instant::now() + limit;
+            loop {
+                if let Ok(response) = timeout_at(deadline, &mut exchange).await {
+                    break response;
+                }
+                // The wait starts over while an upload makes progress.
+                let later = upload.as_ref().map(|progress| *progress.lock() + limit);
+                deadline =
+                    later.filter(|&later| later > deadline).ok_or(Failure::FirstByte(limit))?;
+            }
+        };
+        let reply = |body| Reply::new(body, connection, Arc::clone(&self.pool), self.limits.idle);
+        Ok(response.map(|response| response.map(reply)))
+    }
+
+    async fn exchange(
+        &self,
+        connection: &mut Connection,
+        request: Request<Payload>,
+    ) -> Result<Response<Incoming>, Miss> {
+        match connection {
+            Connection::Exclusive(connection) => {
+                connection.has_received.store(false, Ordering::Relaxed);
+                let mut response = pin!(connection.sender.send_request(request));
+                let response = poll_fn(|cx| {
+                    connection.drive(cx);
+                    response.as_mut().poll(cx)
+                });
+                let response = response.await;
+                response.map_err(|error| Miss {
+                    error,
+                    is_stale: !connection.has_received.load(Ordering::Relaxed),
+                })
+            }
+            Connection::Shared(sender) => {
+                let response = sender.as_ref().clone().send_request(request).await;
+                response.map_err(|error| {
+                    let cause = std::error::Error::source(&error)
+                        .and_then(|it| it.downcast_ref::<h2::Error>());
+                    let is_refused =
+                        |it: &h2::Error| it.reason() == Some(h2::Reason::REFUSED_STREAM);
+                    let is_stale =
+                        cause.is_none_or(|it| it.is_io() || it.is_go_away() || is_refused(it));
+                    if is_stale {
+                        self.pool.discard(sender);
+                    }
+                    Miss { error, is_stale }
+                })
+            }
+        }
+    }
+
+    fn request(&self, head: &Head, payload: Payload, is_http2: bool) -> Request<Payload> {
+        let mut request = Request::new(payload);
+        *request.method_mut() = head.method.clone();
+        let headers = request.headers_mut();
+        *headers = head.headers.clone();
+        for (name, value) in &self.settings.headers {
+            headers.insert(name, value.clone());
+        }
+        headers.append(VIA, OWN_VIA.clone());
+        if !is_http2 && !self.settings.headers.contains_key(HOST) {
+            headers.insert(HOST, self.url().host_header().clone());
+        }
+        let proxy = self.connector.forwarding_proxy();
+        headers
+            .extend(proxy.flatten().map(|credentials| (PROXY_AUTHORIZATION, credentials.clone())));
+        *request.uri_mut() = if is_http2 || proxy.is_some() {
+            let mut parts = self.url().origin().clone().into_parts();
+            parts.path_and_query = Some(head.target.clone());
+            Uri::from_parts(parts).expect("an origin with a path is a whole URI")
+        } else {
+            head.target.clone().into()
+        };
+        request
+    }
+}

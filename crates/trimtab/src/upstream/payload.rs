@@ -1,0 +1,82 @@
+//! The body of a request to an upstream.
+
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use hyper::body::{Body, Frame, Incoming, SizeHint};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+pub(crate) enum Payload {
+    /// Held in memory, so it can be sent again.
+    Pieces(VecDeque<Bytes>),
+    /// Relayed as it arrives, with the time when it last did.
+    Stream(Incoming, Arc<Mutex<Instant>>),
+}
+
+impl Payload {
+    pub(crate) fn stream(body: Incoming) -> Self {
+        Self::Stream(body, Arc::new(Mutex::new(Instant::now())))
+    }
+
+    pub(super) fn try_clone(&self) -> Option<Self> {
+        match self {
+            Self::Pieces(pieces) => Some(Self::Pieces(pieces.clone())),
+            Self::Stream(..) => None,
+        }
+    }
+
+    pub(super) fn last_progress(&self) -> Option<Arc<Mutex<Instant>>> {
+        match self {
+            Self::Pieces(_) => None,
+            Self::Stream(_, progress) => Some(Arc::clone(progress)),
+        }
+    }
+}
+
+impl From<Vec<Bytes>> for Payload {
+    fn from(mut pieces: Vec<Bytes>) -> Self {
+        pieces.retain(|piece| !piece.is_empty());
+        Self::Pieces(pieces.into())
+    }
+}
+
+impl Body for Payload {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context,
+    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        match self.get_mut() {
+            Self::Pieces(pieces) => {
+                Poll::Ready(pieces.pop_front().map(|piece| Ok(Frame::data(piece))))
+            }
+            Self::Stream(body, progress) => {
+                let frame = ready!(Pin::new(body).poll_frame(cx));
+                *progress.lock() = Instant::now();
+                Poll::Ready(frame)
+            }
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        match self {
+            Self::Pieces(pieces) => pieces.is_empty(),
+            Self::Stream(body, _) => body.is_end_stream(),
+        }
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match self {
+            Self::Pieces(pieces) => {
+                SizeHint::with_exact(pieces.iter().map(|it| it.len() as u64).sum())
+            }
+            Self::Stream(body, _) => body.size_hint(),
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! Connections to one upstream, kept for reuse.
+//!
+//! hyper-util's pool runs each connection in a task of its own and does not tell whether a failed
+//! one had been used before. Here an HTTP/1 connection is driven by the request that holds it, so
+//! events that arrive together leave together, dropping the request closes the connection, and a
+//! stale connection can be told from a failing server.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::task::{Context, Waker};
+use std::time::{Duration, Instant};
+
+use hyper::client::conn::{http1, http2};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use parking_lot::Mutex;
+
+use super::Payload;
+use super::connect::Transport;
+
+const MAX_IDLE: usize = 256;
+/// The limit that most servers set. Past it, requests would queue behind others' long streams.
+const MAX_STREAMS: usize = 100;
+const PING_INTERVAL: Duration = Duration::from_secs(30);
+
+/// How much of a response is read ahead of the client, and so the longest response head.
+const READ_AHEAD: usize = 128 << 10;
+
+type Driver = Pin<Box<dyn Future<Output = hyper::Result<()>> + Send>>;
+
+pub(super) enum Connection {
+    Exclusive(Exclusive),
+    /// The `Arc`'s count is the number of requests on the connection, plus one for the pool.
+    Shared(Arc<http2::SendRequest<Payload>>),
+}
+
+pub(super) struct Exclusive {
+    pub(super) sender: http1::SendRequest<Payload>,
+    pub(super) has_received: Arc<AtomicBool>,
+    driver: Option<Driver>,
+}
+
+impl Connection {
+    /// Moves bytes in both directions, as far as that goes without waiting.
+    pub(super) fn drive(&mut self, cx: &mut Context) {
+        if let Self::Exclusive(connection) = self {
+            connection.drive(cx);
+        }
+    }
+}
+
+impl Exclusive {
+    pub(super) fn drive(&mut self, cx: &mut Context) {
+        // A connection's error also reaches the request or body that it affects.
+        self.driver.take_if(|driver| driver.as_mut().poll(cx).is_ready());
+    }
+
+    fn is_usable(&mut self) -> bool {
+        self.drive(&mut Context::from_waker(Waker::noop()));
+        self.driver.is_some() && self.sender.is_ready()
+    }
+}
+
+pub(super) struct Pool {
+    idle: Mutex<Vec<(Exclusive, Instant)>>,
+    shared: Mutex<Vec<(Arc<http2::SendRequest<Payload>>, Instant)>>,
+    idle_limit: Duration,
+}
+
+impl Pool {
+    pub(super) fn new(idle_limit: Duration) -> Self {
+        Self { idle: Mutex::default(), shared: Mutex::default(), idle_limit }
+    }
+
+    pub(super) async fn adopt(
+        &self,
+        transport: Transport,
+        is_http2: bool,
+    ) -> hyper::Result<Connection> {
+        let has_received = Arc::clone(&transport.has_received);
+        let io = TokioIo::new(transport);
+        if !is_http2 {
+            let (sender, driver) =
+                http1::Builder::new().max_buf_size(READ_AHEAD).handshake(io).await?;
+            let driver: Driver = Box::pin(driver.with_upgrades());
+            return Ok(Connection::Exclusive(Exclusive {
+                sender,
+                has_received,
+                driver: Some(driver),
+            }));
+        }
+        // Room for every stream's window, so that one slow reader cannot stall the others.
+        let (sender, driver) = http2::Builder::new(TokioExecutor::new())
+            .timer(TokioTimer::new())
+            .keep_alive_interval(PING_INTERVAL)
+            .initial_stream_window_size(2 * READ_AHEAD as u32)
+            .initial_connection_window_size((2 * READ_AHEAD * MAX_STREAMS) as u32)
+            .handshake(io)
+            .await?;
+        tokio::spawn(driver);
+        let sender = Arc::new(sender);
+        self.shared.lock().push((Arc::clone(&sender), Instant::now()));
+        Ok(Connection::Shared(sender))
+    }
+
+    pub(super) fn take(&self) -> Option<Connection> {
+        loop {
+            let Some((mut connection, since)) = self.idle.lock().pop() else { break };
+            if since.elapsed() < self.idle_limit && connection.is_usable() {
+                return Some(Connection::Exclusive(connection));
+            }
+        }
+        let mut shared = self.shared.lock();
+        let (sender, used) = shared
+            .iter_mut()
+            .find(|(it, _)| !it.is_closed() && Arc::strong_count(it) <= MAX_STREAMS)?;
+        *used = Instant::now();
+        Some(Connection::Shared(Arc::clone(sender)))
+    }
+
+    /// Takes back a connection whose response has been read to its end.
+    pub(super) fn give_back(&self, connection: Connection) {
+        if let Connection::Exclusive(mut connection) = connection
+            && connection.is_usable()
+            && let mut idle = self.idle.lock()
+            && idle.len() < MAX_IDLE
+        {
+            idle.push((connection, Instant::now()));
+        }
+    }
+
+    pub(super) fn discard(&self, broken: &Arc<http2::SendRequest<Payload>>) {
+        self.shared.lock().retain(|(sender, _)| !Arc::ptr_eq(sender, broken));
+    }
+
+    /// Closes what has been idle too long, or has been closed by the other side.
+    pub(super) fn sweep(&self) {
+        let is_fresh = |since: &Instant| since.elapsed() < self.idle_limit;
+        self.idle
+            .lock()
+            .retain_mut(|(connection, since)| is_fresh(since) && connection.is_usable());
+        self.shared
+            .lock()
+            .retain(|(it, used)| !it.is_closed() && (is_fresh(used) || Arc::strong_count(it) > 1));
+    }
+}

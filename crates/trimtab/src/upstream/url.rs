@@ -1,0 +1,177 @@
+//! An upstream's base URL, and the paths under it.
+
+use std::net::IpAddr;
+
+use hyper::Uri;
+use hyper::header::HeaderValue;
+use hyper::http::uri::PathAndQuery;
+use percent_encoding::percent_decode_str;
+
+/// What people paste along with a base URL.
+const ENDPOINTS: [&str; 4] = ["/chat/completions", "/completions", "/responses", "/models"];
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct BaseUrl {
+    /// The scheme and authority.
+    origin: Uri,
+    host_header: HeaderValue,
+    /// Without a trailing slash.
+    path: String,
+    query: Option<String>,
+    /// The URL without its query, which may hold a key.
+    shown: String,
+}
+
+impl BaseUrl {
+    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+        const HINT: &str =
+            "expected a URL such as http://localhost:11434 or https://api.openai.com/v1";
+        let text = text.trim().trim_matches(['"', '\'']);
+        let (scheme, rest) =
+            text.split_once("://").map_or((None, text), |(a, b)| (Some(a.to_lowercase()), b));
+        let parsed: Uri = format!("http://{rest}").parse().map_err(|_| HINT)?;
+        let authority = parsed.authority().ok_or(HINT)?.as_str().to_lowercase();
+        if authority.contains('@') {
+            return Err(
+                "the URL holds a password; give it with api_key_env or as a header instead".into(),
+            );
+        }
+        let host = parsed.host().unwrap_or_default();
+        if host.is_empty() || parsed.port_u16().is_none() && !host.eq_ignore_ascii_case(&authority)
+        {
+            return Err(format!("{HINT}; the host or port is not valid"));
+        }
+        let scheme = match scheme.as_deref() {
+            Some(scheme @ ("http" | "https")) => scheme,
+            Some(other) => return Err(format!("{HINT}, found the scheme {other}://")),
+            None if parsed.port_u16() != Some(443) && is_local(host) => "http",
+            None => "https",
+        };
+        let path = parsed.path().trim_end_matches('/');
+        let path =
+            ENDPOINTS.iter().find_map(|endpoint| path.strip_suffix(endpoint)).unwrap_or(path);
+        let path = if path.is_empty() { "/v1" } else { path };
+        Ok(Self {
+            origin: format!("{scheme}://{authority}").parse().map_err(|_| HINT)?,
+            host_header: HeaderValue::from_str(&authority).map_err(|_| HINT)?,
+            path: path.to_owned(),
+            query: parsed.query().filter(|query| !query.is_empty()).map(str::to_owned),
+            shown: format!("{scheme}://{authority}{path}"),
+        })
+    }
+
+    pub(crate) fn as_str(&self) -> &str {
+        &self.shown
+    }
+
+    pub(crate) fn origin(&self) -> &Uri {
+        &self.origin
+    }
+
+    /// Without the brackets of an IPv6 address.
+    pub(crate) fn host(&self) -> &str {
+        self.origin.host().unwrap_or_default().trim_matches(['[', ']'])
+    }
+
+    pub(crate) fn host_header(&self) -> &HeaderValue {
+        &self.host_header
+    }
+
+    pub(crate) fn is_https(&self) -> bool {
+        self.origin.scheme_str() == Some("https")
+    }
+
+    /// Where a client's request goes. `None` for a path that could climb out of the base.
+    pub(crate) fn resolve(&self, requested: &Uri) -> Option<PathAndQuery> {
+        let path = requested.path();
+        if !path.starts_with('/') || may_climb(path) {
+            return None;
+        }
+        let (base, rest) = match path.strip_prefix("/v1") {
+            Some(rest) if rest.is_empty() || rest.starts_with('/') => (self.path.as_str(), rest),
+            _ => (self.path.strip_suffix("/v1").unwrap_or(&self.path), path),
+        };
+        if self.query.is_none() && path.strip_prefix(base) == Some(rest) {
+            return requested.path_and_query().cloned();
+        }
+        let theirs = requested.query();
+        let name = |pair: &str| pair.split('=').next().map(str::to_owned);
+        let is_overridden =
+            |pair: &&str| theirs.is_some_and(|it| it.split('&').any(|own| name(own) == name(pair)));
+        let ours =
+            self.query.iter().flat_map(|query| query.split('&')).filter(|it| !is_overridden(it));
+        let query = ours.chain(theirs).collect::<Vec<_>>().join("&");
+        let separator = if query.is_empty() && theirs.is_none() { "" } else { "?" };
+        format!("{base}{rest}{separator}{query}").try_into().ok()
+    }
+
+    /// The model that an Azure deployment path names, in the request or in the base.
+    pub(crate) fn deployment<'a>(&'a self, requested: &'a str) -> Option<&'a str> {
+        deployment(requested).or(deployment(&self.path))
+    }
+}
+
+fn deployment(path: &str) -> Option<&str> {
+    path.split_once("/deployments/")?.1.split('/').next()
+}
+
+/// Servers differ in how often they decode a path and in what separates its segments.
+fn may_climb(path: &str) -> bool {
+    if !path.contains(['.', '%']) {
+        return false;
+    }
+    let decode = |path: &str| percent_decode_str(path).decode_utf8_lossy().into_owned();
+    decode(&decode(path)).split(['/', '\\', ';', '?', '#']).any(|segment| segment.trim() == "..")
+}
+
+fn is_local(host: &str) -> bool {
+    let host = host.to_lowercase();
+    let suffixes = [".local", ".localhost", ".internal", ".lan", ".svc"];
+    host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+        || !host.contains('.')
+        || suffixes.iter().any(|suffix| host.ends_with(suffix))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn urls_as_people_type_them() {
+        for (typed, expected) in [
+            ("localhost:11434", "http://localhost:11434/v1"),
+            (" HTTP://LocalHost:8080/ ", "http://localhost:8080/v1"),
+            ("[::1]:8000/v1/", "http://[::1]:8000/v1"),
+            ("api.example.com", "https://api.example.com/v1"),
+            ("https://example.com/api/v1/chat/completions", "https://example.com/api/v1"),
+            ("https://example.com/v1beta/openai/?key=secret", "https://example.com/v1beta/openai"),
+        ] {
+            assert_eq!(BaseUrl::parse(typed).unwrap().as_str(), expected);
+        }
+        for wrong in
+            ["", "ftp://example.com", "http://me:secret@example.com", "host:port", "a b", "h:99999"]
+        {
+            assert!(!BaseUrl::parse(wrong).unwrap_err().contains("secret"));
+        }
+    }
+
+    #[test]
+    fn paths_stay_under_the_base() {
+        for (base, requested, expected) in [
+            ("h", "/v1/models?a=1", Some("/v1/models?a=1")),
+            ("h", "/api/tags", Some("/api/tags")),
+            ("h", "http://elsewhere/v1/models", Some("/v1/models")),
+            ("h/api/v1", "/v1/models", Some("/api/v1/models")),
+            ("h/api/v1", "/v1x", Some("/api/v1x")),
+            ("h/v1beta/openai", "/v1/models", Some("/v1beta/openai/models")),
+            ("h/d?api-version=1&b=2", "/v1/x?b=3", Some("/d/x?api-version=1&b=3")),
+            ("h/team/v1", "/v1/../../other", None),
+            ("h/team/v1", "/v1/%2E%2e%2fother", None),
+            ("h/team/v1", "/v1/%252e%252e/other", None),
+            ("h/team/v1", "/v1/..;/other", None),
+        ] {
+            let resolved = BaseUrl::parse(base).unwrap().resolve(&requested.parse().unwrap());
+            assert_eq!(resolved.as_ref().map(PathAndQuery::as_str), expected);
+        }
+    }
+}
