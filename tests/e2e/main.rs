@@ -1,1 +1,18 @@
+//! The real binary, over sockets.
 
+mod admin;
+mod corpus;
+mod discovery;
+mod docs;
+mod explain;
+mod faults;
+mod limits;
+mod recovery;
+mod replicas;
+mod security;
+mod settings;
+mod state;
+mod support;
+mod tls;
+mod transparency;
+mod trimming;

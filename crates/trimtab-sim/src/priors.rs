@@ -10,7 +10,7 @@ use crate::upstream::{Tokenizer, text_of};
 /// Kinds with fewer occurrences are left to the priors that are set by reasoning.
 const MIN_OCCURRENCES: f64 = 2_000.0;
 /// These are common in the corpus, but in too few forms to stand for their kind.
-const NOT_REPRESENTED: [&str; 4] = ["Symbols", "Emoji", "Tabs", "Controls"];
+const NOT_REPRESENTED: [&str; 5] = ["Symbols", "Emoji", "Tabs", "Controls", "Repeats"];
 /// These correct another count, so they may be negative.
 const SIGNED: [&str; 2] = ["Capitalized", "ForeignWords"];
 const SWEEPS: usize = 2_000;

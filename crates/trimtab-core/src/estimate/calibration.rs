@@ -162,7 +162,9 @@ impl Calibration {
             if Feature::ALL[index].is_text() {
                 tokens += (count * self.rates.0[index]).abs();
             }
-            volatile += (count * PRIORS.volatility.0[index]).powi(2);
+            // What has proved cheap varies less.
+            let cheapness = (self.rates.0[index] / PRIORS.rates.0[index].max(0.01)).clamp(0.3, 1.0);
+            volatile += (count * cheapness * PRIORS.volatility.0[index]).powi(2);
         }
         NOISE_FLOOR + NOISE_PER_TOKEN * tokens + (NOISE_SHARE * tokens).powi(2) + volatile
     }

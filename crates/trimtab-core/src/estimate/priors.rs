@@ -53,6 +53,8 @@ fn prior(feature: Feature) -> (f64, f64) {
         RareTwoByte => (1.4, 0.3),
         RareThreeByte => (2.4, 0.4),
         RareFourByte => (3.7, 0.3),
+        Accented => (0.9, 0.4),
+        Repeats => (0.25, 0.08),
         Tabs => (0.6, 0.3),
         Controls => (0.8, 0.3),
         // Templates: OpenAI's framing at the low end, ChatML with a tools preamble at the high end.
@@ -78,7 +80,8 @@ fn volatility(feature: Feature) -> f64 {
         Emoji | Symbols | RareThreeByte => 0.35,
         Han | Hangul => 0.08,
         Accented => 0.15,
-        Repeats | Unbroken | Clusters => 0.13,
+        Unbroken | Clusters => 0.13,
+        Repeats => 0.06,
         Rules | Spaces | BlankLines | Tabs => 0.03,
         Images => 0.15,
         Opaque => 0.4,

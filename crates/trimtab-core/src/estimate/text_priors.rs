@@ -10,7 +10,6 @@ pub(super) const FITTED: &[(Feature, f64, f64)] = &[
     (BareWords, 0.895, 0.199),
     (Capitalized, 0.239, 0.032),
     (Mixed, 1.173, 0.079),
-    (Repeats, 0.785, 0.133),
     (CaseChanges, 0.801, 0.212),
     (Capitals, 0.160, 0.028),
     (Clusters, 0.908, 0.070),

@@ -12,6 +12,10 @@ use crate::transcript::{Call, Role};
 
 /// A plan is given up once the budget is this many times the one it was made for.
 const OUTGROWN: f64 = 1.25;
+/// A plan is tentative if its estimate's deviation is above this share of it. It is made anew if
+/// it turns out to send less than this other share of what it could.
+const TENTATIVE: f64 = 0.12;
+const SPARSE: f64 = 0.7;
 /// A plan's margin is known only once it is made, so it is remade up to this many times.
 const MAX_ROUNDS: usize = 4;
 /// The furthest that a measurement may pull the costs of single messages.
@@ -50,7 +54,24 @@ impl Chooser<'_> {
         {
             choice = self.under(&plan);
         }
-        if self.fits(choice.basis.estimate) { choice } else { self.cut_further(choice) }
+        if self.fits(choice.basis.estimate) {
+            self.reconsider(choice)
+        } else {
+            self.cut_further(choice)
+        }
+    }
+
+    /// Starts over if a measurement shows that a tentative plan leaves most of the budget unused.
+    fn reconsider(&self, choice: Choice) -> Choice {
+        let used = choice.basis.estimate.mean;
+        let is_sparse = used < SPARSE * self.policy.trim_to * f64::from(self.budget);
+        if !(choice.plan.is_tentative && is_sparse && choice.basis.anchor.is_some()) {
+            return choice;
+        }
+        let fresh = self.cut_further(self.under(&UNCUT));
+        let is_better =
+            SPARSE * fresh.basis.estimate.mean > used && self.fits(fresh.basis.estimate);
+        if is_better { fresh } else { choice }
     }
 
     /// The same cuts, with signed reasoning taken out.
@@ -177,6 +198,7 @@ impl Chooser<'_> {
             basis.estimate.mean *= correction;
             basis.estimate.variance = basis.estimate.variance.min(by_difference.variance);
         }
+        plan.is_tentative = basis.estimate.deviation() > TENTATIVE * basis.estimate.mean;
         Choice { plan: Arc::new(plan), is_new: true, basis, original: from.original }
     }
 

@@ -10,6 +10,8 @@ use crate::transcript::Role;
 
 const MAX_SPARED_RESULTS: f64 = 40_000.0;
 const MAX_WORTH_CLEARING: f64 = 20_000.0;
+/// Of an anchored estimate, as a share of the room.
+const USUAL_DEVIATION: f64 = 0.005;
 /// Text is uneven, so a clip is measured and tightened up to this many times.
 const CLIP_ATTEMPTS: usize = 4;
 
@@ -47,7 +49,9 @@ pub(crate) fn extend(
 ) {
     let steps = turns::steps(entries);
     let total = entries.iter().map(|entry| entry.cost).sum();
-    let target = (limits.room * policy.trim_to).min(limits.ceiling);
+    // Later requests need their margin too, which would otherwise come out of the space to grow in.
+    let target =
+        (limits.room * (policy.trim_to - policy.margin * USUAL_DEVIATION)).min(limits.ceiling);
     let mut ladder = Ladder { entries, limits, policy, clipped_cost, total, target };
     ladder.clip_pinned(&steps);
     ladder.clip_old(&steps);
@@ -99,7 +103,7 @@ impl Ladder<'_> {
             let Entry { role, cost, .. } = self.entries[index];
             if role != Role::System && cost > room / 2.0 && !self.is_done() {
                 let enough = cost - (self.total - self.target);
-                self.clip(index, enough.clamp(room / 4.0, room / 2.0));
+                self.clip(index, enough.min(room / 2.0).max(room / 4.0));
             }
         }
     }

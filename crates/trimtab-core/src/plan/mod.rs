@@ -70,6 +70,8 @@ pub(crate) struct Plan {
     pub(crate) digest: u64,
     /// The budget that the plan was made for.
     pub(crate) budget: u32,
+    /// It was made on a very uncertain estimate, and so may cut far more than it had to.
+    pub(crate) is_tentative: bool,
     pub(crate) messages: Cuts,
     /// Estimated tokens that each rung took out.
     pub(crate) tokens: Cuts,

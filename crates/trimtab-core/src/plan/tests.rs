@@ -50,7 +50,7 @@ fn cut(mut entries: Vec<Entry>, budget: u32, policy: &Policy) -> String {
 }
 
 fn to_the_brim() -> Policy {
-    Policy { trim_to: 1.0, keep_first: false, ..Policy::default() }
+    Policy { trim_to: 1.0, keep_first: false, margin: 0.0, ..Policy::default() }
 }
 
 #[test]

@@ -7,8 +7,13 @@ fn is_break(byte: u8) -> bool {
 }
 
 /// Whether `byte` ends a blank line, given the byte before it.
-pub(super) fn ends_event(before: u8, byte: u8) -> bool {
+fn ends_event(before: u8, byte: u8) -> bool {
     is_break(before) && is_break(byte) && (before, byte) != (b'\r', b'\n')
+}
+
+/// The length of the line breaks that `bytes` opens with, which belong to no event.
+pub(super) fn blank_lines(bytes: &[u8]) -> usize {
+    bytes.iter().take_while(|&&byte| is_break(byte)).count()
 }
 
 /// The end of the first event that finishes in `bytes`, which follow the byte `before`.

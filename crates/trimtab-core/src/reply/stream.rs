@@ -131,6 +131,10 @@ impl StreamReader {
             let line_feed = piece.split_to(1);
             relay(if self.hid_last { Bytes::new() } else { line_feed });
         }
+        if let blank_lines @ 1.. = events::blank_lines(&piece) {
+            self.hid_last = false;
+            relay(piece.split_to(blank_lines));
+        }
         if let Some(end) = events::last_end(&piece) {
             self.whole_events(piece.split_to(end), &mut relay);
         }
@@ -186,6 +190,7 @@ impl StreamReader {
                 continue;
             }
             let start = read_to + events::last_end(&all[read_to..at]).unwrap_or(0);
+            let start = start + events::blank_lines(&all[start..]);
             read_to = events::first_end(0, &all[at..]).map_or(all.len(), |end| at + end);
             if self.read(&all[start..read_to]) {
                 relay(all.slice(all.len() - events.len()..start));

@@ -84,20 +84,18 @@ fn sections(table: &mut Table, key: &str, file: &str) -> Result<Vec<(String, Tab
 fn values(table: Table, known: &[&'static str], place: &str) -> Result<Values> {
     let mut values = Values::default();
     for (written, value) in table {
+        if value.is_table() {
+            bail!(
+                "{place}: unexpected table {written:?}; tables go under [models] or [upstreams], \
+                 and a name with a dot needs quotes, as in [models.\"gpt-4.1\"]"
+            );
+        }
         let Some(&key) = known.iter().find(|&&key| key == normal(&written)) else {
             bail!(
                 "{place}: unknown setting {written:?}; the settings here are {}",
                 known.join(", ")
             );
         };
-        if value.is_table() {
-            let hint = if key == "models" {
-                ""
-            } else {
-                "; a name with a dot needs quotes, and upstreams go under [upstreams.NAME]"
-            };
-            bail!("{written} of {place}: expected a value, found a table{hint}");
-        }
         if values.text(key).is_some() {
             bail!("{place}: {key} is set twice");
         }

@@ -1,0 +1,173 @@
+//! Real conversations and recorded traffic.
+
+use std::sync::Arc;
+
+use trimtab_sim::corpus::{self, read_lines};
+use trimtab_sim::scoreboard::{self, Score, estimates};
+use trimtab_sim::upstream::{Api, Tokenizer};
+
+use crate::replicas::Redis;
+use crate::support::*;
+
+/// The half that the priors were not fitted on.
+fn held_out() -> Vec<corpus::Conversation> {
+    corpus::Options { corpus: trimtab_tests::corpus(), half: Some(corpus::Half::Odd) }
+        .load()
+        .unwrap()
+}
+
+async fn score(options: scoreboard::Options) -> Score {
+    let board = scoreboard::score(&held_out(), &Tokenizer::default(), &options).await.unwrap();
+    assert!(board.total.accepted.whole > 3_000.0);
+    assert_eq!((board.failed, board.total.broken), (0, 0));
+    board.total
+}
+
+#[tokio::test]
+#[ignore = "needs TRIMTAB_CORPUS"]
+async fn the_scoreboard_holds_in_both_apis() {
+    for api in [Api::Chat, Api::Responses] {
+        let score = score(scoreboard::Options { api, ..Default::default() }).await;
+        let figures = [
+            score.accepted,
+            score.first_time,
+            score.budget_used,
+            score.prefix_reused,
+            score.first_kept,
+        ]
+        .map(|it| it.percent());
+        assert!(
+            figures
+                .iter()
+                .zip([100.0, 99.95, 82.0, 88.0, 90.0])
+                .all(|(&figure, least)| figure >= least),
+            "{figures:?}"
+        );
+        assert!(score.needless.percent() <= 0.2);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs TRIMTAB_CORPUS"]
+async fn the_scoreboard_holds_with_no_window() {
+    for (overflow, accepted, used) in
+        [(Overflow::Stated, 100.0, 78.0), (Overflow::Bare, 99.5, 65.0)]
+    {
+        let score =
+            score(scoreboard::Options { hide_window: Some(overflow), ..Default::default() }).await;
+        assert!(score.accepted.percent() >= accepted && score.budget_used.percent() >= used);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs TRIMTAB_CORPUS and redis-server"]
+async fn no_request_fails_when_redis_is_killed_in_the_middle_of_the_scoreboard() {
+    let redis = Redis::start().await;
+    let options = scoreboard::Options {
+        replicas: 3,
+        flags: vec!["--state".into(), redis.url()],
+        ..Default::default()
+    };
+    let chaos = async {
+        eventually(async || redis.command(&["DBSIZE"]).trim().parse::<u32>().unwrap() > 100).await;
+        redis.restart().await
+    };
+    let (score, _redis) = tokio::join!(score(options), chaos);
+    assert_eq!(score.accepted.percent(), 100.0);
+}
+
+#[tokio::test]
+#[ignore = "needs TRIMTAB_CORPUS"]
+async fn estimates_match_what_deepseek_reported() {
+    let errors = estimates::measure(&held_out(), "deepseek").await.unwrap();
+    let quantile = trimtab_sim::quantile;
+    assert!(quantile(&errors.anchored, 0.5) <= 0.0005 && quantile(&errors.anchored, 0.99) <= 0.019);
+    assert!(quantile(&errors.unseen, 0.5) <= 0.03);
+}
+
+#[tokio::test]
+#[ignore = "needs TRIMTAB_CORPUS"]
+async fn recorded_traffic_passes_unchanged_and_its_usage_is_found() {
+    let records: Arc<Vec<Value>> =
+        Arc::new(read_lines(&trimtab_tests::corpus().join("recorded.jsonl.gz")).unwrap());
+    let tape = Arc::clone(&records);
+    let mock = Mock::new(move |request| {
+        let index: usize = request.header("x-record").unwrap().parse().unwrap();
+        let (record, mut random) = (&tape[index], fastrand::Rng::with_seed(index as u64));
+        let mut rest = Bytes::copy_from_slice(record["response"].as_str().unwrap().as_bytes());
+        let longest = 2 + rest.len() / 8;
+        let pieces = std::iter::from_fn(move || {
+            (!rest.is_empty()).then(|| Ok(rest.split_to(random.usize(1..longest).min(rest.len()))))
+        });
+        let mut response = Response::builder().status(record["status"].as_u64().unwrap() as u16);
+        if let Some(media_type) = record["content_type"].as_str() {
+            response = response.header("content-type", media_type);
+        }
+        response.body(http::streamed(stream::iter(pieces))).unwrap()
+    });
+    let (proxy, client) = (mock.proxy(&["--window", "10000000"]), Client::default());
+    let mut reported = 0;
+    for (index, record) in records.iter().enumerate() {
+        let (body, number) = (record["request"].to_string(), index.to_string());
+        // A caller of its own, so that the few recorded refusals do not shrink the window for the rest.
+        let answer = client
+            .post(
+                &proxy.chat_url(),
+                &[("x-record", &number), ("authorization", &number)],
+                body.clone(),
+            )
+            .await;
+        let answer =
+            answer.unwrap_or_else(|error| panic!("request {index}: {error}\n{}", proxy.log()));
+        let received = &mock.take()[0];
+        let was_asked = received.body != body;
+        if was_asked {
+            let mut expected = record["request"].clone();
+            expected["stream_options"]["include_usage"] = true.into();
+            assert!(expected["stream"] == true && received.json() == expected, "request {index}");
+            let without = String::from_utf8_lossy(&received.body)
+                .replace(r#","stream_options":{"include_usage":true}"#, "");
+            assert!(
+                without == body || record["request"].get("stream_options").is_some(),
+                "request {index}"
+            );
+        }
+        let is_hidden = |event: &&str| {
+            let data = event
+                .strip_prefix("data:")
+                .and_then(|data| data.parse::<Value>().ok())
+                .unwrap_or_default();
+            was_asked && data["choices"] == json!([]) && data["usage"].is_object()
+        };
+        let expected: String = record["response"]
+            .as_str()
+            .unwrap()
+            .split_inclusive("\n\n")
+            .filter(|event| !is_hidden(event))
+            .collect();
+        assert_eq!(
+            (json!(answer.status), answer.text()),
+            (record["status"].clone(), expected),
+            "response {index}"
+        );
+
+        let response = record["response"].as_str().unwrap();
+        let tokens = record["prompt_tokens"].as_u64().filter(|_| answer.status == 200);
+        if tokens.is_none() && response.contains("cache_n") {
+            reported = metric(&proxy, "prompt_tokens_total", "").await as u64;
+        }
+        reported += tokens.unwrap_or(0);
+        if index % 50 == 0 || index + 1 == records.len() {
+            assert_eq!(
+                metric(&proxy, "prompt_tokens_total", "").await as u64,
+                reported,
+                "usage up to {index}"
+            );
+        }
+    }
+    assert_eq!(metric(&proxy, "unread_requests_total", "").await, 0.0);
+    assert!(
+        metric(&proxy, "samples_total", "searched").await > 0.0
+            && metric(&proxy, "samples_total", "cached_above_total").await > 0.0
+    );
+}

@@ -1,0 +1,191 @@
+//! Finding the window, and `trimtab doctor`.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use crate::support::*;
+
+/// Answers these paths, any chat, and nothing else.
+fn publishing(answers: Value) -> Mock {
+    Mock::new(move |request| match answers.get(request.head.uri.to_string()) {
+        Some(answer) => http::json(200, answer),
+        None if request.path().ends_with("/chat/completions") => ok(),
+        None => http::json(404, &json!({})),
+    })
+}
+
+fn listing(entry: Value) -> Value {
+    json!({"/v1/models": {"data": [with(entry.clone(), "id", "another"), with(entry, "id", "gpt-4o")]}})
+}
+
+async fn budget(proxy: &Proxy) -> (u32, String) {
+    let answer = ask(proxy, &with(with(turns(0), "model", "gpt-4o"), "max_tokens", 100)).await;
+    (answer.figure("budget").unwrap(), answer.header("x-trimtab-budget-source").to_owned())
+}
+
+#[tokio::test]
+async fn each_kind_of_server_gives_its_running_window() {
+    let props =
+        |n_ctx: u32| json!({"default_generation_settings": {"n_ctx": n_ctx}, "total_slots": 4});
+    let llama =
+        |meta| listing(json!({"owned_by": "llamacpp", "context_length": 99_000, "meta": meta}));
+    let instances = json!([{"id": "gpt-4o", "config": {"context_length": 3_000}}]);
+    for (name, answers) in [
+        ("vLLM", listing(json!({"owned_by": "vllm", "max_model_len": 3_000}))),
+        ("SGLang", listing(json!({"owned_by": "sglang", "max_model_len": 3_000}))),
+        ("llama.cpp", llama(json!({"n_ctx": 3_000, "n_ctx_train": 99_000}))),
+        ("llama.cpp", with(llama(json!({"n_ctx_train": 99_000})), "/props", props(3_000))),
+        (
+            "llama.cpp",
+            with(with(llama(json!(null)), "/props", props(0)), "/props?model=gpt-4o", props(3_000)),
+        ),
+        (
+            "Ollama",
+            with(
+                listing(json!({"owned_by": "library"})),
+                "/api/ps",
+                json!({"models": [{"name": "gpt-4o:latest", "context_length": 3_000}]}),
+            ),
+        ),
+        (
+            "LM Studio",
+            with(
+                listing(json!({})),
+                "/api/v1/models",
+                json!({"models": [{"key": "k", "max_context_length": 99_000, "loaded_instances": instances}]}),
+            ),
+        ),
+        (
+            "Text Generation Inference",
+            with(
+                listing(json!({})),
+                "/info",
+                json!({"max_input_tokens": 2_900, "max_total_tokens": 4_096}),
+            ),
+        ),
+        (
+            "OpenRouter",
+            listing(json!({"context_length": 99_000, "top_provider": {"context_length": 3_000}})),
+        ),
+        ("Groq", listing(json!({"context_window": 3_000}))),
+        ("Mistral", listing(json!({"max_context_length": 3_000}))),
+        ("Together", json!({"/v1/models": [{"id": "gpt-4o", "context_length": 3_000}]})),
+    ] {
+        let mock = publishing(answers);
+        assert_eq!(budget(&mock.proxy(&[])).await, (2_900, "provider_model_info".into()), "{name}");
+        let (code, report, _) = run(&mock.url(), &["doctor"]).await;
+        assert!(
+            code == Some(0)
+                && [name, "provider_model_info", "export OPENAI_BASE_URL="]
+                    .iter()
+                    .all(|it| report.contains(it)),
+            "{report}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn the_catalog_never_speaks_for_a_self_hosted_server() {
+    let (hosted, own) = (
+        publishing(listing(json!({"owned_by": "system"}))),
+        publishing(listing(json!({"owned_by": "vllm", "max_model_len": null}))),
+    );
+    assert_eq!(budget(&hosted.proxy(&[])).await, (127_900, "catalog".into()));
+    let proxy = own.proxy(&[]);
+    assert_eq!(budget(&proxy).await, (199_900, "fallback".into()));
+    logged(&proxy, "set it with --window").await;
+    assert!(run(&own.url(), &["doctor"]).await.1.contains("the window is a guess"));
+}
+
+#[tokio::test]
+async fn a_crowd_causes_one_probe_with_its_credential_and_a_miss_is_remembered() {
+    for answers in [listing(json!({"max_model_len": 3_000})), json!({})] {
+        let mock = publishing(answers);
+        let (proxy, body) = (mock.proxy(&[]), with(turns(0), "model", "gpt-4o").to_string());
+        for _ in 0..2 {
+            futures_util::future::join_all(
+                (0..20).map(|_| ask_with(&proxy, &[("authorization", "Bearer k")], body.clone())),
+            )
+            .await;
+        }
+        let received = mock.take();
+        assert_eq!(received.iter().filter(|it| it.path() == "/v1/models").count(), 1);
+        assert!(
+            received.len() <= 45
+                && received.iter().all(|it| it.header("authorization") == Some("Bearer k"))
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_probe_that_hangs_does_not_hold_up_the_request_for_good() {
+    let mock =
+        Mock::new(
+            |request| if request.body.is_empty() { http::events(stream::pending()) } else { ok() },
+        );
+    let proxy = mock.proxy(&[]);
+    assert_eq!(ask(&proxy, &turns(0)).await.header("x-trimtab-budget-source"), "fallback");
+    assert_eq!(metric(&proxy, "probes_total", "failed").await, 1.0);
+}
+
+/// `running` is its window once loaded, and 0 before.
+fn ollama(running: &Arc<AtomicU32>, loads_with: u32) -> Mock {
+    let running = Arc::clone(running);
+    Mock::new(move |request| match (request.path(), running.load(Ordering::Relaxed)) {
+        ("/api/generate", _) if request.json() == json!({"model": "m"}) => {
+            running.store(loads_with, Ordering::Relaxed);
+            ok()
+        }
+        ("/api/ps", 0) => http::json(200, &json!({"models": []})),
+        ("/api/ps", window) => {
+            http::json(200, &json!({"models": [{"name": "m:latest", "context_length": window}]}))
+        }
+        ("/v1/models", _) => {
+            http::json(200, &json!({"data": [{"id": "m", "owned_by": "library"}]}))
+        }
+        ("/v1/chat/completions", window) => http::json(
+            200,
+            &json!({"usage": {"prompt_tokens": (request.body.len() as u32 / 6).min(window)}}),
+        ),
+        _ => http::json(404, &json!({})),
+    })
+}
+
+#[tokio::test]
+async fn ollama_is_made_to_load_the_model_and_else_assumed_small() {
+    for (loads_with, expected) in [(8_000, 7_000), (0, 3_584)] {
+        let mock = ollama(&Arc::default(), loads_with);
+        assert!(run(&mock.url(), &["doctor"]).await.1.contains("OLLAMA_CONTEXT_LENGTH"));
+        let answer = ask(
+            &mock.proxy(&[]),
+            &json!({"model": "m", "messages": [{"role": "user", "content": prose(1, 20_000)}]}),
+        )
+        .await;
+        assert_eq!((answer.figure("budget"), answer.figure("clipped")), (Some(expected), Some(1)));
+    }
+}
+
+#[tokio::test]
+async fn a_truncation_makes_it_ask_the_upstream_again() {
+    let running = Arc::new(AtomicU32::new(32_000));
+    let mock = ollama(&running, 0);
+    let proxy = mock.proxy(&[]);
+    assert_eq!(ask(&proxy, &turns(60)).await.figure("budget"), Some(28_000));
+    running.store(2_000, Ordering::Relaxed);
+    ask(&proxy, &turns(61)).await;
+    let answer = ask(&proxy, &turns(62)).await;
+    assert_eq!(
+        (answer.figure("budget"), answer.header("x-trimtab-budget-source")),
+        (Some(1_750), "provider_model_info")
+    );
+    assert_eq!(metric(&proxy, "truncations_total", "").await, 1.0);
+}
+
+#[tokio::test]
+async fn doctor_fails_for_an_upstream_that_is_down_or_is_trimtab() {
+    let proxy = Proxy::start(NOWHERE, &[]).unwrap();
+    for (upstream, said) in [(NOWHERE, "cannot reach"), (&proxy.url, "trimtab itself")] {
+        let (code, report, _) = run(upstream, &["doctor"]).await;
+        assert!(code == Some(1) && report.contains(said), "{report}");
+    }
+}

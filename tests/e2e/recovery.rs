@@ -1,0 +1,126 @@
+//! Refusals that the client never sees, and those that it must.
+
+use crate::support::*;
+
+#[tokio::test]
+async fn an_unknown_window_is_learned_before_the_client_notices() {
+    for (overflow, path, is_stream) in [
+        (Overflow::Stated, "/v1/chat/completions", false),
+        (Overflow::Bare, "/v1/chat/completions", true),
+        (Overflow::Bare, "/v1/responses", true),
+        (Overflow::Bare, "/v1/responses", false),
+    ] {
+        let (_upstream, proxy) = simulated(Behaviour { overflow, ..Behaviour::new(3_000) }, &[]);
+        let list = if path.ends_with("responses") { "input" } else { "messages" };
+        let body = json!({"model": "m", "stream": is_stream, list: chat(1, 40)}).to_string();
+        let answer =
+            Client::default().post(&format!("{}{path}", proxy.url), &[], body).await.unwrap();
+        assert_eq!((answer.status, answer.figure("retries")), (200, Some(1)), "{}", answer.text());
+        assert!(
+            !answer.text().contains("context_length_exceeded")
+                && answer.text().matches("response.created").count() <= 2
+        );
+        assert_eq!(answer.header("x-trimtab-budget-source"), "overflow_error");
+        assert_eq!(metric(&proxy, "overflows_total", "\"recovered").await, 1.0);
+        assert_eq!(metric(&proxy, "samples_total", "absent").await, 0.0);
+    }
+}
+
+#[tokio::test]
+async fn a_refusal_that_opens_a_200_stream_is_recovered_from() {
+    const REFUSAL: &str = r#"data: {"error":{"type":"exceed_context_size_error","n_prompt_tokens":5000,"n_ctx":1000}}"#;
+    let mock = Mock::new(|request| {
+        http::events(events_of(&[
+            ": ping\n\n",
+            if request.body.len() > 9_000 { REFUSAL } else { EVENT },
+            "\n\n",
+        ]))
+    });
+    let answer = ask(&mock.proxy(&["--window", "9000"]), &with(turns(40), "stream", true)).await;
+    assert_eq!(
+        (answer.text(), answer.figure("budget")),
+        (format!(": ping\n\n{EVENT}\n\n"), Some(875))
+    );
+}
+
+#[tokio::test]
+async fn when_nothing_helps_the_client_gets_the_last_error_after_three_smaller_tries() {
+    let mock = Mock::new(|request| {
+        http::json(400, &json!({"error": "prompt is too long", "size": request.body.len()}))
+    });
+    let proxy = mock.proxy(&["--window", "90000"]);
+    let answer = ask(&proxy, &turns(400)).await;
+    let sizes: Vec<usize> = mock.take().iter().map(|it| it.body.len()).collect();
+    assert!(sizes.len() == 4 && sizes.is_sorted_by(|a, b| 10 * b < 9 * a), "{sizes:?}");
+    assert_eq!(
+        (answer.status, &answer.json()["size"], answer.figure("retries")),
+        (400, &json!(sizes[3]), Some(3))
+    );
+    assert_eq!(metric(&proxy, "overflows_total", "unrecovered").await, 1.0);
+}
+
+#[tokio::test]
+async fn look_alikes_are_relayed_untouched_and_teach_nothing() {
+    const QUOTA: &str = "Request too large on tokens per minute (TPM): Limit 6000, please reduce the length of the messages";
+    let mock = Mock::new(|_| http::respond(413, "text/plain", http::whole(QUOTA)));
+    let proxy = mock.proxy(&["--window", "9000"]);
+    for _ in 0..2 {
+        let answer = ask(&proxy, &turns(40)).await;
+        assert_eq!(
+            (answer.status, answer.text().as_str(), answer.figure("budget"), mock.take().len()),
+            (413, QUOTA, Some(7_875), 1)
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_refused_request_for_usage_is_withdrawn_and_not_made_again() {
+    let mock = Mock::new(|request| match request.json().get("stream_options") {
+        Some(_) => http::json(
+            422,
+            &json!({"detail": [{"type": "extra_forbidden", "loc": ["body", "stream_options"]}]}),
+        ),
+        None => http::events(events_of(&[EVENT])),
+    });
+    let (proxy, body) = (mock.proxy(&WINDOW), with(turns(0), "stream", true));
+    for attempts in [2, 1] {
+        assert_eq!(
+            (ask(&proxy, &body).await.text().as_str(), mock.take().len()),
+            (EVENT, attempts)
+        );
+    }
+    let own = with(body, "stream_options", json!({"include_usage": true}));
+    assert_eq!((ask(&proxy, &own).await.status, mock.take().len()), (422, 1));
+}
+
+#[tokio::test]
+async fn llama_cpp_is_not_asked_for_usage_and_keeps_its_timings() {
+    const TIMINGS: &str =
+        "data: {\"choices\":[{\"delta\":{}}],\"timings\":{\"cache_n\":30,\"prompt_n\":12}}\n\n";
+    let mock = Mock::new(|request| match request.path() {
+        "/v1/models" => http::json(
+            200,
+            &json!({"data": [{"id": "smol", "owned_by": "llamacpp", "meta": {"n_ctx": 1_024}}]}),
+        ),
+        _ => http::events(events_of(&[TIMINGS])),
+    });
+    let (proxy, body) = (mock.proxy(&[]), with(turns(0), "stream", true));
+    assert_eq!(
+        (ask(&proxy, &body).await.text().as_str(), mock.last().json()),
+        (TIMINGS, body.clone())
+    );
+    assert_eq!(ask(&proxy, &body).await.figure("estimate"), Some(42));
+}
+
+#[tokio::test]
+async fn a_server_that_truncates_silently_cuts_at_most_4_of_150_prompts() {
+    let (upstream, proxy) =
+        simulated(Behaviour { overflow: Overflow::Truncate, ..Behaviour::new(2_048) }, &[]);
+    for length in 0..150 {
+        assert_eq!(ask(&proxy, &turns(length)).await.status, 200);
+    }
+    let truncated = upstream.take_seen().iter().filter(|seen| !seen.is_accepted).count();
+    println!("{truncated} of 150 prompts were cut by the server");
+    assert!((1..=4).contains(&truncated));
+    logged(&proxy, "context:overflow").await;
+}

@@ -1,0 +1,214 @@
+//! Windows that are learned from refusals and truncations.
+
+use trimtab_core::Mode;
+use trimtab_sim::corpus::read_lines;
+
+use super::*;
+
+fn refusing(window: u32, wording: &'static str) -> impl Fn(&Prompt) -> Answer {
+    move |prompt| match prompt.tokens() {
+        tokens if tokens + prompt.allowance <= window => Ok(usage(tokens)),
+        tokens => Err(wording
+            .replace("WINDOW", &window.to_string())
+            .replace("TOKENS", &tokens.to_string())),
+    }
+}
+
+const STATED: &str = "This model's maximum context length is WINDOW tokens. However, your messages resulted in TOKENS tokens.";
+const BARE: &str = "Your input exceeds the context window of this model.";
+
+fn long_chat(seed: usize, turns: usize) -> String {
+    json!({"messages": chat(seed, turns), "max_tokens": 200}).to_string()
+}
+
+#[test]
+fn a_stated_window_stays_with_its_caller_expires_and_can_rise() {
+    let mut bench = Bench::without_window();
+    let sent = bench.exchange(long_chat(1, 100), refusing(4_096, STATED));
+    assert_eq!(
+        (sent.resends, sent.budget.window, sent.budget.source),
+        (1, 4_096, Source::OverflowError)
+    );
+    assert!(matches!(
+        sent.events[0],
+        Event::Overflow { stated_limit: Some(4_096), resent: true, .. }
+    ));
+    assert_eq!(bench.exchange(long_chat(2, 100), refusing(4_096, STATED)).resends, 0);
+
+    bench.caller = "someone else";
+    assert_eq!(bench.send(&asking("Hi")).budget.source, Source::Fallback);
+    bench.caller = "someone";
+    bench.now += bench.policy.evidence_ttl;
+    assert_eq!(bench.exchange(long_chat(2, 101), refusing(8_192, STATED)).budget.window, 8_192);
+}
+
+#[test]
+fn evidence_only_ever_lowers_an_explicit_window() {
+    let overlong = asking(prose(1, 9_000)).to_string();
+    for (stated, expected) in [(8_192, 4_096), (2_048, 2_048)] {
+        let bench = Bench::new(4_096);
+        assert_eq!(bench.exchange(overlong.clone(), refusing(stated, STATED)).resends, 0);
+        assert_eq!(bench.send(&asking("Hi")).budget.window, expected);
+    }
+}
+
+#[test]
+fn an_allowance_that_causes_the_overflow_is_lowered() {
+    for wording in [STATED, BARE] {
+        let body = json!({"messages": chat(1, 5), "max_tokens": 8_000});
+        let sent = Bench::without_window().exchange(body.to_string(), refusing(8_192, wording));
+        assert!(
+            sent.sample.is_some() && sent.cuts.is_empty() && sent.prompt.allowance > 3_000,
+            "{sent:?}"
+        );
+    }
+}
+
+#[test]
+fn bounds_close_in_on_a_window_that_is_never_stated() {
+    for (window, first_turn) in [(3_000, 0), (5_000, 0), (4_000, 400)] {
+        let bench = Bench::without_window();
+        let all: Vec<Sent> = (first_turn..first_turn + 150)
+            .map(|turns| bench.exchange(long_chat(1, turns), refusing(window, BARE)))
+            .collect();
+        assert!(all.iter().all(|sent| sent.sample.is_some()));
+        assert!(all.iter().map(|sent| sent.resends).sum::<u32>() <= 8);
+        let learned = all.last().unwrap().budget.window;
+        assert!(off(learned, window) < 0.12, "{learned} for {window}");
+    }
+}
+
+#[test]
+fn a_refusal_that_no_resend_mends_is_no_evidence() {
+    let bench = Bench::without_window();
+    let sent = bench.exchange(long_chat(1, 400), |_| Err(BARE.into()));
+    assert_eq!((sent.resends, sent.sample), (3, None));
+    assert_eq!(bench.send(&asking("Hi")).budget.source, Source::Fallback);
+}
+
+#[test]
+fn a_shared_cache_error_and_an_echo_are_no_evidence() {
+    let bench = Bench::without_window();
+    let sent = bench.exchange(long_chat(1, 30), refusing(3_500, "Context size has been exceeded."));
+    assert!(sent.resends > 0 && sent.sample.is_some());
+    let quote = "maximum context length is 100 tokens";
+    bench.exchange(asking(quote).to_string(), |_| Err(format!("Invalid value: {quote}")));
+    assert_eq!(bench.send(&asking("Hi")).budget.source, Source::Fallback);
+}
+
+#[test]
+fn an_upstream_that_refuses_by_its_own_guess_bounds_the_conversation() {
+    let by_guess = |prompt: &Prompt| match prompt.tokens() * 3 / 2 {
+        guess if guess + 200 <= 4_096 => Ok(usage(prompt.tokens())),
+        guess => Err(format!(
+            "This endpoint's maximum context length is 4096 tokens. However, you requested about 0 tokens ({guess} of text input)"
+        )),
+    };
+    let bench = Bench::new(4_096);
+    assert!(
+        (0..100).map(|turns| bench.exchange(long_chat(1, turns), by_guess).resends).sum::<u32>()
+            <= 2
+    );
+}
+
+#[test]
+fn observing_learns_from_a_refusal_but_resends_nothing() {
+    let mut bench = Bench::without_window();
+    bench.policy.mode = Mode::Observe;
+    assert_eq!(bench.exchange(long_chat(1, 100), refusing(4_096, STATED)).resends, 0);
+    let sent = bench.exchange(long_chat(1, 100), |_| Ok(json!({})));
+    assert!(sent.cuts.dropped > 0 && sent.bytes == long_chat(1, 100).as_bytes());
+}
+
+#[test]
+fn silent_truncation_is_noticed_from_usage_alone() {
+    type Truncation = fn(&Prompt, u32) -> u32;
+    let by_message: Truncation = |prompt, window| {
+        let newest_first =
+            prompt.messages[1..].iter().rev().scan(prompt.messages[0].tokens + 3, |sum, it| {
+                *sum += it.tokens;
+                Some(*sum)
+            });
+        newest_first.take_while(|&sum| sum <= window).last().unwrap()
+    };
+    for truncate in [by_message, |_, window| window, |_, window| window / 2] {
+        for (seed, window, first_turn) in
+            [(1, 1_024, 0), (2, 2_048, 0), (3, 4_096, 0), (4, 3_000, 0), (5, 2_048, 80)]
+        {
+            let bench = Bench::without_window();
+            let count = |prompt: &Prompt| {
+                if prompt.tokens() > window { truncate(prompt, window) } else { prompt.tokens() }
+            };
+            let all: Vec<Sent> = (first_turn..first_turn + 150)
+                .map(|turns| bench.report(&request(&chat(seed, turns)), count))
+                .collect();
+            let truncated = all.iter().filter(|sent| sent.prompt.tokens() > window).count();
+            let last = all.last().unwrap();
+            assert!((1..=4).contains(&truncated), "{truncated} prompts were cut at {window}");
+            assert!(
+                all.iter()
+                    .flat_map(|sent| &sent.events)
+                    .any(|event| matches!(event, Event::Overflow { .. }))
+            );
+            assert_eq!(last.budget.source, Source::ObservedTruncation);
+            assert!((window / 2..=window).contains(&last.budget.window) && last.error() < 0.05);
+        }
+    }
+}
+
+#[test]
+fn a_server_that_always_reports_a_tiny_count_gets_no_tiny_window() {
+    let bench = Bench::without_window();
+    assert!((0..30).all(|turns| bench.report(&request(&chat(1, turns)), |_| 29).cuts.is_empty()));
+}
+
+#[test]
+fn signed_reasoning_from_before_a_cut_is_removed_once_it_is_refused() {
+    let signed = |turns| {
+        let mut messages = chat(1, turns);
+        for reply in messages.iter_mut().filter(|it| it["role"] == "assistant") {
+            reply["reasoning_details"] =
+                json!([{"type": "reasoning.text", "text": "hm", "signature": "c2ln"}]);
+        }
+        request(&messages).to_string()
+    };
+    let (bench, attempts) = (Bench::new(2_000), std::cell::Cell::new(0));
+    let refuses_once = |prompt: &Prompt| {
+        match attempts.replace(1) {
+        0 => Err("Invalid `signature` in `thinking` block. The block is bound to a different conversation.".into()),
+        _ => Ok(usage(prompt.tokens())),
+    }
+    };
+    let signatures = |sent: &Sent| sent.json().to_string().matches("c2ln").count();
+    let sent = bench.exchange(signed(30), refuses_once);
+    assert_eq!((sent.resends, signatures(&sent)), (1, 0));
+    assert_eq!(
+        signatures(&bench.exchange(signed(31), refuses_once)),
+        1,
+        "what was signed after the cut stays"
+    );
+    let later = bench.exchange(signed(50), refuses_once);
+    assert_eq!((later.has_moved(), later.resends, signatures(&later)), (true, 0, 0));
+}
+
+#[test]
+#[ignore = "needs TRIMTAB_CORPUS"]
+fn corpus_errors_are_classed_correctly() {
+    let rows: Vec<Value> =
+        read_lines(&trimtab_tests::corpus().join("overflow-errors.jsonl")).unwrap();
+    assert!(rows.len() >= 85);
+    for row in rows {
+        let text = row["body"].as_str().or(row["message"].as_str()).unwrap();
+        let refusal = Refusal::of(row["status"].as_u64().unwrap_or(400) as u16, text.as_bytes())
+            .filter(Refusal::is_overflow);
+        assert_eq!(json!(refusal.is_some()), row["overflow"], "{text}");
+        assert_eq!(json!(refusal.as_ref().and_then(Refusal::limit)), row["window"], "{text}");
+        if row.get("prompt_is_lower_bound").or(row.get("prompt_is_estimate")).is_none() {
+            assert_eq!(
+                json!(refusal.as_ref().and_then(Refusal::prompt_tokens)),
+                row["prompt_tokens"],
+                "{text}"
+            );
+        }
+    }
+}
