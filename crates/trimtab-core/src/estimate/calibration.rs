@@ -3,7 +3,7 @@
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::priors::{self, PRIORS};
+use super::priors::PRIORS;
 use super::{Estimate, Vector};
 use crate::text::{FEATURES, Feature};
 
@@ -59,7 +59,11 @@ impl Calibration {
     }
 
     pub(crate) fn estimate(&self, counts: &Vector) -> Estimate {
-        let unknown_rates = self.spread_along(counts).dot(counts).max(0.0);
+        self.estimate_with(counts, &self.spread_along(counts))
+    }
+
+    fn estimate_with(&self, counts: &Vector, spread: &Vector) -> Estimate {
+        let unknown_rates = spread.dot(counts).max(0.0);
         Estimate { mean: self.cost(counts), variance: unknown_rates + self.noise(counts) }
     }
 
@@ -87,18 +91,19 @@ impl Calibration {
 
     /// Learns that `counts` cost `observed`, whose variance is that of the measurement alone.
     pub(crate) fn learn(&mut self, counts: &Vector, observed: Estimate) {
-        let mut expected = self.estimate(counts);
+        let mut gain = self.spread_along(counts);
+        let mut expected = self.estimate_with(counts, &gain);
         let error = observed.mean - expected.mean;
         let deviations = |expected: Estimate| error / (expected + observed).deviation();
         let surprise = deviations(expected);
         self.drift += DRIFT_WEIGHT * (surprise.clamp(-DRIFT_CLAMP, DRIFT_CLAMP) - self.drift);
         if self.is_young() && surprise.abs() > MAX_PULL || self.drift.abs() > DRIFT_LIMIT {
             self.make_room_for(error, counts);
-            expected = self.estimate(counts);
+            gain = self.spread_along(counts);
+            expected = self.estimate_with(counts, &gain);
         }
 
         let variance = (expected + observed).variance.max((error / MAX_PULL).powi(2));
-        let gain = self.spread_along(counts);
         self.rates.add_scaled(&gain, error / variance);
         self.add_outer(&gain, -1.0 / variance);
         self.keep_in_bounds();
@@ -124,7 +129,7 @@ impl Calibration {
             *own *= (1.0 - gain * counts[Feature::Images]).clamp(0.0, 1.0);
         }
         let rate = self.rates[Feature::Images];
-        self.rates[Feature::Images] += (gain * error).clamp(-rate / 2.0, 2.0 * rate);
+        self.rates[Feature::Images] += (gain * error).max(-rate / 2.0).min(2.0 * rate);
         self.keep_in_bounds();
     }
 
@@ -157,16 +162,14 @@ impl Calibration {
     }
 
     fn noise(&self, counts: &Vector) -> f64 {
-        let (mut tokens, mut volatile) = (0.0, 0.0);
-        for (index, count) in counts.nonzero() {
-            if Feature::ALL[index].is_text() {
-                tokens += (count * self.rates.0[index]).abs();
-            }
+        let priors = &*PRIORS;
+        let tokens: f64 = (0..Feature::Requests as usize).map(|at| (counts.0[at] * self.rates.0[at]).abs()).sum();
+        let volatile = priors.volatile.iter().filter(|&&(feature, _)| counts[feature] != 0.0).map(|&(feature, volatility)| {
             // What has proved cheap varies less.
-            let cheapness = (self.rates.0[index] / PRIORS.rates.0[index].max(0.01)).clamp(0.3, 1.0);
-            volatile += (count * cheapness * PRIORS.volatility.0[index]).powi(2);
-        }
-        NOISE_FLOOR + NOISE_PER_TOKEN * tokens + (NOISE_SHARE * tokens).powi(2) + volatile
+            let cheapness = (self.rates[feature] / priors.rates[feature].max(0.01)).clamp(0.3, 1.0);
+            (counts[feature] * cheapness * volatility).powi(2)
+        });
+        NOISE_FLOOR + NOISE_PER_TOKEN * tokens + (NOISE_SHARE * tokens).powi(2) + volatile.sum::<f64>()
     }
 
     /// The covariance times `counts`.
@@ -190,9 +193,8 @@ impl Calibration {
     }
 
     fn keep_in_bounds(&mut self) {
-        for (&feature, rate) in Feature::ALL.iter().zip(&mut self.rates.0) {
-            let (lowest, highest) = priors::bounds(feature);
-            *rate = rate.clamp(lowest, highest);
+        for (rate, &(lowest, highest)) in self.rates.0.iter_mut().zip(&PRIORS.bounds) {
+            *rate = rate.max(lowest).min(highest);
         }
     }
 }

@@ -9,7 +9,8 @@ use crate::text::{Counts, Feature};
 pub(super) static PRIORS: LazyLock<Priors> = LazyLock::new(|| Priors {
     rates: Vector::from_fn(|feature| prior(feature).0),
     spreads: Vector::from_fn(|feature| prior(feature).1),
-    volatility: Vector::from_fn(volatility),
+    volatile: Feature::ALL.iter().filter_map(|&it| Some((it, volatility(it)?))).collect(),
+    bounds: Feature::ALL.iter().copied().map(bounds).collect(),
     text_rates: Vector::from_fn(|it| if it.is_text() { prior(it).0 } else { 0.0 }),
 });
 
@@ -18,7 +19,8 @@ pub(super) struct Priors {
     /// How far a rate differs between models, as a standard deviation.
     pub(super) spreads: Vector,
     /// How far a rate differs between texts for one model, beyond what ordinary text does.
-    pub(super) volatility: Vector,
+    pub(super) volatile: Vec<(Feature, f64)>,
+    pub(super) bounds: Vec<(f64, f64)>,
     pub(super) text_rates: Vector,
 }
 
@@ -28,7 +30,7 @@ pub(crate) fn nominal(counts: &Counts) -> f64 {
 }
 
 /// The range that a rate is kept in. Those that correct another count can be negative.
-pub(super) fn bounds(feature: Feature) -> (f64, f64) {
+fn bounds(feature: Feature) -> (f64, f64) {
     use Feature::*;
     match feature {
         OpenReasoning | PastReasoning => (-3.0, 1.0),
@@ -72,9 +74,9 @@ fn prior(feature: Feature) -> (f64, f64) {
     }
 }
 
-fn volatility(feature: Feature) -> f64 {
+fn volatility(feature: Feature) -> Option<f64> {
     use Feature::*;
-    match feature {
+    Some(match feature {
         // These pool scripts or characters that one tokenizer prices very differently.
         Indic | RareTwoByte => 0.2,
         Emoji | Symbols | RareThreeByte => 0.35,
@@ -85,6 +87,6 @@ fn volatility(feature: Feature) -> f64 {
         Rules | Spaces | BlankLines | Tabs => 0.03,
         Images => 0.15,
         Opaque => 0.4,
-        _ => 0.0,
-    }
+        _ => return None,
+    })
 }

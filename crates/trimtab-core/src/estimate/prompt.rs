@@ -31,6 +31,8 @@ pub(crate) struct Basis {
     pub(crate) measured: Estimate,
     /// The counts of all the rest.
     pub(crate) rest: Vector,
+    /// What those counts were expected to cost.
+    pub(crate) added: Estimate,
     pub(crate) estimate: Estimate,
 }
 
@@ -56,12 +58,14 @@ impl<'a> Prompt<'a> {
         });
         let Some((length, anchor, measured)) = anchored else {
             let rest = self.whole(plan);
-            return Basis { estimate: self.calibration.estimate(&rest), rest, ..Basis::default() };
+            let added = self.calibration.estimate(&rest);
+            return Basis { estimate: added, added, rest, ..Basis::default() };
         };
         let rest = self.after(plan, length);
-        let mut estimate = measured + self.calibration.estimate(&rest);
+        let added = self.calibration.estimate(&rest);
+        let mut estimate = measured + added;
         estimate.mean += self.reply_correction(&anchor, length);
-        Basis { anchor: Some(anchor), measured, rest, estimate }
+        Basis { anchor: Some(anchor), measured, rest, added, estimate }
     }
 
     /// The key of the anchor for the first `length` items, as `plan` leaves them.

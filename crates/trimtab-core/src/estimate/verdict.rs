@@ -44,8 +44,7 @@ pub(crate) fn judge(
     history: History,
     reported: f64,
 ) -> Verdict {
-    let rest = &basis.rest;
-    let added = calibration.estimate(rest);
+    let (rest, added) = (&basis.rest, basis.added);
     let expected = basis.measured + added;
     let media = rest[Feature::Images] + rest[Feature::Opaque];
     if media == 0.0 && is_inflated(expected, reported, calibration.is_young()) {

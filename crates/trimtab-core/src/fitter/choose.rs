@@ -80,8 +80,8 @@ impl Chooser<'_> {
     }
 
     fn under(&self, plan: &Arc<Plan>) -> Choice {
-        let removed = plan.is_cut().then(|| self.prompt.calibration.estimate(&plan.removed));
-        let removed = removed.unwrap_or_default();
+        let calibration = self.prompt.calibration;
+        let mut removed = Estimate { mean: calibration.cost(&plan.removed), variance: 0.0 };
         let (basis, original);
         if self.policy.mode == Mode::Observe {
             // It is the uncut request that gets sent, and so measured.
@@ -91,6 +91,10 @@ impl Chooser<'_> {
             basis = uncut;
         } else {
             basis = self.prompt.estimate(plan, &self.fitter.anchors);
+            // The variance matters only if the whole request might fit.
+            if plan.is_cut() && self.fits(basis.estimate + removed) {
+                removed = calibration.estimate(&plan.removed);
+            }
             original = basis.estimate + removed;
         }
         Choice { plan: Arc::clone(plan), is_new: false, basis, original }

@@ -233,13 +233,12 @@ impl Pupil<'_> {
     }
 
     fn teach(&mut self, count: u32) -> Sample {
-        let Receipt { basis: Basis { measured, rest, .. }, caller, now, .. } = self.receipt;
+        let Receipt { basis: Basis { measured, rest, added: expected, .. }, caller, now, .. } = self.receipt;
         let observed =
             Estimate { mean: f64::from(count) - measured.mean, variance: measured.variance };
         let calibration = &mut self.model.knowledge.calibration;
-        let expected = calibration.estimate(rest);
         let is_surprise =
-            (observed.mean - expected.mean).abs() > SURPRISE * (observed + expected).deviation();
+            (observed.mean - expected.mean).abs() > SURPRISE * (observed + *expected).deviation();
         if rest[Feature::Opaque] > 0.0 {
             Sample::Media
         } else if !self.model.witnesses.admit(*caller, is_surprise, *now) {

@@ -3,7 +3,7 @@
 const REPLACEMENT: u32 = char::REPLACEMENT_CHARACTER as u32;
 
 /// Decodes the escape that `bytes` starts with, to its code point and its length in bytes.
-#[inline]
+#[inline(always)]
 pub(crate) fn decode(bytes: &[u8]) -> Option<(u32, usize)> {
     let simple = match *bytes.get(1)? {
         byte @ (b'"' | b'\\' | b'/') => byte,
@@ -32,6 +32,24 @@ fn decode_unicode(bytes: &[u8]) -> Option<(u32, usize)> {
 fn code_unit(bytes: &[u8]) -> Option<u32> {
     let digits = bytes.strip_prefix(b"\\u")?.first_chunk::<4>()?;
     digits.iter().try_fold(0, |unit, &digit| Some(unit << 4 | char::from(digit).to_digit(16)?))
+}
+
+/// Like [`string_length`] for keys, ids and the like: short, ASCII and without escapes.
+#[inline]
+pub(super) fn short_plain_length(bytes: &[u8]) -> Option<usize> {
+    const MAX_WORDS: usize = 8;
+    const EACH: u64 = u64::from_le_bytes([1; 8]);
+    for (index, word) in bytes.as_chunks::<8>().0.iter().take(MAX_WORDS).enumerate() {
+        // Each term sets the top bit of the first byte that it looks for, and of none before that.
+        let bits = u64::from_le_bytes(*word);
+        let equal_to = |byte: u8| (bits ^ (EACH * u64::from(byte))).wrapping_sub(EACH);
+        let special = (bits | bits.wrapping_sub(EACH * 0x20) | equal_to(b'"') | equal_to(b'\\')) & (EACH << 7);
+        if special != 0 {
+            let at = special.trailing_zeros() as usize / 8;
+            return (word[at] == b'"').then_some(8 * index + at);
+        }
+    }
+    None
 }
 
 /// The offset of the quote that closes the string, if all before it is valid.

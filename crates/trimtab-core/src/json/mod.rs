@@ -13,9 +13,6 @@ use crate::text::{self, Counts};
 /// Deeper values are left unread, which bounds the stack.
 pub(crate) const MAX_DEPTH: u32 = 128;
 
-/// Below this length a plain loop finds a string's end sooner than a vector search starts.
-const SHORT_STRING: usize = 32;
-
 pub(crate) type Span = Range<usize>;
 pub(crate) type Result<T> = std::result::Result<T, Unreadable>;
 
@@ -147,12 +144,8 @@ impl<'a> Cursor<'a> {
     pub(crate) fn string(&mut self) -> Result<&'a [u8]> {
         self.expect(b'"')?;
         let rest = &self.bytes[self.position..];
-        let is_special =
-            |&byte: &u8| byte == b'"' || byte == b'\\' || !(0x20..0x80).contains(&byte);
-        let length = match rest.iter().take(SHORT_STRING).position(is_special) {
-            Some(length) if rest[length] == b'"' => length,
-            _ => escape::string_length(rest).ok_or(Unreadable::Malformed)?,
-        };
+        let length = escape::short_plain_length(rest).or_else(|| escape::string_length(rest));
+        let length = length.ok_or(Unreadable::Malformed)?;
         self.position += length + 1;
         Ok(&rest[..length])
     }

@@ -120,7 +120,7 @@ impl Tally {
         add(Indents, rest);
         add(ForeignWords, block.foreign & after_space);
 
-        let shift = |now, before| (window(now, before) >> length) as u64;
+        let shift = |now: u64, before: u64| now << (u64::BITS - length) | before >> (length - 1) >> 1;
         *before = Before {
             letter: shift(letter, before.letter),
             upper: shift(block.upper, before.upper),
@@ -143,11 +143,6 @@ fn take(rest: &mut u64, wanted: u64) -> u64 {
     taken
 }
 
-#[inline(always)]
-fn window(now: u64, before: u64) -> u128 {
-    u128::from(now) << 64 | u128::from(before)
-}
-
 /// The positions that follow one of the class.
 #[inline(always)]
 fn after(now: u64, before: u64) -> u64 {
@@ -157,11 +152,12 @@ fn after(now: u64, before: u64) -> u64 {
 /// The positions that end a run of at least `length` of the class.
 #[inline(always)]
 fn run_of(length: u32, now: u64, before: u64) -> u64 {
-    let (mut run, mut covered) = (window(now, before), 1);
+    let (mut run, mut earlier, mut covered) = (now, before, 1);
     while covered < length {
         let step = covered.min(length - covered);
-        run &= run << step;
+        run &= run << step | earlier >> (u64::BITS - step);
+        earlier &= earlier << step;
         covered += step;
     }
-    (run >> 64) as u64
+    run
 }

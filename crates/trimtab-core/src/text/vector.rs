@@ -38,31 +38,11 @@ fn count_with<S: Simd>(simd: S, bytes: &[u8]) -> Option<(Counts, usize)> {
         };
         let raw = Raw::classify(simd, window);
 
-        // Escapes take on the class of what they stand for. One that crosses the end of the block
-        // is left for the next.
-        let mut escapes = Classes::default();
-        let (mut length, mut is_last, mut escaped) = (BLOCK, false, 0);
-        let mut stops = raw.quote | raw.backslash;
-        while stops != 0 {
-            let at = stops.trailing_zeros() as usize;
-            if raw.quote >> at & 1 == 1 {
-                (length, is_last) = (at, true);
-                break;
-            }
-            let (code_point, width) = escape::decode(&rest[at..])?;
-            if at + width > BLOCK {
-                length = at;
-                break;
-            }
-            if u8::try_from(code_point).is_ok_and(|b| b.is_ascii_alphanumeric() || b == b' ') {
-                return None;
-            }
-            let positions = ((1 << width) - 1) << at;
-            tally.mark(&mut escapes, positions, code_point);
-            escapes.first |= 1 << at;
-            escaped |= positions;
-            stops &= !positions;
-        }
+        let Extent { length, is_last, escaped, escapes } = match raw.simple_extent() {
+            // A backslash at the very end would escape the padding.
+            Some(extent) if extent.length <= rest.len() => extent,
+            _ => raw.extent(rest, &mut tally)?,
+        };
 
         if length > 0 {
             let literal = u64::MAX >> (BLOCK - length) & !escaped;
@@ -86,6 +66,16 @@ fn count_with<S: Simd>(simd: S, bytes: &[u8]) -> Option<(Counts, usize)> {
     }
 }
 
+/// How much of a block is counted now, and the escapes in that part.
+struct Extent {
+    length: usize,
+    /// The string ends after `length`.
+    is_last: bool,
+    escaped: u64,
+    /// Escapes take on the class of what they stand for.
+    escapes: Classes,
+}
+
 /// Classes of a block's bytes, before escapes are taken into account.
 struct Raw {
     lower: u64,
@@ -95,6 +85,7 @@ struct Raw {
     digit: u64,
     space: u64,
     rule: u64,
+    letter_n: u64,
     quote: u64,
     backslash: u64,
     control: u64,
@@ -114,12 +105,52 @@ impl Raw {
             digit: (block - b'0').simd_lt(10).to_bitmask(),
             space: block.simd_eq(b' ').to_bitmask(),
             rule: any_of(block, RULE_CHARACTERS),
+            letter_n: block.simd_eq(b'n').to_bitmask(),
             quote: block.simd_eq(b'"').to_bitmask(),
             backslash: block.simd_eq(b'\\').to_bitmask(),
             control: block.simd_lt(0x20).to_bitmask(),
             high: block.simd_ge(0x80).to_bitmask(),
             lead: block.simd_ge(0xC0).to_bitmask(),
         }
+    }
+
+    /// Most blocks have no escapes but `\n` and `\"`, and those need no loop.
+    #[inline(always)]
+    fn simple_extent(&self) -> Option<Extent> {
+        let closing = self.quote & !(self.backslash << 1);
+        let whole = BLOCK - (self.backslash >> (BLOCK - 1)) as usize;
+        let length = whole.min(closing.trailing_zeros() as usize);
+        let first = self.backslash & ((1_u128 << length) - 1) as u64;
+        let (breaks, quotes) = (first & self.letter_n >> 1, first & self.quote >> 1);
+        let both_bytes = |first: u64| first | first << 1;
+        let escapes = Classes { first, line_break: both_bytes(breaks), punctuation: both_bytes(quotes), ..Classes::default() };
+        (breaks | quotes == first).then_some(Extent { length, is_last: closing != 0, escaped: both_bytes(first), escapes })
+    }
+
+    /// An escape that crosses the end of the block is left for the next.
+    #[inline(always)]
+    fn extent(&self, bytes: &[u8], tally: &mut Tally) -> Option<Extent> {
+        let mut extent = Extent { length: BLOCK, is_last: false, escaped: 0, escapes: Classes::default() };
+        let mut stops = self.quote | self.backslash;
+        while stops != 0 {
+            let at = stops.trailing_zeros() as usize;
+            if self.quote >> at & 1 == 1 {
+                return Some(Extent { length: at, is_last: true, ..extent });
+            }
+            let (code_point, width) = escape::decode(&bytes[at..])?;
+            if at + width > BLOCK {
+                return Some(Extent { length: at, ..extent });
+            }
+            if u8::try_from(code_point).is_ok_and(|it| it.is_ascii_alphanumeric() || it == b' ') {
+                return None;
+            }
+            let positions = ((1 << width) - 1) << at;
+            tally.mark(&mut extent.escapes, positions, code_point);
+            extent.escapes.first |= 1 << at;
+            extent.escaped |= positions;
+            stops &= !positions;
+        }
+        Some(extent)
     }
 
     #[inline(always)]

@@ -18,7 +18,7 @@ const TYPICAL_ENTRIES: usize = 8_192;
 const SHARDS: usize = 4;
 
 /// Reading less than this is as quick as recognising it.
-const MIN_LENGTH: usize = 2_048;
+const MIN_LENGTH: usize = 1_024;
 const FIRST_BLOCK: usize = 256;
 const MAX_BLOCK: usize = 8_192;
 

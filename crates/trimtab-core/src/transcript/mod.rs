@@ -20,7 +20,7 @@ const MAX_CALL_DISTANCE: usize = 256;
 /// How far back the previous request of a conversation is looked for.
 const MAX_EARLIER_ENDS: usize = 48;
 
-const CHUNK: usize = 16;
+const CHUNK: usize = 8;
 
 /// Items are kept in shared chunks, so extending a remembered transcript copies one chunk at most.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -107,8 +107,13 @@ impl Transcript {
             counts: draft.counts,
         };
         match self.chunks.last_mut() {
-            Some(chunk) if chunk.len() < CHUNK => Arc::make_mut(chunk).push(item),
-            _ => self.chunks.push(Arc::new(vec![item])),
+            Some(chunk) if chunk.len() < CHUNK => {
+                if Arc::get_mut(chunk).is_none() {
+                    *chunk = new_chunk(chunk.iter().cloned());
+                }
+                Arc::make_mut(chunk).push(item);
+            }
+            _ => self.chunks.push(new_chunk([item])),
         }
         self.len += 1;
         self.lead += usize::from(is_leading);
@@ -153,6 +158,13 @@ impl Transcript {
             _ => (index, 0),
         }
     }
+}
+
+/// All chunks take the same room, so the allocator reuses each for the next.
+fn new_chunk(items: impl IntoIterator<Item = Item>) -> Arc<Vec<Item>> {
+    let mut chunk = Vec::with_capacity(CHUNK);
+    chunk.extend(items);
+    Arc::new(chunk)
 }
 
 impl Index<usize> for Transcript {
