@@ -74,7 +74,7 @@ def chat(base_url: str, stream: bool) -> Result:
 
 
 def row(name: str, result: Result) -> None:
-    error = f"{statistics.median(result.errors):.1%}" if result.errors else "-"
+    error = f"{statistics.median(result.errors):.2%}" if result.errors else "-"
     cells = [name, result.failures, result.truncated, error, result.processed or "-"]
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 

@@ -7,10 +7,12 @@ use crate::support::*;
 
 /// Answers these paths, any chat, and nothing else.
 fn publishing(answers: Value) -> Mock {
-    Mock::new(move |request| match answers.get(request.head.uri.to_string()) {
-        Some(answer) => http::json(200, answer),
-        None if request.path().ends_with("/chat/completions") => ok(),
-        None => http::json(404, &json!({})),
+    Mock::new(move |request| {
+        match answers.get(request.head.uri.to_string().replace("&autoload=false", "")) {
+            Some(answer) => http::json(200, answer),
+            None if request.path().ends_with("/chat/completions") => ok(),
+            None => http::json(404, &json!({})),
+        }
     })
 }
 
@@ -188,4 +190,28 @@ async fn doctor_fails_for_an_upstream_that_is_down_or_is_trimtab() {
         let (code, report, _) = run(upstream, &["doctor"]).await;
         assert!(code == Some(1) && report.contains(said), "{report}");
     }
+}
+
+#[tokio::test]
+async fn a_server_that_fails_at_first_is_asked_again() {
+    let is_up = Arc::new(AtomicU32::new(0));
+    let state = Arc::clone(&is_up);
+    let mock = Mock::new(move |request| match request.path() {
+        "/api/ps" if state.load(Ordering::Relaxed) == 0 => http::json(503, &json!({})),
+        "/api/ps" => http::json(200, &json!({"models": [{"name": "m", "context_length": 8_000}]})),
+        _ => ok(),
+    });
+    let proxy = mock.proxy(&[]);
+    assert_eq!(ask(&proxy, &turns(0)).await.header("x-trimtab-budget-source"), "fallback");
+    is_up.store(1, Ordering::Relaxed);
+    eventually(async || ask(&proxy, &turns(0)).await.figure("budget") == Some(7_000)).await;
+}
+
+#[tokio::test]
+async fn doctor_does_not_make_a_router_load_its_models() {
+    let mock = publishing(listing(json!({"owned_by": "llamacpp"})));
+    run(&mock.url(), &["doctor"]).await;
+    let queries: Vec<String> =
+        mock.take().iter().filter_map(|it| it.head.uri.query().map(str::to_owned)).collect();
+    assert!(queries.len() == 2 && queries.iter().all(|query| query.ends_with("autoload=false")));
 }

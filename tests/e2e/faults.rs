@@ -212,3 +212,18 @@ async fn a_short_soak_ends_every_request_clearly() {
     assert_eq!(report.endings.values().sum::<usize>(), 2_000);
     assert!(report.endings["its own answer"] > 500 && report.endings["502 from trimtab"] > 0);
 }
+
+#[tokio::test]
+async fn a_request_that_the_server_had_begun_to_work_on_is_not_sent_again() {
+    let (listener, url) = listen().await;
+    let proxy = Proxy::start(&url, &WINDOW).unwrap();
+    let upstream = async {
+        let mut connection = receive(&listener).await;
+        connection.write_all(OK).await.unwrap();
+        read_request(&mut connection).await;
+        tokio::time::sleep(std::time::Duration::from_millis(2_100)).await;
+    };
+    let client =
+        async { [ask(&proxy, &turns(0)).await.status, ask(&proxy, &turns(0)).await.status] };
+    assert_eq!(tokio::join!(upstream, client).1, [200, 502]);
+}

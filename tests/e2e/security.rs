@@ -12,6 +12,8 @@ fn holding_key(upstream: &str, flags: &[&str]) -> std::process::Command {
 async fn an_open_listener_with_a_key_needs_client_keys() {
     let (code, _, error) = finish(holding_key(NOWHERE, &["--listen", "0.0.0.0:0"])).await;
     assert!(code == Some(2) && error.contains("client keys"), "{error}");
+    let (code, _, error) = run(&format!("{NOWHERE}/v1?key=k"), &["--listen", "0.0.0.0:0"]).await;
+    assert!(code == Some(2) && error.contains("client keys"), "{error}");
 }
 
 #[tokio::test]

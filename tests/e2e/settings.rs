@@ -124,3 +124,26 @@ async fn help_version_and_completions_work() {
         assert!(code == Some(0) && output.contains(said));
     }
 }
+
+#[tokio::test]
+async fn other_endpoints_follow_their_model_and_a_gateways_header_leaves_the_callers_key() {
+    let (general, local, folder) = (Mock::accepting(), Mock::accepting(), Folder::new());
+    let text = format!(
+        "[upstreams.local]\nurl = '{}'\nmodels = ['nomic*']\nheaders = {{ gateway-auth = 'k' }}",
+        local.url()
+    );
+    let proxy = general.proxy(&["--config", &folder.write("trimtab.toml", text)]);
+    let chunked =
+        http::streamed(stream::iter([Ok(zstd::encode_all(&br#"{"model":"nomic"}"#[..], 1)
+            .unwrap()
+            .into())]));
+    for (path, body) in [("/v1/embeddings", chunked), ("/v1/realtime?model=nomic", http::whole(""))]
+    {
+        let request =
+            Request::post(format!("{}{path}", proxy.url)).header("authorization", "Bearer mine");
+        let request =
+            request.header("content-type", "application/json").header("content-encoding", "zstd");
+        Client::default().send(request.body(body).unwrap()).await.unwrap();
+        assert_eq!(local.last().header("authorization"), Some("Bearer mine"));
+    }
+}

@@ -64,8 +64,8 @@ async fn a_place_that_cannot_be_written_or_is_taken_stops_no_request() {
     }
 }
 
-/// Each fixture was saved after talking to a model `m` at `NOWHERE` that refused a prompt, with an
-/// `evidence_ttl` of a century, and counts 1.5 times what a typical one does.
+/// Each fixture was saved after talking to a model `m` at `NOWHERE` that refused a prompt and counts
+/// 1.5 times what a typical one does. Its evidence was then made to expire in a century.
 #[tokio::test]
 async fn every_format_version_opens_whole() {
     let folder = Folder::new();

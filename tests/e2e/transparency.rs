@@ -279,7 +279,7 @@ async fn large_uploads_and_downloads_stream_past_the_size_limit() {
     })
     .unwrap();
     let proxy = Proxy::start(&echo.url(), &["--max-body-size", "1MiB"]).unwrap();
-    let audio: Bytes = (0..8 << 20).map(|index: u32| (index * 7 >> 3) as u8).collect();
+    let audio: Bytes = (0..8 << 20).map(|index: u32| (index * 7 / 8) as u8).collect();
     let request = Request::post(format!("{}/v1/audio/transcriptions", proxy.url))
         .header("content-type", "multipart/form-data; boundary=x");
     let response =

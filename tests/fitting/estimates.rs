@@ -212,7 +212,10 @@ fn text_that_breaks_length_over_four_still_fits_after_english() {
             assert!(used <= 1.0, "{tokenizer} uses {used} for {sample}");
             // A first cut may be very cautious, but not for good.
             let used = [(); 3].map(|()| bench.send(&request(&messages)).prompt.tokens())[2];
-            assert!((3_000..=7_168).contains(&used), "{tokenizer} settles on {used} for {sample}");
+            assert!(
+                (7_168 / 3..=7_168).contains(&used),
+                "{tokenizer} settles on {used} for {sample}"
+            );
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod estimates;
 mod events;
+mod false_alarms;
 mod identity;
 mod promises;
 mod responses;

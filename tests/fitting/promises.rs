@@ -86,7 +86,7 @@ fn every_request_is_whole_or_validly_cut() {
             if let Some(previous) = previous.filter(|it| {
                 index < ends.len()
                     && !sent.has_moved()
-                    && !(sent.cuts.is_empty() && !it.cuts.is_empty())
+                    && (it.cuts.is_empty() || !sent.cuts.is_empty())
             }) {
                 let is_alike = previous
                     .prompt

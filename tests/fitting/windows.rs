@@ -109,6 +109,10 @@ fn an_upstream_that_refuses_by_its_own_guess_bounds_the_conversation() {
         (0..100).map(|turns| bench.exchange(long_chat(1, turns), by_guess).resends).sum::<u32>()
             <= 2
     );
+    assert!(
+        bench.exchange(long_chat(1, 100), by_guess).budget.effective_budget < 3_000,
+        "the bound shows"
+    );
 }
 
 #[test]

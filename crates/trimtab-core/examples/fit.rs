@@ -18,6 +18,11 @@ fn main() -> Result<(), Box<dyn Error>> {
     let target = Target::new("example", "model", Some(Window::new(window, Source::Explicit)));
     let exchange = fitter.fit(&request, target, &policy, SystemTime::now());
 
-    eprintln!("{} tokens become {}: {:?}", exchange.original_estimate(), exchange.estimate(), exchange.cuts());
+    eprintln!(
+        "{} tokens become {}: {:?}",
+        exchange.original_estimate(),
+        exchange.estimate(),
+        exchange.cuts()
+    );
     Ok(std::io::stdout().write_all(&exchange.body().pieces.concat())?)
 }

@@ -90,8 +90,9 @@ impl Budget {
         let Window { tokens, input_limit, source } = window;
         let reserve = match (allowance, policy.reserve) {
             (Some(allowance), _) => allowance.min(tokens / 2),
-            (None, Some(reserve)) if reserve < tokens => reserve,
-            (None, Some(_)) => tokens / 2,
+            // Only someone who has set the window can mean to reserve most of it.
+            (None, Some(reserve)) if source == Source::Explicit && reserve < tokens => reserve,
+            (None, Some(reserve)) => reserve.min(tokens / 2),
             (None, None) => (tokens / 8).min(MAX_DEFAULT_RESERVE),
         };
         let derived_budget = (tokens - reserve).min(input_limit.unwrap_or(u32::MAX));
@@ -141,6 +142,16 @@ mod tests {
             let budget = Budget::new(Window::new(window, Source::Explicit), allowance, &policy);
             assert_eq!((budget.effective_budget, budget.capped), expected, "{budget:?}");
         }
+    }
+
+    #[test]
+    fn a_general_reserve_leaves_half_of_a_window_that_was_found() {
+        let policy = Policy { reserve: Some(4_000), ..Policy::default() };
+        assert_eq!(
+            Budget::new(Window::new(4_096, Source::ProviderModelInfo), None, &policy)
+                .effective_budget,
+            2_048
+        );
     }
 
     #[test]

@@ -109,10 +109,7 @@ impl Calibration {
         self.keep_in_bounds();
         self.samples = self.samples.saturating_add(1);
         if self.samples.is_multiple_of(FORGET_EVERY) {
-            self.covariance
-                .iter_mut()
-                .flat_map(|row| &mut row.0)
-                .for_each(|it| *it *= 1.0 - FORGET_SHARE);
+            self.keep_share_of_doubt(1.0 - FORGET_SHARE);
             self.add_prior(FORGET_SHARE);
         }
     }
@@ -135,6 +132,8 @@ impl Calibration {
 
     /// Doubts all that was learned, as when another model starts to answer.
     pub(crate) fn reopen(&mut self) {
+        // Halving keeps the doubt bounded where several models take turns under one name.
+        self.keep_share_of_doubt(0.5);
         self.add_prior(1.0);
         (self.samples, self.drift) = (0, 0.0);
     }
@@ -163,13 +162,20 @@ impl Calibration {
 
     fn noise(&self, counts: &Vector) -> f64 {
         let priors = &*PRIORS;
-        let tokens: f64 = (0..Feature::Requests as usize).map(|at| (counts.0[at] * self.rates.0[at]).abs()).sum();
-        let volatile = priors.volatile.iter().filter(|&&(feature, _)| counts[feature] != 0.0).map(|&(feature, volatility)| {
-            // What has proved cheap varies less.
-            let cheapness = (self.rates[feature] / priors.rates[feature].max(0.01)).clamp(0.3, 1.0);
-            (counts[feature] * cheapness * volatility).powi(2)
-        });
-        NOISE_FLOOR + NOISE_PER_TOKEN * tokens + (NOISE_SHARE * tokens).powi(2) + volatile.sum::<f64>()
+        let tokens: f64 =
+            (0..Feature::Requests as usize).map(|at| (counts.0[at] * self.rates.0[at]).abs()).sum();
+        let volatile = priors.volatile.iter().filter(|&&(feature, _)| counts[feature] != 0.0).map(
+            |&(feature, volatility)| {
+                // What has proved cheap varies less.
+                let cheapness =
+                    (self.rates[feature] / priors.rates[feature].max(0.01)).clamp(0.3, 1.0);
+                (counts[feature] * cheapness * volatility).powi(2)
+            },
+        );
+        NOISE_FLOOR
+            + NOISE_PER_TOKEN * tokens
+            + (NOISE_SHARE * tokens).powi(2)
+            + volatile.sum::<f64>()
     }
 
     /// The covariance times `counts`.
@@ -183,6 +189,10 @@ impl Calibration {
         for (row, value) in vector.nonzero() {
             self.covariance[row].add_scaled(vector, factor * value);
         }
+    }
+
+    fn keep_share_of_doubt(&mut self, share: f64) {
+        self.covariance.iter_mut().flat_map(|row| &mut row.0).for_each(|it| *it *= share);
     }
 
     fn add_prior(&mut self, share: f64) {

@@ -102,10 +102,14 @@ impl<'a> Prompt<'a> {
             let turn = length.checked_sub(1).map(|last| transcript[last].turn);
             let open_since = turn.flatten().map_or(transcript.lead(), |turn| turn as usize);
             let kept = plan.fates(transcript.lead(), open_since..user);
-            let reasoning = kept
-                .filter(|&(_, fate)| fate != Fate::Dropped)
-                .map(|(index, _)| f64::from(transcript[index].counts[Feature::OpenReasoning]));
-            counts.close_reasoning(reasoning.sum());
+            for (index, _) in kept.filter(|&(_, fate)| fate != Fate::Dropped) {
+                let item = &transcript[index].counts;
+                counts.close_reasoning(item[Feature::OpenReasoning].into());
+                // Encrypted reasoning that the server may now drop makes this a change of unknown size.
+                if item[Feature::OpenReasoning] > 0 && item[Feature::Opaque] > 0 {
+                    counts[Feature::Opaque] = counts[Feature::Opaque].max(1.0);
+                }
+            }
         }
         counts
     }

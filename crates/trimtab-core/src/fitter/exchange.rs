@@ -1,19 +1,17 @@
-//! One request, from its first fitting to its delivery.
+//! One request as it is fitted: its budget, its plan and the body to send.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::announce::News;
 use super::choose::{Choice, Chooser, UNCUT};
-use super::learn::Receipt;
 use super::model::Knowledge;
 use super::{Ceiling, Conversation, Fitter, Target, entry};
 use crate::estimate::{Estimate, Prompt};
 use crate::hash::join;
 use crate::overflow::Evidence;
 use crate::plan::Plan;
-use crate::{Budget, Cuts, Event, Mode, Oversize, Policy, Request, Source, Window, splice};
+use crate::{Budget, Cuts, Mode, Oversize, Policy, Request, Source, Window, splice};
 
 /// A fitted request. Send its [`body`](Self::body), then report [`refused`](Self::refused) or
 /// [`delivered`](Self::delivered). Dropping it leaves no trace of the request.
@@ -47,17 +45,6 @@ pub struct Outgoing {
     pub is_edited: bool,
     /// Whether it asks a stream for usage that the client does not expect.
     pub asks_usage: bool,
-}
-
-/// What came of a request that the upstream accepted.
-#[non_exhaustive]
-pub struct Delivery {
-    /// At most one about the budget and one about the cut.
-    pub events: Vec<Event>,
-    /// The budget changed, but too many like changes have been announced lately.
-    pub has_unannounced_change: bool,
-    /// Hand this to [`Fitter::learn`] with the reply's usage.
-    pub receipt: Receipt,
 }
 
 impl<'a> Exchange<'a> {
@@ -156,9 +143,9 @@ impl<'a> Exchange<'a> {
 
     /// The output allowance that is sent in place of one that the window cannot hold.
     pub fn lowered_allowance(&self) -> Option<u32> {
-        let is_known = self.budget.source != Source::Fallback || self.ceiling.is_some();
+        let is_known = self.budget.source != Source::Fallback;
         let asked = self.request.allowance().filter(|_| is_known && self.is_trimming())?;
-        let window = self.own_window().tokens;
+        let window = self.budget.window;
         let left = (f64::from(window) - self.sent().upper(self.policy.margin)) as u32;
         (self.request.format.wire().min_allowance()..asked).contains(&left).then_some(left)
     }
@@ -175,81 +162,6 @@ impl<'a> Exchange<'a> {
         patches.extend(ask);
         let is_edited = !patches.is_empty();
         Outgoing { pieces: splice::apply(&request.body, patches), is_edited, asks_usage }
-    }
-
-    /// Records that the upstream accepted the body.
-    pub fn delivered(mut self) -> Delivery {
-        let receipt = Receipt::new(&self);
-        if let Some((refused, guess)) = self.trial.take() {
-            self.update_evidence(|evidence, expires| evidence.note_bounds(refused, guess, expires));
-        }
-        let callers = receipt.account.lock().last_budget.replace(self.budget);
-        let conversations = self.earlier.as_ref().map(|(_, it)| it.budget);
-        let news = {
-            let mut model = receipt.model.lock();
-            // A resend that went through shows that the guess about its refusal was right.
-            if self.resends > 0 {
-                model.knowledge.is_not_asked |= self.knowledge.is_not_asked;
-                model.knowledge.binds_reasoning |= self.knowledge.binds_reasoning;
-            }
-            model.announcer.weigh(self.budget, conversations, callers, self.now)
-        };
-        let mut events = Vec::new();
-        if let News::Announce { previous_budget } = news {
-            events.push(Event::Budget { budget: self.budget, previous_budget });
-        }
-        events.extend(self.trim_event());
-        self.remember();
-        Delivery { events, has_unannounced_change: news == News::CountOnly, receipt }
-    }
-
-    fn trim_event(&self) -> Option<Event> {
-        let Choice { plan, is_new, basis, original } = &self.choice;
-        let last = self.earlier.as_ref().map(|(_, it)| it.plan.as_ref().map(|plan| plan.digest));
-        let has_moved = last.map_or(*is_new, |last| last != Some(plan.digest));
-        (plan.is_cut() && has_moved).then(|| Event::Trim {
-            mode: self.policy.mode,
-            effective_budget: self.budget.effective_budget,
-            estimate_before: original.tokens(),
-            estimate_after: basis.estimate.tokens(),
-            dropped: plan.messages.dropped,
-            cleared: plan.messages.cleared,
-            clipped: plan.messages.clipped,
-            dropped_tokens: plan.tokens.dropped,
-            cleared_tokens: plan.tokens.cleared,
-            clipped_tokens: plan.tokens.clipped,
-        })
-    }
-
-    fn remember(&self) {
-        let (fitter, plan) = (self.fitter, &self.choice.plan);
-        if self.choice.is_new {
-            fitter.plans.insert(join(self.scope, plan.identity()), Arc::clone(plan));
-        }
-        // The entry moves along with its conversation, so another that opens alike does not find it.
-        let key = self.conversation_key();
-        if let Some((earlier, _)) = self.earlier.as_ref().filter(|(earlier, _)| *earlier != key) {
-            fitter.conversations.remove(*earlier);
-        }
-        let conversation = Conversation {
-            id: self.conversation(),
-            budget: self.budget,
-            plan: plan.is_cut().then(|| Arc::clone(plan)),
-            ceiling: self.ceiling,
-        };
-        fitter.conversations.insert(key, conversation, self.is_returning());
-    }
-
-    pub(super) fn conversation_key(&self) -> u64 {
-        let transcript = &self.request.transcript;
-        join(self.scope, transcript.identity(transcript.settled()))
-    }
-
-    /// Whether this is more than a one-shot request. Those that share worked examples look like
-    /// one conversation whose last message keeps changing, so only growth counts.
-    pub(super) fn is_returning(&self) -> bool {
-        let has_grown = |(key, _): &(u64, _)| *key != self.conversation_key();
-        self.earlier.as_ref().is_some_and(has_grown) || self.choice.plan.is_cut()
     }
 
     pub(super) fn refit(&mut self) {
@@ -269,8 +181,7 @@ impl<'a> Exchange<'a> {
             fitter: self.fitter,
             prompt: self.prompt(),
             policy: self.policy,
-            budget: Budget::new(self.own_window(), self.request.allowance(), self.policy)
-                .effective_budget,
+            budget: self.budget.effective_budget,
             may_clip_user: self.policy.oversize.map_or(may_truncate, |it| it == Oversize::Clip),
             unsigns: self.knowledge.binds_reasoning,
         }
@@ -287,19 +198,13 @@ impl<'a> Exchange<'a> {
 
     pub(super) fn window(&self) -> Window {
         let window = self.evidence.window(self.base_window());
-        match self.trial {
-            Some((_, tokens)) if tokens < window.tokens => {
+        let bounds =
+            self.trial.map(|(_, guess)| guess).into_iter().chain(self.ceiling.map(|it| it.tokens));
+        match bounds.min() {
+            Some(tokens) if tokens < window.tokens => {
                 Window { tokens, source: Source::OverflowError, ..window }
             }
             _ => window,
-        }
-    }
-
-    fn own_window(&self) -> Window {
-        let window = self.window();
-        Window {
-            tokens: self.ceiling.map_or(window.tokens, |it| it.tokens.min(window.tokens)),
-            ..window
         }
     }
 
@@ -316,8 +221,9 @@ impl<'a> Exchange<'a> {
     }
 
     pub(super) fn usage_request(&self) -> Option<splice::Patch> {
-        let is_needless = self.target.reports_usage || self.knowledge.is_not_asked;
-        let asks = self.request.is_stream() && self.policy.ask_usage && !is_needless;
+        let is_needless = self.target.reports_usage || self.knowledge.has_timings;
+        let is_refused = self.now < self.knowledge.refuses_usage_until;
+        let asks = self.request.is_stream() && self.policy.ask_usage && !is_needless && !is_refused;
         asks.then(|| self.request.format.wire().ask_for_usage(self.request)).flatten()
     }
 

@@ -2,35 +2,14 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
 use super::model::{Account, Model};
-use super::{Exchange, Fitter, entry};
-use crate::estimate::{
-    self, Anchor, Basis, Estimate, History, SURPRISE, Shortfall, Vector, Verdict,
-};
+use super::{Fitter, Receipt, Sample};
+use crate::estimate::{self, Anchor, Basis, Estimate, History, SURPRISE, Shortfall, Verdict};
 use crate::text::Feature;
-use crate::{Caller, Event, OverflowKind, Source, Usage, Window};
+use crate::{Event, OverflowKind, Source, Usage};
 
-/// All that is needed to learn from a reply, once the request itself is gone.
-pub struct Receipt {
-    pub(super) model: Arc<Mutex<Model>>,
-    pub(super) account: Arc<Mutex<Account>>,
-    caller: Caller,
-    basis: Basis,
-    tools_cost: f64,
-    allowance: u32,
-    window: Window,
-    now: u64,
-    expiry: u64,
-    searches: bool,
-    was_accepted: bool,
-    is_returning: bool,
-    anchor_key: u64,
-    blank_anchor: Anchor,
-    /// A second anchor, before the messages that this client may rewrite, and what those cost.
-    settled: Option<(u64, Estimate)>,
-}
+/// New messages that cost this many times the most that their text could hold something else too.
+const HIDDEN_CONTENT: f64 = 2.5;
 
 /// What a reply taught.
 #[derive(Debug)]
@@ -44,107 +23,6 @@ pub struct Lesson {
     pub scale: f64,
 }
 
-/// What became of a reported count.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Sample {
-    /// It taught the calibration.
-    Taken,
-    /// It includes media, so it taught nothing about text.
-    Media,
-    /// It is the first from another model, or it clears up an earlier doubt.
-    Changed,
-    /// Other callers' samples outweigh it.
-    Outvoted,
-    /// There was none.
-    Absent,
-    /// It was zero.
-    Zero,
-    /// It is far too low for the prompt.
-    Truncated,
-    /// It is far too high for the prompt.
-    Inflated,
-    /// It includes what the server's own tools fetched.
-    Searched,
-    /// It is below the number of cached tokens.
-    CachedAboveTotal,
-    /// It came in an error, as a guess or a lower bound.
-    InexactError,
-}
-
-impl Sample {
-    /// A stable name, for metrics.
-    pub fn label(self) -> &'static str {
-        match self {
-            Self::Taken => "taken",
-            Self::Media => "media",
-            Self::Changed => "changed",
-            Self::Outvoted => "outvoted",
-            Self::Absent => "absent",
-            Self::Zero => "zero",
-            Self::Truncated => "truncated",
-            Self::Inflated => "inflated",
-            Self::Searched => "searched",
-            Self::CachedAboveTotal => "cached_above_total",
-            Self::InexactError => "inexact_error",
-        }
-    }
-
-    /// Whether the count was accepted as the prompt's size.
-    pub fn is_believed(self) -> bool {
-        matches!(self, Self::Taken | Self::Media | Self::Changed | Self::Outvoted)
-    }
-}
-
-impl Receipt {
-    pub(super) fn new(exchange: &Exchange) -> Self {
-        let (fitter, prompt) = (exchange.fitter, exchange.prompt());
-        let transcript = &exchange.request.transcript;
-        let plan = exchange.sent_plan();
-        let basis = if exchange.is_trimming() {
-            exchange.choice.basis.clone()
-        } else {
-            prompt.estimate(plan, &fitter.anchors)
-        };
-        let settled = transcript.settled();
-        let may_be_rewritten = basis.anchor.is_none_or(|anchor| anchor.variance > 0.0)
-            && (transcript.lead() + plan.cut()..transcript.len()).contains(&settled);
-        let tail = || prompt.calibration.estimate(&prompt.after(plan, settled));
-        Self {
-            model: entry(&fitter.models, exchange.model_key),
-            account: entry(&fitter.accounts, exchange.scope),
-            caller: exchange.request.caller,
-            basis,
-            tools_cost: prompt.calibration.cost(&Vector::from(&exchange.request.frame.counts)),
-            allowance: exchange.sent_allowance(),
-            window: exchange.base_window(),
-            now: exchange.now,
-            expiry: exchange.expiry(),
-            searches: exchange.request.searches,
-            was_accepted: true,
-            is_returning: exchange.is_returning(),
-            anchor_key: prompt.key(plan, transcript.len()),
-            blank_anchor: prompt.blank_anchor(),
-            settled: may_be_rewritten.then(|| (prompt.key(plan, settled), tail())),
-        }
-    }
-
-    pub(super) fn refused(self) -> Self {
-        Self { was_accepted: false, ..self }
-    }
-
-    /// The count, unless it is plainly of no use.
-    fn count(&self, usage: &Usage) -> Result<u32, Sample> {
-        match usage.prompt {
-            None => Err(Sample::Absent),
-            Some(0) => Err(Sample::Zero),
-            Some(_) if usage.searched || self.searches => Err(Sample::Searched),
-            Some(_) if usage.cached > usage.prompt => Err(Sample::CachedAboveTotal),
-            Some(count) => Ok(count),
-        }
-    }
-}
-
 impl Fitter {
     /// Learns from a finished reply. Pass `None` if it reported no usage.
     pub fn learn(&self, receipt: Receipt, usage: Option<&Usage>) -> Lesson {
@@ -152,7 +30,7 @@ impl Fitter {
         let usage = usage.unwrap_or(&no_usage);
         let (mut model, mut account) = (receipt.model.lock(), receipt.account.lock());
         model.knowledge.lessons = model.knowledge.lessons.saturating_add(1);
-        model.knowledge.is_not_asked |= usage.has_timings;
+        model.knowledge.has_timings = usage.has_timings;
         model.knowledge.may_truncate |= usage.may_truncate;
         account.evidence.refresh(receipt.window, receipt.now);
 
@@ -202,6 +80,12 @@ impl Pupil<'_> {
         let was_inflated =
             std::mem::replace(&mut self.model.was_inflated, verdict == Verdict::Inflated);
         let sample = match verdict {
+            // Some gateways report only the part of the prompt that was not cached.
+            _ if (self.usage.has_separate_cache || matches!(verdict, Verdict::Short { .. }))
+                && self.adds_up_with_cache(count) =>
+            {
+                return (Sample::CachedAboveTotal, None);
+            }
             Verdict::Short { sightings } if *was_accepted => {
                 return (Sample::Truncated, self.suspect_truncation(count, sightings));
             }
@@ -210,6 +94,10 @@ impl Pupil<'_> {
             Verdict::Inflated if !was_inflated => return (Sample::Inflated, None),
             Verdict::Whole | Verdict::Inflated => self.teach(count),
             Verdict::Acquitted { is_rescaled } => {
+                if basis.anchor.and_then(|anchor| anchor.shortfall).is_some_and(|it| it.is_sighting)
+                {
+                    self.account.evidence.retract_sighting();
+                }
                 if is_rescaled
                     && self.model.witnesses.admit(self.receipt.caller, true, self.receipt.now)
                 {
@@ -220,6 +108,12 @@ impl Pupil<'_> {
         };
         self.anchor(count);
         (sample, None)
+    }
+
+    fn adds_up_with_cache(&self, count: u32) -> bool {
+        let (cached, estimate) = (self.usage.cache_traffic(), self.receipt.basis.estimate);
+        let error = |tokens: u32| (f64::from(tokens) - estimate.mean).abs();
+        error(count.saturating_add(cached)) < error(count).min(SURPRISE * estimate.deviation())
     }
 
     fn note_served_model(&mut self) {
@@ -233,13 +127,17 @@ impl Pupil<'_> {
     }
 
     fn teach(&mut self, count: u32) -> Sample {
-        let Receipt { basis: Basis { measured, rest, added: expected, .. }, caller, now, .. } = self.receipt;
+        let Receipt { basis: Basis { measured, rest, added: expected, .. }, caller, now, .. } =
+            self.receipt;
         let observed =
             Estimate { mean: f64::from(count) - measured.mean, variance: measured.variance };
         let calibration = &mut self.model.knowledge.calibration;
         let is_surprise =
             (observed.mean - expected.mean).abs() > SURPRISE * (observed + *expected).deviation();
-        if rest[Feature::Opaque] > 0.0 {
+        let holds_more = measured.mean > 0.0
+            && rest[Feature::Images] == 0.0
+            && observed.mean > HIDDEN_CONTENT * expected.upper(SURPRISE);
+        if rest[Feature::Opaque] > 0.0 || holds_more {
             Sample::Media
         } else if !self.model.witnesses.admit(*caller, is_surprise, *now) {
             Sample::Outvoted

@@ -2,11 +2,14 @@
 
 mod announce;
 mod choose;
+mod deliver;
 mod exchange;
 mod explain;
 mod learn;
 mod model;
+mod receipt;
 mod recover;
+mod sample;
 mod share;
 mod snapshot;
 
@@ -19,10 +22,13 @@ use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 use serde::{Deserialize, Serialize};
 
-pub use exchange::{Delivery, Exchange, Outgoing};
+pub use deliver::Delivery;
+pub use exchange::{Exchange, Outgoing};
 pub use explain::{Breakdown, MessageCost};
-pub use learn::{Lesson, Receipt, Sample};
+pub use learn::Lesson;
+pub use receipt::Receipt;
 pub use recover::Recovery;
+pub use sample::Sample;
 pub use share::{Footprint, Record, RecordKey};
 pub use snapshot::Snapshot;
 

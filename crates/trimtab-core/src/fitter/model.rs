@@ -36,8 +36,10 @@ pub(super) struct Knowledge {
     pub(super) lessons: u64,
     /// The model that replies name.
     pub(super) served: u64,
-    /// Asking a stream for usage is refused, or needless.
-    pub(super) is_not_asked: bool,
+    /// Until when a stream is not asked for usage, since that was refused.
+    pub(super) refuses_usage_until: u64,
+    /// The last reply gave its counts unasked.
+    pub(super) has_timings: bool,
     pub(super) binds_reasoning: bool,
     pub(super) may_truncate: bool,
 }
@@ -48,7 +50,8 @@ impl Default for Knowledge {
             calibration: Arc::clone(&PRIOR),
             lessons: 0,
             served: 0,
-            is_not_asked: false,
+            refuses_usage_until: 0,
+            has_timings: false,
             binds_reasoning: false,
             may_truncate: false,
         }

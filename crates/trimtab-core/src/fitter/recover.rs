@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use memchr::memmem;
 
-use super::learn::{Receipt, Sample};
-use super::{Ceiling, Exchange};
+use super::{Ceiling, Exchange, Receipt, Sample};
 use crate::overflow::{Cause, Overflow};
+use crate::text::Feature;
 use crate::{Event, OverflowKind, Refusal, Usage};
 
 const MAX_RESENDS: u32 = 3;
@@ -49,7 +49,9 @@ impl Exchange<'_> {
 
     fn stop_asking(&mut self) -> bool {
         let was_asking = self.usage_request().is_some();
-        self.knowledge.is_not_asked |= was_asking;
+        if was_asking {
+            self.knowledge.refuses_usage_until = self.expiry();
+        }
         was_asking
     }
 
@@ -135,6 +137,11 @@ impl Exchange<'_> {
     ) -> bool {
         let (estimate, allowance) = (self.sent().mean, self.sent_allowance());
         let last = (self.choice.plan.digest, allowance);
+        // A file can hold any number of tokens, so the size of its request is no bound on anything.
+        let rest = &self.choice.basis.rest;
+        let has_unmeasured_media = rest[Feature::Opaque]
+            > rest[Feature::OpenReasoning].max(0.0) + rest[Feature::PastReasoning];
+        let is_passing = overflow.is_shared_cache || has_unmeasured_media && limit.is_none();
         let share = if is_exact { 1.0 } else { CLEARLY_SMALLER };
         let is_smaller = |exchange: &Self| {
             let allowance = exchange.sent_allowance();
@@ -143,7 +150,12 @@ impl Exchange<'_> {
         };
         match (limit, overflow.guess) {
             (None, _) if !overflow.is_shared_cache => {
-                self.trial = Some((refused, self.evidence.guess_below(refused, self.resends)));
+                let guess = self.evidence.guess_below(refused, self.resends);
+                if has_unmeasured_media {
+                    self.lower_ceiling(guess.into())
+                } else {
+                    self.trial = Some((refused, guess))
+                }
             }
             // The upstream goes by a guess of its own, so this conversation must pass that too.
             (Some(limit), Some(guess)) if f64::from(guess) > estimate => {
@@ -159,7 +171,7 @@ impl Exchange<'_> {
             self.lower_ceiling(BACK_OFF[self.resends as usize] * f64::from(refused));
             self.refit();
         }
-        if let Some(ceiling) = self.ceiling.as_mut().filter(|_| overflow.is_shared_cache) {
+        if let Some(ceiling) = self.ceiling.as_mut().filter(|_| is_passing) {
             ceiling.expires = self.now;
         }
         is_smaller(self)

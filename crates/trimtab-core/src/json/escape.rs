@@ -43,7 +43,8 @@ pub(super) fn short_plain_length(bytes: &[u8]) -> Option<usize> {
         // Each term sets the top bit of the first byte that it looks for, and of none before that.
         let bits = u64::from_le_bytes(*word);
         let equal_to = |byte: u8| (bits ^ (EACH * u64::from(byte))).wrapping_sub(EACH);
-        let special = (bits | bits.wrapping_sub(EACH * 0x20) | equal_to(b'"') | equal_to(b'\\')) & (EACH << 7);
+        let special = (bits | bits.wrapping_sub(EACH * 0x20) | equal_to(b'"') | equal_to(b'\\'))
+            & (EACH << 7);
         if special != 0 {
             let at = special.trailing_zeros() as usize / 8;
             return (word[at] == b'"').then_some(8 * index + at);

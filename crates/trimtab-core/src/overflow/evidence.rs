@@ -64,7 +64,9 @@ impl Evidence {
         let is_guessed = base.source == Source::Fallback;
         match self.stated {
             Some(Stated { limit, limits_input_only: true, .. }) if !is_guessed => {
-                if limit < base.input_limit.unwrap_or(base.tokens) {
+                // A limit on input alone says nothing of the window, so it never falls to the next arm.
+                let is_lower = limit < base.input_limit.unwrap_or(base.tokens);
+                if is_lower {
                     (window.input_limit, window.source) = (Some(limit), Source::OverflowError);
                 }
             }
@@ -142,6 +144,11 @@ impl Evidence {
         {
             *guess = guess.midpoint(*smallest_refused);
         }
+    }
+
+    /// A lone sighting has turned out to be something else.
+    pub(crate) fn retract_sighting(&mut self) {
+        self.truncated.take_if(|it| it.sightings == 1);
     }
 
     /// A prompt of about `prompt` tokens was counted as `counted`.

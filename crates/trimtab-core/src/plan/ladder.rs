@@ -76,11 +76,16 @@ impl Ladder<'_> {
         if self.limits.may_clip_user && self.cost_of(pinned.iter().copied()) > self.limits.room {
             self.clip_to_half(&pinned, |role| matches!(role, Role::Tool | Role::User));
         }
+        // A target that cannot be reached would take all history along, and for good.
+        let pinned = self.cost_of(pinned);
+        if pinned > self.target {
+            self.target = pinned.midpoint(self.limits.ceiling).max(self.target);
+        }
     }
 
     /// If the pinned entries do not fit, levels the largest that may be clipped.
     fn clip_to_half(&mut self, pinned: &[usize], may_clip: impl Fn(Role) -> bool) {
-        let Limits { room, ceiling, .. } = self.limits;
+        let Limits { budget, room, ceiling, .. } = self.limits;
         if self.cost_of(pinned.iter().copied()) <= ceiling {
             return;
         }
@@ -89,7 +94,9 @@ impl Ladder<'_> {
         let fixed = self.cost_of(others);
         // A long task may take half the room by itself; its results still need some.
         let half = (room / 2.0 - fixed).max((ceiling - fixed) / 2.0);
-        let mut available = half.min(ceiling - fixed).max(0.0);
+        // With no room at all, clipping to nothing would not make the request fit, only useless.
+        let is_hopeless = fixed >= ceiling;
+        let mut available = if is_hopeless { budget / 8.0 } else { half.min(ceiling - fixed) };
         clippable.sort_by(|&a, &b| self.entries[a].cost.total_cmp(&self.entries[b].cost));
         for (done, &index) in clippable.iter().enumerate() {
             self.clip(index, available / (clippable.len() - done) as f64);

@@ -130,6 +130,16 @@ fn the_newest_system_messages_outlive_their_turns() {
 }
 
 #[test]
+fn a_final_result_above_the_target_leaves_some_history() {
+    let run =
+        [vec![('u', 10)], repeat(&[('a', 15), ('t', 5)], 12), vec![('a', 10), ('t', 780)]].concat();
+    assert_eq!(
+        cut(history(run), 1_000, &Policy::default()),
+        format!("u{}{}", "-".repeat(14), "at".repeat(6))
+    );
+}
+
+#[test]
 fn a_greeting_goes_before_any_turn() {
     let chat = [('a', 5), ('a', 5), ('u', 50), ('a', 45), ('u', 900)];
     assert_eq!(cut(history(chat), 1_000, &to_the_brim()), "--uau");

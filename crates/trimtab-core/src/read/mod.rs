@@ -15,8 +15,8 @@ use crate::transcript::memo::Memo;
 use crate::transcript::{Draft, Item, MAX_ITEMS, Role, Transcript};
 use crate::wire::{Field, Format, Wire};
 
-/// A request names its allowance in at most this many fields.
-const MAX_ALLOWANCE_FIELDS: usize = 4;
+/// No format has more fields that matter, so a request with more repeats some.
+const MAX_FIELDS: u32 = 24;
 
 /// Why a body cannot be fitted. A proxy forwards such a body as it came.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -81,6 +81,7 @@ pub struct Request {
     pub(crate) searches: bool,
     model: Option<String>,
     is_stream: bool,
+    fields: u32,
 }
 
 impl Request {
@@ -172,7 +173,10 @@ impl Reader {
     fn field(&self, request: &mut Request, cursor: &mut Cursor, key: &[u8]) -> Result<()> {
         let wire = request.format.wire();
         let scope = join(request.caller.0, request.format as u64);
-        match wire.field(key, cursor.clone())? {
+        let field = wire.field(key, cursor.clone())?;
+        request.fields += u32::from(!matches!(field, Field::Other));
+        match field {
+            _ if request.fields > MAX_FIELDS => return Err(Unreadable::RepeatedField),
             Field::Items | Field::Prompt if request.list_start != 0 => {
                 return Err(Unreadable::RepeatedField);
             }
@@ -191,9 +195,6 @@ impl Reader {
             }
             Field::Stream => request.is_stream = cursor.raw()? == b"true",
             Field::StreamOptions => request.stream_options = Some(cursor.span()?),
-            Field::Allowance if request.allowances.len() == MAX_ALLOWANCE_FIELDS => {
-                return Err(Unreadable::RepeatedField);
-            }
             Field::Allowance => {
                 let start = cursor.start();
                 if let Some(tokens @ 1..) = cursor.count()? {
@@ -210,6 +211,10 @@ impl Reader {
                 request.instructions = self.schemas.read(&self.hasher, scope, cursor)?;
                 request.instructions.counts[Feature::Messages] =
                     u32::from(request.instructions.hash != 0);
+            }
+            Field::Switch => {
+                request.frame.hash =
+                    request.frame.hash.wrapping_add(self.hasher.bytes(cursor.raw()?))
             }
             Field::Search => request.searches |= cursor.raw().map(|raw| raw != b"null")?,
             Field::Other => cursor.skip()?,

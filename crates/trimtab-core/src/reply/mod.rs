@@ -13,6 +13,9 @@ use crate::wire::Format;
 pub struct Usage {
     pub(crate) prompt: Option<u32>,
     pub(crate) cached: Option<u32>,
+    pub(crate) cache_written: Option<u32>,
+    /// The cache is reported in Anthropic's terms, where it is no part of the prompt's count.
+    pub(crate) has_separate_cache: bool,
     pub(crate) completion: Option<u32>,
     pub(crate) reasoning: Option<u32>,
     /// Stands for the model that the reply names; 0 if it names none.
@@ -43,6 +46,11 @@ impl Usage {
     /// How much of the prompt the upstream had cached.
     pub fn cached_tokens(&self) -> Option<u32> {
         self.cached
+    }
+
+    /// Tokens that were read from the upstream's cache or written to it.
+    pub(crate) fn cache_traffic(&self) -> u32 {
+        self.cached.unwrap_or(0).saturating_add(self.cache_written.unwrap_or(0))
     }
 
     pub(crate) fn served_by(&mut self, model: &[u8]) {

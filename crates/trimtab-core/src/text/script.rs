@@ -19,8 +19,8 @@ pub(super) fn of(code_point: u32) -> Feature {
         0x4E00..0xA000 => Feature::Han,
         0xAC00..0xD7B0 => Feature::Hangul,
         0x1F000..0x1FB00 => Feature::Emoji,
-        ..0x0800 => Feature::RareTwoByte,
-        ..0x10000 => Feature::RareThreeByte,
+        _ if code_point < 0x0800 => Feature::RareTwoByte,
+        _ if code_point < 0x10000 => Feature::RareThreeByte,
         _ => Feature::RareFourByte,
     }
 }

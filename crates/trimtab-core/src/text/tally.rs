@@ -120,7 +120,8 @@ impl Tally {
         add(Indents, rest);
         add(ForeignWords, block.foreign & after_space);
 
-        let shift = |now: u64, before: u64| now << (u64::BITS - length) | before >> (length - 1) >> 1;
+        let shift =
+            |now: u64, before: u64| now << (u64::BITS - length) | before >> (length - 1) >> 1;
         *before = Before {
             letter: shift(letter, before.letter),
             upper: shift(block.upper, before.upper),

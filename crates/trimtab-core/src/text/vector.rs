@@ -123,14 +123,25 @@ impl Raw {
         let first = self.backslash & ((1_u128 << length) - 1) as u64;
         let (breaks, quotes) = (first & self.letter_n >> 1, first & self.quote >> 1);
         let both_bytes = |first: u64| first | first << 1;
-        let escapes = Classes { first, line_break: both_bytes(breaks), punctuation: both_bytes(quotes), ..Classes::default() };
-        (breaks | quotes == first).then_some(Extent { length, is_last: closing != 0, escaped: both_bytes(first), escapes })
+        let escapes = Classes {
+            first,
+            line_break: both_bytes(breaks),
+            punctuation: both_bytes(quotes),
+            ..Classes::default()
+        };
+        (breaks | quotes == first).then_some(Extent {
+            length,
+            is_last: closing != 0,
+            escaped: both_bytes(first),
+            escapes,
+        })
     }
 
     /// An escape that crosses the end of the block is left for the next.
     #[inline(always)]
     fn extent(&self, bytes: &[u8], tally: &mut Tally) -> Option<Extent> {
-        let mut extent = Extent { length: BLOCK, is_last: false, escaped: 0, escapes: Classes::default() };
+        let mut extent =
+            Extent { length: BLOCK, is_last: false, escaped: 0, escapes: Classes::default() };
         let mut stops = self.quote | self.backslash;
         while stops != 0 {
             let at = stops.trailing_zeros() as usize;

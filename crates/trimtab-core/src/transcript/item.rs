@@ -45,6 +45,8 @@ pub(crate) struct Item {
     pub(crate) needs_next: bool,
     pub(crate) is_signed: bool,
     pub(crate) calls: Box<[Call]>,
+    /// Of this item and all before it.
+    pub(crate) calls_so_far: u32,
     pub(crate) counts: Counts,
 }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 
-use super::{Item, Transcript};
+use super::{Call, Item, Transcript};
 use crate::cache;
 use crate::hash::Hasher;
 
@@ -124,6 +124,7 @@ impl Weighter<u64, Arc<Entry>> for ByItems {
     fn weight(&self, _: &u64, entry: &Arc<Entry>) -> u64 {
         const SPARE_CAPACITY: usize = 4;
         let keys = if entry.keys[0] == entry.keys[1] { 1 } else { 2 };
-        ((entry.transcript.len() + SPARE_CAPACITY) * size_of::<Item>() / keys) as u64
+        let items = (entry.transcript.len() + SPARE_CAPACITY) * size_of::<Item>();
+        ((items + entry.transcript.calls() * size_of::<Call>()) / keys) as u64
     }
 }

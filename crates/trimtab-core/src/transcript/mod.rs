@@ -48,6 +48,10 @@ impl Transcript {
         range.map(|index| &self[index])
     }
 
+    pub(crate) fn calls(&self) -> usize {
+        self.last().map_or(0, |last| last.calls_so_far as usize)
+    }
+
     pub(crate) fn newest_user(&self) -> Option<usize> {
         self.last()?.turn.map(|index| index as usize)
     }
@@ -103,6 +107,7 @@ impl Transcript {
             tool,
             needs_next: draft.needs_next,
             is_signed: draft.is_signed,
+            calls_so_far: self.calls() as u32 + draft.calls.len() as u32,
             calls: draft.calls.into(),
             counts: draft.counts,
         };

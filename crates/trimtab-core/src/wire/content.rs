@@ -15,17 +15,28 @@ pub(super) struct Gather<'h> {
     item_start: usize,
     /// Gateways repeat the same reasoning under several keys; the longest stands for all.
     reasoning: Option<Box<Counts>>,
+    has_encrypted_reasoning: bool,
 }
 
 impl<'h> Gather<'h> {
     pub(super) fn new(cursor: &Cursor, hasher: &'h Hasher) -> Self {
-        Self { draft: Draft::default(), hasher, item_start: cursor.position(), reasoning: None }
+        Self {
+            draft: Draft::default(),
+            hasher,
+            item_start: cursor.position(),
+            reasoning: None,
+            has_encrypted_reasoning: false,
+        }
     }
 
     pub(super) fn finish(mut self) -> Draft {
         if let Some(reasoning) = &self.reasoning {
             self.draft.counts += reasoning;
             self.draft.counts.charge(Feature::OpenReasoning, estimate::nominal(reasoning) as u32);
+        }
+        if self.has_encrypted_reasoning {
+            self.draft.counts.charge(Feature::Opaque, media::ENCRYPTED_REASONING);
+            self.draft.counts.charge(Feature::OpenReasoning, media::ENCRYPTED_REASONING);
         }
         self.draft
     }
@@ -86,9 +97,15 @@ impl<'h> Gather<'h> {
         let encrypted = cursor.word()?;
         if !encrypted.is_empty() {
             self.draft.aside_hash = self.hasher.extend(self.draft.aside_hash, encrypted);
-            self.draft.counts.charge(Feature::Opaque, media::ENCRYPTED_REASONING);
-            self.draft.counts.charge(Feature::OpenReasoning, media::ENCRYPTED_REASONING);
+            self.has_encrypted_reasoning = true;
         }
+        Ok(())
+    }
+
+    /// What is signed may be a summary, and the signature then carries the whole.
+    fn signature(&mut self, cursor: &mut Cursor) -> Result<()> {
+        self.encrypted_reasoning(cursor)?;
+        self.draft.is_signed = self.has_encrypted_reasoning;
         Ok(())
     }
 
@@ -117,7 +134,7 @@ impl<'h> Gather<'h> {
                 b"text" | b"thinking" | b"summary" | b"content" => {
                     self.count_reasoning(cursor, counts)
                 }
-                b"signature" | b"data" => cursor.is_set().map(|set| self.draft.is_signed |= set),
+                b"signature" | b"data" => self.signature(cursor),
                 _ => cursor.skip(),
             }),
         }
@@ -132,7 +149,7 @@ impl<'h> Gather<'h> {
             b"text" | b"refusal" => self.text(cursor).map(drop),
             b"image_url" | b"detail" => image.read(cursor, key),
             b"thinking" | b"reasoning" => self.reasoning(cursor),
-            b"signature" => cursor.is_set().map(|set| self.draft.is_signed |= set),
+            b"signature" => self.signature(cursor),
             b"input_audio" | b"audio_url" => self.opaque(cursor, media::AUDIO),
             b"video_url" | b"input_video" => self.opaque(cursor, media::VIDEO),
             b"file" | b"file_data" | b"file_id" | b"file_url" | b"document_url" => {

@@ -52,6 +52,8 @@ pub(crate) enum Field {
     Tools,
     /// Anything else that the model sees on every request.
     Schema,
+    /// It changes how the template renders the rest.
+    Switch,
     Allowance,
     Stream,
     StreamOptions,

@@ -29,7 +29,7 @@ const MAX_LISTED: usize = 20;
 /// model. It exits with 1 if an upstream cannot be used.
 #[derive(Args)]
 pub(super) struct Options {
-    /// Check only this model, and have Ollama load it; may be repeated
+    /// Check only this model, and let a local server load it; may be repeated
     #[arg(long, value_name = "NAME")]
     model: Vec<String>,
 }
@@ -65,7 +65,8 @@ pub(super) fn run(options: &Options, sources: &Sources) -> Result<ExitCode> {
 
 async fn examine(config: &Config, upstream: &Arc<Upstream>, options: &Options) -> Result<String> {
     let mut probe = Probe { upstream: Arc::clone(upstream), credentials: HeaderMap::new() };
-    let takes_users_key = !upstream.settings.holds_key && upstream.settings.models.is_empty();
+    let takes_users_key =
+        !upstream.settings.replaces_credentials && upstream.settings.models.is_empty();
     if let Some(credential) = super::users_credential().filter(|_| takes_users_key) {
         probe.credentials.insert(AUTHORIZATION, credential.try_into().context("OPENAI_API_KEY")?);
     }

@@ -28,7 +28,7 @@ const MAX_BLOCKING_THREADS: usize = 32;
 
 pub(super) fn run(sources: Sources) -> Result<ExitCode> {
     let settings = sources.load()?;
-    let _log = log::start(settings.logs_json, settings.log_level);
+    let _log = log::start(settings.logs_json, settings.log_level)?;
     // A stream takes two descriptors, and the usual soft limit is 1,024.
     if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
         tracing::debug!("cannot raise the limit on open files: {error}");

@@ -31,33 +31,27 @@ impl Found {
         }
     }
 
-    /// With `may_load`, Ollama is made to load the model if that is what it takes.
+    /// With `may_load`, a server is made to load the model if that is what it takes.
     pub(crate) async fn ask(
         probe: &Probe,
         model: &str,
         last: Option<Self>,
         may_load: bool,
     ) -> (Self, Asked) {
-        let mut answer = probe.ask(model, last.unwrap_or_default().kind).await;
-        if may_load && answer.is_some_and(|it| it.kind == Kind::Ollama && it.window.is_none()) {
-            probe.load(model).await;
-            answer = probe.ask(model, Kind::Ollama).await.or(answer);
-        }
-        let asked = match answer {
-            Some(Answer { window: Some(_), .. }) => Asked::Found,
-            Some(_) => Asked::Nothing,
-            None => Asked::Failed,
+        let (answer, has_failed) = probe.ask(model, last.unwrap_or_default().kind, may_load).await;
+        let asked = match answer.window {
+            Some(_) => Asked::Found,
+            None if has_failed => Asked::Failed,
+            None => Asked::Nothing,
         };
-        let was_told =
-            |last: &Self| last.window.is_some_and(|it| it.source == Source::ProviderModelInfo);
-        let kept =
-            last.filter(|last| asked == Asked::Failed || asked == Asked::Nothing && was_told(last));
-        (
-            kept.unwrap_or_else(|| {
-                Self::from_answer(answer.unwrap_or_default(), &probe.upstream, model)
-            }),
-            asked,
-        )
+        let says_less =
+            |last: &Self| last.is_published() || has_failed && answer.kind == Kind::Unknown;
+        let kept = last.filter(|last| asked != Asked::Found && says_less(last));
+        (kept.unwrap_or_else(|| Self::from_answer(answer, &probe.upstream, model)), asked)
+    }
+
+    pub(crate) fn is_published(&self) -> bool {
+        self.window.is_some_and(|window| window.source == Source::ProviderModelInfo)
     }
 
     fn from_answer(
@@ -71,7 +65,10 @@ impl Found {
                 window.input_limit = input_limit;
                 Some(window)
             }
-            None if kind == Kind::Ollama => Some(Window::new(OLLAMA_DEFAULT, Source::Fallback)),
+            // Its cloud models run elsewhere, with their full windows.
+            None if kind == Kind::Ollama && !model.ends_with("cloud") => {
+                Some(Window::new(OLLAMA_DEFAULT, Source::Fallback))
+            }
             None if kind.is_self_hosted() => None,
             None => catalog::window(
                 kind.provider().or(catalog::provider_at(upstream.url().host())),

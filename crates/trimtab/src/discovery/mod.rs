@@ -14,7 +14,7 @@ use hyper::header::{HeaderMap, HeaderName};
 use prometheus::IntCounterVec;
 use quick_cache::sync::Cache;
 use tokio::sync::{Semaphore, watch};
-use trimtab_core::{Caller, Source};
+use trimtab_core::Caller;
 
 pub(crate) use answers::Kind;
 pub(crate) use finding::{Asked, Found, OLLAMA_DEFAULT, model_ids};
@@ -30,8 +30,11 @@ const MAX_PROBES_AT_ONCE: usize = 64;
 const REFRESH_AFTER: Duration = Duration::from_secs(60);
 /// For a server that publishes nothing.
 const MISS_LASTS: Duration = Duration::from_secs(600);
-/// For a server that did not answer, or had not loaded the model yet.
+/// For a server that did not answer, or had not loaded the model yet. It doubles with each miss.
 const RETRY_AFTER: Duration = Duration::from_secs(5);
+
+/// Until a window is found, requests wait for this many attempts, and each may load the model.
+const PATIENT_ATTEMPTS: u32 = 3;
 
 pub(crate) struct Discovery {
     slots: Cache<u64, Slot>,
@@ -80,6 +83,8 @@ struct State {
     /// When to ask again; `None` for now.
     due: Option<Instant>,
     is_asking: bool,
+    /// Attempts in a row that found no window.
+    misses: u32,
     /// Requests may go on with the last finding while it is refreshed.
     is_trusted: bool,
 }
@@ -107,7 +112,7 @@ impl Slot {
             let credentials =
                 credentials.map(|(name, value)| (name.clone(), value.clone())).collect();
             let probe = Probe { upstream: Arc::clone(upstream), credentials };
-            tokio::spawn(self.clone().refresh(probe, model.to_owned(), state.found));
+            tokio::spawn(self.clone().refresh(probe, model.to_owned(), state));
         }
         if let Some(found) = state.found.filter(|_| state.is_trusted) {
             return found;
@@ -124,27 +129,35 @@ impl Slot {
 
     /// After a refusal, a window that the upstream published may have changed.
     pub(crate) fn refresh_soon(&self) {
-        let is_published =
-            |found: Found| found.window.is_some_and(|it| it.source == Source::ProviderModelInfo);
         self.state().send_modify(|state| {
-            state.due = state.due.filter(|_| !state.found.is_some_and(is_published))
+            state.due = state.due.filter(|_| !state.found.is_some_and(|it| it.is_published()))
         });
     }
 
-    async fn refresh(self, probe: Probe, model: String, last: Option<Found>) {
-        let shared = &self.0.1;
+    async fn refresh(self, probe: Probe, model: String, before: State) {
+        let (shared, last) = (&self.0.1, before.found);
+        let may_load =
+            before.misses < PATIENT_ATTEMPTS && !last.is_some_and(|last| last.is_published());
         // A flood of new names must not become a flood of probes; those that find no turn go without.
         let (found, asked) = match shared.turns.try_acquire() {
-            Ok(_turn) => Found::ask(&probe, &model, last, last.is_none()).await,
+            Ok(_turn) => Found::ask(&probe, &model, last, may_load).await,
             Err(_) => {
                 (last.unwrap_or_else(|| Found::unasked(&probe.upstream, &model)), Asked::Failed)
             }
         };
-        let (result, lasts) = match asked {
-            Asked::Found => ("found", REFRESH_AFTER),
-            Asked::Nothing if found.kind.is_self_hosted() => ("nothing", RETRY_AFTER),
-            Asked::Nothing => ("nothing", MISS_LASTS),
-            Asked::Failed => ("failed", if last.is_some() { REFRESH_AFTER } else { RETRY_AFTER }),
+        let result = match asked {
+            Asked::Found => "found",
+            Asked::Nothing => "nothing",
+            Asked::Failed => "failed",
+        };
+        let misses = if asked == Asked::Found { 0 } else { before.misses.saturating_add(1) };
+        let (lasts, is_trusted) = match asked {
+            _ if found.is_published() => (REFRESH_AFTER, true),
+            Asked::Nothing if !found.kind.is_self_hosted() => (MISS_LASTS, true),
+            _ => (
+                RETRY_AFTER.saturating_mul(2_u32.saturating_pow(before.misses)).min(MISS_LASTS),
+                misses >= PATIENT_ATTEMPTS,
+            ),
         };
         shared.probes.with_label_values(&[result]).inc();
         if asked == Asked::Failed {
@@ -158,7 +171,8 @@ impl Slot {
             found: Some(found),
             due,
             is_asking: false,
-            is_trusted: true,
+            misses,
+            is_trusted,
         });
     }
 

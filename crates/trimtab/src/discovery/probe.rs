@@ -9,7 +9,7 @@ use futures_util::stream::FuturesUnordered;
 use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 use hyper::{Method, Response};
 use serde_json::{Value, json};
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, timeout};
 
 use super::answers::{self, Answer, Kind};
 use super::catalog;
@@ -17,8 +17,8 @@ use crate::upstream::{Failure, Head, Reply, Upstream};
 
 /// For a whole round of questions.
 const ASK_LIMIT: Duration = Duration::from_secs(2);
-/// How long a request waits for Ollama to load its model, and how long the loading may go on.
-const LOAD_WAIT: Duration = Duration::from_secs(10);
+/// How long a request waits for a server to load its model, and how long the loading may go on.
+const LOAD_WAIT: Duration = Duration::from_secs(120);
 const LOAD_LIMIT: Duration = Duration::from_secs(300);
 const MAX_ANSWER: usize = 16 << 20;
 
@@ -38,23 +38,48 @@ pub(crate) struct Probe {
 }
 
 impl Probe {
-    /// `known` is what the server was last found to be. `None` means that it did not answer.
-    pub(super) async fn ask(&self, model: &str, known: Kind) -> Option<Answer> {
+    /// `known` is what the server was last found to be. With `may_load`, the server is made to load
+    /// the model if it tells the window of loaded ones only. Also says whether a question failed.
+    pub(super) async fn ask(&self, model: &str, known: Kind, may_load: bool) -> (Answer, bool) {
+        let (answer, has_failed) = self.survey(model, known).await;
+        let retried = match answer {
+            Answer { kind: Kind::Ollama, window: None, .. } if may_load => {
+                self.load(model).await;
+                self.get("/api/ps", ASK_LIMIT).await.map(|json| answers::running(&json, model))
+            }
+            // In router mode, llama.cpp answers for one model at a time, and loads it to do so.
+            Answer { kind: Kind::LlamaCpp, window: None, .. } => {
+                let name: String = form_urlencoded::byte_serialize(model.as_bytes()).collect();
+                let (option, limit) =
+                    if may_load { ("", LOAD_WAIT) } else { ("&autoload=false", ASK_LIMIT) };
+                self.get(&format!("/props?model={name}{option}"), limit)
+                    .await
+                    .map(|json| answers::props(&json, model))
+            }
+            _ => return (answer, has_failed),
+        };
+        (retried.flatten().unwrap_or(answer), retried.is_none())
+    }
+
+    async fn survey(&self, model: &str, known: Kind) -> (Answer, bool) {
         let deadline = Instant::now() + ASK_LIMIT;
-        if let Some(answer) = self.ask_own_endpoints(model, |kind| kind == known, deadline).await {
-            return Some(answer);
+        if let (Some(answer), _) =
+            self.ask_own_endpoints(model, |kind| kind == known, deadline).await
+        {
+            return (answer, false);
         }
         // A list that hangs must leave time for the other questions.
-        let list = timeout(ASK_LIMIT * 3 / 4, self.fetch(Method::GET, "/v1/models", None)).await;
-        let list = list.ok().and_then(Result::ok);
-        let listed = list.as_ref().map(|list| answers::model_list(list, model));
-        let Answer { kind, window, .. } = listed.unwrap_or_default();
+        let list = self.get("/v1/models", ASK_LIMIT * 3 / 4).await;
+        let listed = list.as_ref().map(|list| answers::model_list(list, model)).unwrap_or_default();
         let is_hosted = catalog::provider_at(self.upstream.url().host()).is_some();
-        let is_worth_asking = |own: Kind| match kind {
-            Kind::Unknown | Kind::OpenAi => !is_hosted && own != known,
-            _ => own == kind && window.is_none(),
+        let is_worth_asking = |own: Kind| match listed.kind {
+            Kind::Unknown | Kind::OpenAi => !is_hosted,
+            kind => own == kind && listed.window.is_none(),
         };
-        self.ask_own_endpoints(model, is_worth_asking, deadline).await.or(listed)
+        match self.ask_own_endpoints(model, is_worth_asking, deadline).await {
+            (Some(answer), _) => (answer, false),
+            (None, has_failed) => (listed, has_failed || list.is_none()),
+        }
     }
 
     async fn ask_own_endpoints(
@@ -62,32 +87,31 @@ impl Probe {
         model: &str,
         wanted: impl Fn(Kind) -> bool,
         deadline: Instant,
-    ) -> Option<Answer> {
-        let ask = |path: String, read: Reader| async move {
-            let answer = timeout_at(deadline, self.fetch(Method::GET, &path, None)).await;
-            read(&answer.ok()?.ok()?, model)
+    ) -> (Option<Answer>, bool) {
+        let limit = deadline.saturating_duration_since(Instant::now());
+        let ask = |path, read: Reader| async move {
+            self.get(path, limit).await.map(|json| read(&json, model))
         };
         let endpoints = OWN_ENDPOINTS.into_iter().filter(|&(kind, ..)| wanted(kind));
         let mut asked: FuturesUnordered<_> =
-            endpoints.map(|(_, path, read)| ask(path.into(), read)).collect();
+            endpoints.map(|(_, path, read)| ask(path, read)).collect();
+        let mut has_failed = false;
         while let Some(answer) = asked.next().await {
             match answer {
-                // In router mode, llama.cpp answers for one model at a time.
-                Some(router @ Answer { kind: Kind::LlamaCpp, window: None, .. }) => {
-                    let query = form_urlencoded::Serializer::new(String::new())
-                        .append_pair("model", model)
-                        .finish();
-                    return ask(format!("/props?{query}"), answers::props).await.or(Some(router));
-                }
-                Some(answer) => return Some(answer),
-                None => {}
+                Some(Some(answer)) => return (Some(answer), false),
+                Some(None) => {}
+                None => has_failed = true,
             }
         }
-        None
+        (None, has_failed)
     }
 
-    /// Has Ollama load a model, since it tells the window of loaded ones only.
-    pub(super) async fn load(&self, model: &str) {
+    /// `None` if the server failed to answer, which is not the same as having no such path.
+    async fn get(&self, path: &str, limit: Duration) -> Option<Value> {
+        timeout(limit, self.fetch(Method::GET, path, None)).await.ok()?.ok()
+    }
+
+    async fn load(&self, model: &str) {
         let (probe, body) = (self.clone(), json!({ "model": model }).to_string());
         // Leaving would cancel the loading, so it goes on in a task of its own.
         let loading = tokio::spawn(async move {
@@ -111,6 +135,7 @@ impl Probe {
             return Err(Failure::Broken(response.status().to_string().into()));
         }
         let json = read_json(&mut response).await;
+        response.body_mut().take_failure().map_or(Ok(()), Err)?;
         Ok(if response.status().is_success() { json } else { Value::Null })
     }
 

@@ -11,7 +11,6 @@ mod pass;
 mod relay;
 mod tap;
 
-use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -86,27 +85,30 @@ pub(crate) async fn handle(
     response
 }
 
-impl Call<'_> {
+impl<'a> Call<'a> {
     async fn dispatch(self, body: Incoming) -> Result<Response<Relay>, Error> {
         let (app, config) = (self.app, self.config);
         let limits = &config.settings.limits;
         let format = Format::of_path(self.request.uri.path())
             .filter(|_| self.request.method == Method::POST);
         if format.is_none() && !self.is_worth_holding(&body) {
-            let (upstream, _) = config.route(None, self.request.uri.path());
+            let upstream = self.route(&[]);
             return self.pass(upstream, Payload::stream(body), Outcome::Passed).await;
         }
         let mut reservation = Reservation::new(&app.metrics.buffered_bytes, limits);
         let received =
             intake::collect(&self.request.headers, body, limits, &mut reservation).await?;
-        let Some(format) = format else {
-            return self.pass_held(received.clone(), &received, Outcome::Passed).await;
-        };
+        if format.is_none() && config.upstreams.len() == 1 {
+            return self.pass_held(received, &[], Outcome::Passed).await;
+        }
 
         let started = Instant::now();
         let coding = Coding::of(&self.request.headers);
-        let Some(decoded) = intake::decode(coding, &received, limits, &mut reservation).await?
-        else {
+        let decoded = intake::decode(coding, &received, limits, &mut reservation).await?;
+        let Some(format) = format else {
+            return self.pass_held(received, &decoded.unwrap_or_default(), Outcome::Passed).await;
+        };
+        let Some(decoded) = decoded else {
             app.metrics.unread("encoding");
             return self.pass_held(received, &[], Outcome::Unread).await;
         };
@@ -127,12 +129,11 @@ impl Call<'_> {
         let media_type = self.request.headers.get(header::CONTENT_TYPE);
         let is_json = media_type.is_some_and(|it| it.as_bytes().starts_with(b"application/json"));
         let limit = self.config.settings.limits.body_size as u64;
-        let limit = if is_json && self.config.upstreams.len() > 1 {
-            limit
-        } else {
-            limit.min(MAX_HELD_PASSING)
-        };
-        body.is_end_stream() || body.size_hint().exact().is_some_and(|size| size <= limit)
+        let size = body.size_hint();
+        if is_json && self.config.upstreams.len() > 1 {
+            return size.lower() <= limit;
+        }
+        body.is_end_stream() || size.exact().is_some_and(|size| size <= limit.min(MAX_HELD_PASSING))
     }
 
     async fn read(&self, format: Format, body: Bytes) -> Result<trimtab_core::Request, Unreadable> {
@@ -151,18 +152,24 @@ impl Call<'_> {
         json: &[u8],
         outcome: Outcome,
     ) -> Result<Response<Relay>, Error> {
-        #[derive(serde::Deserialize)]
-        struct Named<'a> {
-            #[serde(borrow)]
-            model: Cow<'a, str>,
-        }
-        let config = self.config;
-        let named = (config.upstreams.len() > 1)
-            .then(|| serde_json::from_slice::<Named>(json).ok())
-            .flatten();
-        let (upstream, _) =
-            config.route(named.as_ref().map(|it| &*it.model), self.request.uri.path());
+        let upstream = self.route(json);
         self.pass(upstream, vec![received].into(), outcome).await
+    }
+
+    /// The upstream for a request that is not fitted, by the model in its body or its query.
+    fn route(&self, json: &[u8]) -> &'a Upstream {
+        #[derive(serde::Deserialize)]
+        struct Named {
+            model: String,
+        }
+        if let [only] = &self.config.upstreams[..] {
+            return only;
+        }
+        let uri = &self.request.uri;
+        let mut query = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
+        let in_query = query.find(|(key, _)| key == "model").map(|(_, model)| model.into_owned());
+        let model = serde_json::from_slice(json).ok().map(|named: Named| named.model).or(in_query);
+        self.config.route(model.as_deref(), uri.path()).0
     }
 
     fn take_head(&mut self, upstream: &Upstream) -> Result<Head, Error> {
@@ -173,7 +180,10 @@ impl Call<'_> {
         let mut headers = std::mem::take(&mut self.request.headers);
         // A client key is for trimtab alone.
         let has_client_keys = !self.config.settings.access.client_keys.is_empty();
-        headers::prepare_request(&mut headers, has_client_keys || upstream.settings.holds_key);
+        headers::prepare_request(
+            &mut headers,
+            has_client_keys || upstream.settings.replaces_credentials,
+        );
         Ok(Head { method: self.request.method.clone(), target, headers })
     }
 }

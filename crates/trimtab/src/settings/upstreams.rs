@@ -8,6 +8,7 @@ use hyper::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use super::file::UpstreamEntry;
 use super::models::Glob;
 use super::values::{Parsed, Values};
+use crate::proxy::headers::is_credential;
 use crate::text_file;
 use crate::upstream::BaseUrl;
 
@@ -20,7 +21,10 @@ pub(crate) struct UpstreamSettings {
     pub(crate) models: Vec<Glob>,
     /// Set on every request, the key included.
     pub(crate) headers: HeaderMap,
+    /// Anything that is added to requests may be a secret.
     pub(crate) holds_key: bool,
+    /// That secret stands in for the caller's own.
+    pub(crate) replaces_credentials: bool,
     pub(crate) ca_file: Option<PathBuf>,
 }
 
@@ -89,19 +93,23 @@ impl UpstreamSettings {
             )
         })?;
         let key = from_variable.or(from_file);
-        let names_secret = |name: &HeaderName| {
-            ["auth", "key", "token", "secret", "cookie"]
+        let url = values.required(url_key, BaseUrl::parse)?;
+        let is_secret = |name: &str| {
+            ["auth", "key", "token", "secret", "cookie", "sig"]
                 .iter()
-                .any(|word| name.as_str().contains(word))
+                .any(|it| name.to_lowercase().contains(it))
         };
-        let holds_key = key.is_some() || headers.keys().any(names_secret);
+        let replaces_credentials = key.is_some() || headers.keys().any(is_credential);
+        let holds_key = replaces_credentials
+            || headers.keys().map(HeaderName::as_str).chain(url.query_names()).any(is_secret);
         headers.extend(key.map(|key| (key_header, key)));
         Ok(Self {
             name: name.to_owned(),
-            url: values.required(url_key, BaseUrl::parse)?,
+            url,
             models: values.list("models").iter().map(|pattern| Glob::new(pattern)).collect(),
             headers,
             holds_key,
+            replaces_credentials,
             ca_file: values.text("ca_file").map(PathBuf::from),
         })
     }

@@ -2,10 +2,11 @@
 //! carries on from its own memory.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, anyhow};
 use arc_swap::{ArcSwap, ArcSwapOption};
+use parking_lot::Mutex;
 use prometheus::IntCounter;
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Client, RedisResult};
@@ -15,8 +16,9 @@ use trimtab_core::{Fitter, Footprint, Record, Request, Target};
 
 const PREFIX: &str = "trimtab:v1:";
 
-/// The longest that a request waits. After a miss, none waits until Redis has answered again.
+/// The longest that a request waits. After a late answer, none waits for a while.
 const FETCH_LIMIT: Duration = Duration::from_millis(50);
+const REST_AFTER_LATE_FETCH: Duration = Duration::from_secs(1);
 /// For connecting, and for commands that nobody waits for.
 const COMMAND_LIMIT: Duration = Duration::from_secs(1);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
@@ -31,6 +33,8 @@ pub(super) struct Redis {
     /// Set while Redis answers and holds the hash key that this replica uses.
     connection: ArcSwapOption<MultiplexedConnection>,
     lost: Notify,
+    /// When a fetch was last late, until one is on time again.
+    late_since: Mutex<Option<Instant>>,
     writes: Arc<Semaphore>,
     errors: IntCounter,
 }
@@ -50,6 +54,7 @@ impl Redis {
             client,
             connection: ArcSwapOption::empty(),
             lost: Notify::new(),
+            late_since: Mutex::new(None),
             writes,
             errors,
         });
@@ -70,6 +75,9 @@ impl Redis {
 
     pub(super) async fn fetch(&self, fitter: &Fitter, request: &Request, target: &Target<'_>) {
         let Some(mut connection) = self.connection() else { return };
+        if self.late_since.lock().is_some_and(|since| since.elapsed() < REST_AFTER_LATE_FETCH) {
+            return;
+        }
         let wanted = fitter.wanted(request, target, SystemTime::now());
         let mut command = redis::cmd("MGET");
         for key in &wanted {
@@ -78,7 +86,21 @@ impl Redis {
         let values =
             timeout(FETCH_LIMIT, command.query_async::<Vec<Option<Vec<u8>>>>(&mut connection))
                 .await;
-        let Ok(Ok(values)) = values else { return self.lose() };
+        let was_late =
+            std::mem::replace(&mut *self.late_since.lock(), values.is_err().then(Instant::now))
+                .is_some();
+        let values = match values {
+            Ok(Ok(values)) => values,
+            Ok(Err(_)) => return self.lose(),
+            Err(_) => {
+                if !was_late {
+                    tracing::warn!(
+                        "Redis takes more than {FETCH_LIMIT:?} to answer, so requests are fitted from memory"
+                    );
+                }
+                return self.errors.inc();
+            }
+        };
         for (key, value) in wanted.into_iter().zip(values) {
             if value.is_some_and(|value| !fitter.absorb(key, &value)) {
                 self.errors.inc();

@@ -1,25 +1,80 @@
-//! The log, on standard error.
+//! The log, on standard error. A thread of its own writes it, so that no request waits for a reader.
 
+use std::io::{self, Write};
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
 use tracing::Level;
-use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-/// Lines that may wait for a reader that has stalled. Later ones are lost, so that no request waits.
-const MAX_QUEUED: usize = 4_096;
+/// Bytes that may wait for a reader that has stalled. Later lines are lost.
+const MAX_QUEUED: usize = 1 << 20;
+/// Waking the writer costs more than fitting a request, so on a busy proxy it takes lines in batches.
+const PAUSE_AFTER_WRITING: Duration = Duration::from_millis(10);
+const FLUSH_LIMIT: Duration = Duration::from_secs(1);
 
-/// What is still queued is written when the guard is dropped.
-pub(crate) fn start(as_json: bool, level: Level) -> WorkerGuard {
-    let (writer, guard) =
-        NonBlockingBuilder::default().buffered_lines_limit(MAX_QUEUED).finish(std::io::stderr());
+static QUEUE: Mutex<Queue> = Mutex::new(Queue { lines: Vec::new(), is_writing: false });
+static FILLED: Condvar = Condvar::new();
+static DRAINED: Condvar = Condvar::new();
+
+struct Queue {
+    lines: Vec<u8>,
+    is_writing: bool,
+}
+
+/// Writes what is still queued when it is dropped.
+pub(crate) struct Flush;
+
+pub(crate) fn start(as_json: bool, level: Level) -> io::Result<Flush> {
+    std::thread::Builder::new().name("log".into()).spawn(write_batches)?;
     // Only trimtab's own lines: its libraries' would show headers, and with them keys.
     let subscriber =
         tracing_subscriber::registry().with(Targets::new().with_target("trimtab", level));
-    let lines = tracing_subscriber::fmt::layer().with_writer(writer).with_target(false);
+    let lines = tracing_subscriber::fmt::layer().with_writer(|| Enqueue).with_target(false);
     if as_json {
         subscriber.with(lines.json().flatten_event(true)).init();
     } else {
         subscriber.with(lines).init();
     }
-    guard
+    Ok(Flush)
+}
+
+fn write_batches() {
+    loop {
+        let mut queue = QUEUE.lock();
+        queue.is_writing = false;
+        DRAINED.notify_all();
+        FILLED.wait_while(&mut queue, |queue| queue.lines.is_empty());
+        queue.is_writing = true;
+        let lines = std::mem::take(&mut queue.lines);
+        drop(queue);
+        // There is nowhere left to report that the log cannot be written.
+        let _ = io::stderr().write_all(&lines);
+        std::thread::sleep(PAUSE_AFTER_WRITING);
+    }
+}
+
+struct Enqueue;
+
+impl Write for Enqueue {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        let mut queue = QUEUE.lock();
+        if queue.lines.len() < MAX_QUEUED {
+            queue.lines.extend_from_slice(line);
+            FILLED.notify_one();
+        }
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Drop for Flush {
+    fn drop(&mut self) {
+        let is_busy = |queue: &mut Queue| queue.is_writing || !queue.lines.is_empty();
+        DRAINED.wait_while_for(&mut QUEUE.lock(), is_busy, FLUSH_LIMIT);
+    }
 }

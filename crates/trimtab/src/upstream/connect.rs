@@ -112,7 +112,29 @@ impl AsyncRead for Transport {
         if buffer.filled().len() > before {
             self.has_received.store(true, Ordering::Relaxed);
         }
-        result
+        match result {
+            // Many servers close without TLS's goodbye. HTTP's own framing tells if anything is missing.
+            Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                Poll::Ready(Ok(()))
+            }
+            result => result,
+        }
+    }
+}
+
+/// A server may refuse a request and close while it is still being sent. The refusal, or the
+/// reset, is then for the reading side to report.
+fn unless_closed<T>(written: io::Result<T>, all: impl FnOnce() -> T) -> io::Result<T> {
+    match written {
+        Err(error)
+            if matches!(
+                error.kind(),
+                io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset
+            ) =>
+        {
+            Ok(all())
+        }
+        written => written,
     }
 }
 
@@ -122,7 +144,9 @@ impl AsyncWrite for Transport {
         cx: &mut Context,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(cx, bytes)
+        Pin::new(&mut self.stream)
+            .poll_write(cx, bytes)
+            .map(|written| unless_closed(written, || bytes.len()))
     }
 
     fn poll_write_vectored(
@@ -130,7 +154,10 @@ impl AsyncWrite for Transport {
         cx: &mut Context,
         slices: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write_vectored(cx, slices)
+        let all = || slices.iter().map(|slice| slice.len()).sum();
+        Pin::new(&mut self.stream)
+            .poll_write_vectored(cx, slices)
+            .map(|written| unless_closed(written, all))
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -138,7 +165,7 @@ impl AsyncWrite for Transport {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(cx)
+        Pin::new(&mut self.stream).poll_flush(cx).map(|flushed| unless_closed(flushed, || ()))
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {

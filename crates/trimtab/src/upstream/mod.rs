@@ -28,6 +28,9 @@ use crate::settings::{Limits, UpstreamSettings};
 
 pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
+/// A connection that fails later than this was not stale: the server had begun its work.
+const STALE_WITHIN: Duration = Duration::from_secs(2);
+
 /// Marks what this process sends, so that it can refuse a request that comes back round.
 pub(crate) static OWN_VIA: LazyLock<HeaderValue> = LazyLock::new(|| {
     let via = format!("1.1 trimtab-{:012x}", fastrand::u64(..1 << 48));
@@ -50,7 +53,8 @@ pub(crate) enum Failure {
 
 fn causes(error: &(dyn std::error::Error + 'static)) -> String {
     let chain = std::iter::successors(Some(error), |error| error.source());
-    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+    let text = chain.map(ToString::to_string).collect::<Vec<_>>().join(": ");
+    text.replace("CaUsedAsEndEntity", "it is marked CA:TRUE; issue the server one with CA:FALSE")
 }
 
 /// A request without its body, ready to be sent any number of times.
@@ -108,8 +112,9 @@ impl Upstream {
             && let Some(copy) = payload.try_clone()
             && let Some(connection) = self.pool.take()
         {
+            let started = Instant::now();
             match self.send_on(connection, head, copy).await? {
-                Err(Miss { is_stale: true, .. }) => {}
+                Err(Miss { is_stale: true, .. }) if started.elapsed() < STALE_WITHIN => {}
                 outcome => return outcome.map_err(|miss| Failure::Broken(miss.error.into())),
             }
         }
@@ -178,7 +183,7 @@ impl Upstream {
                 })
             }
             Connection::Shared(sender) => {
-                let response = sender.as_ref().clone().send_request(request).await;
+                let response = sender.sender.clone().send_request(request).await;
                 response.map_err(|error| {
                     let cause = std::error::Error::source(&error)
                         .and_then(|it| it.downcast_ref::<h2::Error>());

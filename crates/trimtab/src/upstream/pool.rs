@@ -5,9 +5,10 @@
 //! events that arrive together leave together, dropping the request closes the connection, and a
 //! stale connection can be told from a failing server.
 
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::task::{Context, Waker};
 use std::time::{Duration, Instant};
 
@@ -19,7 +20,6 @@ use super::Payload;
 use super::connect::Transport;
 
 const MAX_IDLE: usize = 256;
-/// The limit that most servers set. Past it, requests would queue behind others' long streams.
 const MAX_STREAMS: usize = 100;
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -31,7 +31,13 @@ type Driver = Pin<Box<dyn Future<Output = hyper::Result<()>> + Send>>;
 pub(super) enum Connection {
     Exclusive(Exclusive),
     /// The `Arc`'s count is the number of requests on the connection, plus one for the pool.
-    Shared(Arc<http2::SendRequest<Payload>>),
+    Shared(Arc<Shared>),
+}
+
+pub(super) struct Shared {
+    pub(super) sender: http2::SendRequest<Payload>,
+    /// Past the server's limit, requests would queue behind others' long streams.
+    max_streams: Arc<AtomicUsize>,
 }
 
 pub(super) struct Exclusive {
@@ -63,7 +69,7 @@ impl Exclusive {
 
 pub(super) struct Pool {
     idle: Mutex<Vec<(Exclusive, Instant)>>,
-    shared: Mutex<Vec<(Arc<http2::SendRequest<Payload>>, Instant)>>,
+    shared: Mutex<Vec<(Arc<Shared>, Instant)>>,
     idle_limit: Duration,
 }
 
@@ -90,15 +96,21 @@ impl Pool {
             }));
         }
         // Room for every stream's window, so that one slow reader cannot stall the others.
-        let (sender, driver) = http2::Builder::new(TokioExecutor::new())
+        let (sender, mut driver) = http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
             .keep_alive_interval(PING_INTERVAL)
             .initial_stream_window_size(2 * READ_AHEAD as u32)
             .initial_connection_window_size((2 * READ_AHEAD * MAX_STREAMS) as u32)
             .handshake(io)
             .await?;
-        tokio::spawn(driver);
-        let sender = Arc::new(sender);
+        let sender = Arc::new(Shared { sender, max_streams: Arc::new(MAX_STREAMS.into()) });
+        let max_streams = Arc::clone(&sender.max_streams);
+        tokio::spawn(poll_fn(move |cx| {
+            let progress = Pin::new(&mut driver).poll(cx);
+            max_streams
+                .store(driver.current_max_send_streams().min(MAX_STREAMS), Ordering::Relaxed);
+            progress
+        }));
         self.shared.lock().push((Arc::clone(&sender), Instant::now()));
         Ok(Connection::Shared(sender))
     }
@@ -111,9 +123,10 @@ impl Pool {
             }
         }
         let mut shared = self.shared.lock();
-        let (sender, used) = shared
-            .iter_mut()
-            .find(|(it, _)| !it.is_closed() && Arc::strong_count(it) <= MAX_STREAMS)?;
+        let (sender, used) = shared.iter_mut().find(|(it, _)| {
+            !it.sender.is_closed()
+                && Arc::strong_count(it) <= it.max_streams.load(Ordering::Relaxed)
+        })?;
         *used = Instant::now();
         Some(Connection::Shared(Arc::clone(sender)))
     }
@@ -129,7 +142,7 @@ impl Pool {
         }
     }
 
-    pub(super) fn discard(&self, broken: &Arc<http2::SendRequest<Payload>>) {
+    pub(super) fn discard(&self, broken: &Arc<Shared>) {
         self.shared.lock().retain(|(sender, _)| !Arc::ptr_eq(sender, broken));
     }
 
@@ -139,8 +152,8 @@ impl Pool {
         self.idle
             .lock()
             .retain_mut(|(connection, since)| is_fresh(since) && connection.is_usable());
-        self.shared
-            .lock()
-            .retain(|(it, used)| !it.is_closed() && (is_fresh(used) || Arc::strong_count(it) > 1));
+        self.shared.lock().retain(|(it, used)| {
+            !it.sender.is_closed() && (is_fresh(used) || Arc::strong_count(it) > 1)
+        });
     }
 }

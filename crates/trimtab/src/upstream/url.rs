@@ -64,6 +64,13 @@ impl BaseUrl {
         &self.shown
     }
 
+    pub(crate) fn query_names(&self) -> impl Iterator<Item = &str> {
+        self.query
+            .iter()
+            .flat_map(|query| query.split('&'))
+            .filter_map(|pair| pair.split('=').next())
+    }
+
     pub(crate) fn origin(&self) -> &Uri {
         &self.origin
     }

@@ -59,7 +59,8 @@ fn without_thinking_parts(body: &[u8], content: Span) -> Result<Vec<Patch>> {
         Ok(())
     })?;
     if !parts.is_empty() && parts.iter().all(|&(_, is_thinking)| is_thinking) {
-        return Ok(vec![Patch::new(content, "null")]);
+        // Providers refuse a reply with nothing in it.
+        return Ok(vec![Patch::new(content, r#""[Reasoning removed]""#)]);
     }
     Ok(splice::remove_entries(&parts))
 }

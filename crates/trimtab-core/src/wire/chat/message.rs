@@ -48,7 +48,10 @@ fn call_fields(message: &mut Gather, cursor: &mut Cursor, call: &mut Call) -> Re
         b"id" => cursor.word().map(|id| call.id = Call::short_hash(id)),
         b"name" => message.text(cursor).map(|name| call.tool = Call::short_hash(name)),
         b"arguments" | b"input" => message.text(cursor).map(drop),
-        b"function" | b"custom" => call_fields(message, cursor, call),
+        b"thought_signature" => message.encrypted_reasoning(cursor),
+        b"function" | b"custom" | b"extra_content" | b"google" => {
+            call_fields(message, cursor, call)
+        }
         _ => cursor.skip(),
     })
 }

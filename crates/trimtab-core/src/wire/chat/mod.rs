@@ -28,6 +28,8 @@ impl Wire for Chat {
             b"tools" | b"functions" => Field::Tools,
             b"response_format" | b"documents" => Field::Schema,
             b"max_tokens" | b"max_completion_tokens" => Field::Allowance,
+            b"chat_template_kwargs" => Field::Switch,
+            b"tool_choice" if value.word()? == b"none" => Field::Switch,
             b"stream" => Field::Stream,
             b"stream_options" => Field::StreamOptions,
             b"web_search_options" | b"search_parameters" | b"data_sources" => Field::Search,

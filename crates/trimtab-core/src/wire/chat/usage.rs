@@ -63,11 +63,15 @@ impl Found {
 
     fn counts(&mut self, cursor: &mut Cursor) -> Result<()> {
         cursor.members(|cursor, key| {
+            self.usage.has_separate_cache |= key.ends_with(b"_input_tokens");
             let count = match key {
                 b"prompt_tokens" => &mut self.usage.prompt,
                 b"completion_tokens" => &mut self.usage.completion,
                 b"reasoning_tokens" => &mut self.usage.reasoning,
-                b"cached_tokens" | b"prompt_cache_hit_tokens" => &mut self.usage.cached,
+                b"cached_tokens" | b"prompt_cache_hit_tokens" | b"cache_read_input_tokens" => {
+                    &mut self.usage.cached
+                }
+                b"cache_creation_input_tokens" => &mut self.usage.cache_written,
                 b"prompt_tokens_details" | b"completion_tokens_details" => {
                     return self.counts(cursor);
                 }

@@ -38,6 +38,8 @@ pub(super) fn read(cursor: &mut Cursor, hasher: &Hasher) -> Result<Draft> {
             draft.counts[Feature::Messages] = 1;
         }
         b"item_reference" | b"" if id != 0 => return Err(Unreadable::OnServer("item_reference")),
+        // It stands for all the history before it, so it is kept as a system message is.
+        b"compaction" => draft.role = Role::System,
         b"reasoning" => {
             (draft.tie, draft.needs_next) = (Tie::Reply, true);
             let nominal = estimate::nominal(&draft.counts) as u32;

@@ -26,6 +26,7 @@ impl Wire for Responses {
             b"tools" => Field::Tools,
             b"text" => Field::Schema,
             b"max_output_tokens" => Field::Allowance,
+            b"tool_choice" if value.word()? == b"none" => Field::Switch,
             b"stream" => Field::Stream,
             b"previous_response_id" if value.is_set()? => {
                 return Err(OnServer("previous_response_id"));

@@ -1,0 +1,53 @@
+//! What can become of a count that an upstream reports.
+
+/// What became of a reported count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Sample {
+    /// It taught the calibration.
+    Taken,
+    /// It includes media or other hidden content, so it taught nothing about text.
+    Media,
+    /// It is the first from another model, or it clears up an earlier doubt.
+    Changed,
+    /// Other callers' samples outweigh it.
+    Outvoted,
+    /// There was none.
+    Absent,
+    /// It was zero.
+    Zero,
+    /// It is far too low for the prompt.
+    Truncated,
+    /// It is far too high for the prompt.
+    Inflated,
+    /// It includes what the server's own tools fetched.
+    Searched,
+    /// It is below the number of cached tokens.
+    CachedAboveTotal,
+    /// It came in an error, as a guess or a lower bound.
+    InexactError,
+}
+
+impl Sample {
+    /// A stable name, for metrics.
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Taken => "taken",
+            Self::Media => "media",
+            Self::Changed => "changed",
+            Self::Outvoted => "outvoted",
+            Self::Absent => "absent",
+            Self::Zero => "zero",
+            Self::Truncated => "truncated",
+            Self::Inflated => "inflated",
+            Self::Searched => "searched",
+            Self::CachedAboveTotal => "cached_above_total",
+            Self::InexactError => "inexact_error",
+        }
+    }
+
+    /// Whether the count was accepted as the prompt's size.
+    pub fn is_believed(self) -> bool {
+        matches!(self, Self::Taken | Self::Media | Self::Changed | Self::Outvoted)
+    }
+}
