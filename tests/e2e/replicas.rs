@@ -6,6 +6,9 @@ use trimtab_sim::proxy::Process;
 
 use crate::support::*;
 
+/// So that a busy machine does not make Redis look absent.
+const PATIENT: &str = "--redis-timeout=3s";
+
 pub(crate) struct Redis {
     process: Process,
     port: u16,
@@ -61,8 +64,8 @@ impl Redis {
 async fn replicas_share_windows_anchors_and_plans() {
     let redis = Redis::start().await;
     let upstream = Upstream::start(Behaviour::new(2_000), 0).unwrap();
-    let proxies =
-        [(); 3].map(|()| Proxy::start(&upstream.url(), &["--state", &redis.url()]).unwrap());
+    let proxies = [(); 3]
+        .map(|()| Proxy::start(&upstream.url(), &["--state", &redis.url(), PATIENT]).unwrap());
     let (mut resends, mut cuts) = (0, Vec::new());
     for length in 0..60 {
         let answer = redis.ask(&proxies[length % 3], &turns(length)).await;
@@ -87,7 +90,8 @@ async fn replicas_carry_on_without_redis_and_catch_up() {
     let redis = Redis::start().await;
     let upstream = Upstream::start(Behaviour::new(2_000), 0).unwrap();
     let url = redis.url();
-    let start = || Proxy::start(&upstream.url(), &["--window", "2000", "--state", &url]).unwrap();
+    let start =
+        || Proxy::start(&upstream.url(), &["--window", "2000", "--state", &url, PATIENT]).unwrap();
     let early = start();
     redis.process.signal("STOP").unwrap();
     let late = start();

@@ -38,7 +38,7 @@ def test_it_finishes_far_past_the_window(example, start_proxy):
 
 
 def test_the_same_program_fails_without_the_proxy(upstream):
-    assert "context_length_exceeded" in run(LOOPS[0], upstream).stderr
+    assert "maximum context length" in run(LOOPS[0], upstream).stderr
 
 
 def test_the_library_example_trims():

@@ -148,7 +148,8 @@ impl<'a> Prompt<'a> {
 
     /// What an anchor says about this request's prefix, unless it is void.
     fn measured(&self, anchor: &Anchor) -> Option<Estimate> {
-        if anchor.served != self.served {
+        // A replica may have an anchor from another before it has heard any reply itself.
+        if self.served != 0 && anchor.served != self.served {
             return None;
         }
         let measured = Estimate { mean: anchor.tokens.into(), variance: anchor.variance.into() };

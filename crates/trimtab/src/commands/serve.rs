@@ -124,7 +124,7 @@ async fn start(settings: Settings) -> Result<(Arc<App>, Server, Server)> {
             })?;
     let app = App {
         events: Events::new(settings.events.as_deref(), metrics.events_dropped.clone())?,
-        store: Store::open(&settings.state, &metrics.store_errors).await?,
+        store: Store::open(&settings.state, settings.limits.redis, &metrics.store_errors).await?,
         discovery: Discovery::new(metrics.probes()),
         base_url: base_url(scheme, proxy.address()?),
         is_draining: false.into(),

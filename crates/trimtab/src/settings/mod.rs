@@ -56,6 +56,7 @@ pub(crate) struct Limits {
     pub(crate) idle: Duration,
     pub(crate) pool_idle: Duration,
     pub(crate) header: Duration,
+    pub(crate) redis: Duration,
     pub(crate) shutdown: Duration,
     pub(crate) body_size: usize,
     pub(crate) buffered_size: usize,
@@ -165,6 +166,7 @@ impl Settings {
             ("log_format", self.logs_json != new.logs_json),
             ("log_level", self.log_level != new.log_level),
             ("header_timeout", self.limits.header != new.limits.header),
+            ("redis_timeout", self.limits.redis != new.limits.redis),
             ("max_connections", self.limits.connections != new.limits.connections),
             ("tls_cert and tls_key", self.tls != new.tls),
         ];
@@ -180,6 +182,7 @@ impl Limits {
             idle: values.required("idle_timeout", duration)?,
             pool_idle: values.required("pool_idle_timeout", duration)?,
             header: values.required("header_timeout", duration)?,
+            redis: values.required("redis_timeout", duration)?,
             shutdown: values.required("shutdown_timeout", duration)?,
             body_size: values.required("max_body_size", size)?,
             buffered_size: values.required("max_buffered_size", size)?,

@@ -88,6 +88,7 @@ settings! {
         idle_timeout "TIME" = "15m", "For the next bytes of a request or response body";
         pool_idle_timeout "TIME" = "30s", "For an unused upstream connection to be kept";
         header_timeout "TIME" = "60s", "For a client to send its next request's headers";
+        redis_timeout "TIME" = "50ms", "For a request to hear from Redis, before it is fitted from memory";
         shutdown_timeout "TIME" = "30s", "For open requests to finish after SIGTERM";
         max_body_size "SIZE" = "64MiB", "Of a request that is fitted, after decoding";
         max_buffered_size "SIZE" = "1GiB", "Of all bodies held in memory together";

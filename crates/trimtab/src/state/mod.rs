@@ -26,7 +26,11 @@ pub(crate) struct Store {
 }
 
 impl Store {
-    pub(crate) async fn open(location: &StateLocation, errors: &IntCounter) -> Result<Self> {
+    pub(crate) async fn open(
+        location: &StateLocation,
+        redis_limit: Duration,
+        errors: &IntCounter,
+    ) -> Result<Self> {
         let fresh_key = random_key()?;
         let opened =
             file::path(location).map(|path| StateFile::open(path, fresh_key, errors.clone()));
@@ -35,7 +39,7 @@ impl Store {
             Arc::new(ArcSwap::from_pointee(fitter.unwrap_or_else(|| Fitter::new(fresh_key))));
         let redis = match location {
             StateLocation::Redis(url) => {
-                Some(Redis::open(url, fresh_key, &fitter, errors.clone()).await?)
+                Some(Redis::open(url, redis_limit, fresh_key, &fitter, errors.clone()).await?)
             }
             _ => None,
         };

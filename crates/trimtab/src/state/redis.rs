@@ -16,8 +16,7 @@ use trimtab_core::{Fitter, Footprint, Record, Request, Target};
 
 const PREFIX: &str = "trimtab:v1:";
 
-/// The longest that a request waits. After a late answer, none waits for a while.
-const FETCH_LIMIT: Duration = Duration::from_millis(50);
+/// After a late answer, no request waits for Redis for this long.
 const REST_AFTER_LATE_FETCH: Duration = Duration::from_secs(1);
 /// For connecting, and for commands that nobody waits for.
 const COMMAND_LIMIT: Duration = Duration::from_secs(1);
@@ -30,6 +29,8 @@ const LASTING_SECONDS: u64 = 30 * 24 * 3_600;
 
 pub(super) struct Redis {
     client: Client,
+    /// The longest that a request waits.
+    fetch_limit: Duration,
     /// Set while Redis answers and holds the hash key that this replica uses.
     connection: ArcSwapOption<MultiplexedConnection>,
     lost: Notify,
@@ -42,6 +43,7 @@ pub(super) struct Redis {
 impl Redis {
     pub(super) async fn open(
         url: &str,
+        fetch_limit: Duration,
         mut key: u128,
         fitter: &Arc<ArcSwap<Fitter>>,
         errors: IntCounter,
@@ -52,6 +54,7 @@ impl Redis {
         let writes = Arc::new(Semaphore::new(MAX_PENDING_WRITES));
         let redis = Arc::new(Self {
             client,
+            fetch_limit,
             connection: ArcSwapOption::empty(),
             lost: Notify::new(),
             late_since: Mutex::new(None),
@@ -84,7 +87,7 @@ impl Redis {
             command.arg(format!("{PREFIX}{key}"));
         }
         let values =
-            timeout(FETCH_LIMIT, command.query_async::<Vec<Option<Vec<u8>>>>(&mut connection))
+            timeout(self.fetch_limit, command.query_async::<Vec<Option<Vec<u8>>>>(&mut connection))
                 .await;
         let was_late =
             std::mem::replace(&mut *self.late_since.lock(), values.is_err().then(Instant::now))
@@ -95,7 +98,7 @@ impl Redis {
             Err(_) => {
                 if !was_late {
                     tracing::warn!(
-                        "Redis takes more than {FETCH_LIMIT:?} to answer, so requests are fitted from memory"
+                        "Redis does not answer within redis_timeout, so requests are fitted from memory"
                     );
                 }
                 return self.errors.inc();
@@ -160,6 +163,7 @@ impl Redis {
                 }
                 self.connection.store(Some(Arc::new(connection)));
                 if !was_up {
+                    *self.late_since.lock() = None;
                     tracing::info!("Redis is answering again");
                 }
                 true
@@ -179,7 +183,7 @@ impl Redis {
     async fn agree_on_key(&self, own: u128) -> RedisResult<(MultiplexedConnection, u128)> {
         let limits = AsyncConnectionConfig::new()
             .set_connection_timeout(Some(COMMAND_LIMIT))
-            .set_response_timeout(Some(COMMAND_LIMIT));
+            .set_response_timeout(Some(COMMAND_LIMIT.max(self.fetch_limit)));
         let mut connection = match self.connection() {
             Some(connection) => connection,
             None => self.client.get_multiplexed_async_connection_with_config(&limits).await?,
