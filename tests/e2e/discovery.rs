@@ -186,7 +186,11 @@ async fn a_truncation_makes_it_ask_the_upstream_again() {
 #[tokio::test]
 async fn doctor_fails_for_an_upstream_that_is_down_or_is_trimtab() {
     let proxy = Proxy::start(NOWHERE, &[]).unwrap();
-    for (upstream, said) in [(NOWHERE, "cannot reach"), (&proxy.url, "trimtab itself")] {
+    for (upstream, said) in [
+        (NOWHERE, "cannot reach"),
+        (&proxy.url, "trimtab itself"),
+        (&proxy.admin_url, "URL's path"),
+    ] {
         let (code, report, _) = run(upstream, &["doctor"]).await;
         assert!(code == Some(1) && report.contains(said), "{report}");
     }

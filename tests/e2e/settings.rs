@@ -57,8 +57,12 @@ async fn a_flag_beats_a_variable_beats_the_file_and_a_model_entry_beats_them_all
     let (mock, folder) = (Mock::accepting(), Folder::new());
     let text = "\u{FEFF}Window = 1_000 \r\nRESERVE = '0'\r\n[Models.\"big*\"]\r\nwindow = 9000\r\n[Models.big-small]\r\nmax-prompt-tokens = 500\r\n";
     let mut command = command(&mock.url());
-    command.env("TRIMTAB_CONFIG", folder.write("trimtab.toml", text)).env("TRIMTAB_WINDOW", "");
+    command
+        .env("TRIMTAB_CONFIG", folder.write("trimtab.toml", text))
+        .env("TRIMTAB_WINDOW", "")
+        .env("TRIMTAB_WINDW", "1");
     let file = Proxy::spawn(&mut command).unwrap();
+    logged(&file, "TRIMTAB_WINDW names no setting").await;
     let variable = Proxy::spawn(command.env("TRIMTAB_WINDOW", " 2000")).unwrap();
     let flag = Proxy::spawn(command.args(["--window", "3000"])).unwrap();
     for (proxy, model, budget) in [

@@ -15,6 +15,9 @@ async fn after_a_restart_the_first_oversized_request_fits_at_once() {
     terminate(&mut proxy).await;
     assert_eq!(std::fs::metadata(flags[1]).unwrap().permissions().mode() & 0o777, 0o600);
 
+    let report = run(&upstream.url(), &[&["doctor", "--model", "m"], &flags[..]].concat()).await.1;
+    assert!(report.contains("overflow_error") && report.contains("does not list"), "{report}");
+
     // What a kill in the middle of a save leaves behind.
     folder.write("new/state.json.new", "{\"ver");
     let mut proxy = Proxy::start(&upstream.url(), &flags).unwrap();

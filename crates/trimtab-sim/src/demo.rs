@@ -13,7 +13,7 @@ const TURNS: usize = 60;
 
 #[derive(Args)]
 pub struct Options {
-    /// Stay up afterwards, on the usual ports, for a client of your own
+    /// Stay up afterwards, on the usual ports if they are free, for a client of your own
     #[arg(long)]
     stay: bool,
 }
@@ -25,7 +25,8 @@ pub async fn run(options: &Options) -> Result<()> {
     let (events, window) = (folder.path().join("events.jsonl"), WINDOW.to_string());
     let events_flag = format!("--events={}", events.display());
     let mut flags = vec!["--window", &window, &events_flag];
-    if options.stay {
+    let is_free = |address| std::net::TcpListener::bind(address).is_ok();
+    if options.stay && ["127.0.0.1:8484", "127.0.0.1:8485"].into_iter().all(is_free) {
         flags.extend(["--listen", "127.0.0.1:8484", "--admin-listen", "127.0.0.1:8485"]);
     }
     let (proxy, client) = (Proxy::start(&upstream.url(), &flags)?, Client::default());
@@ -33,7 +34,7 @@ pub async fn run(options: &Options) -> Result<()> {
     println!(
         "\nAn agent reads {TURNS} files, on a simulated model with a window of {WINDOW} tokens.\n"
     );
-    println!("turn    size   sent  estimate / reported  {:<26}direct", "cut");
+    println!("turn  tokens  messages sent  estimate / reported  {:<26}direct", "cut");
     let tools = json!([{"type": "function", "function": {"name": "read_next_file", "description": "Returns the next source file."}}]);
     let mut messages = vec![
         json!({"role": "system", "content": "You are a careful code reviewer."}),
@@ -60,9 +61,8 @@ pub async fn run(options: &Options) -> Result<()> {
         let result = json!({"role": "tool", "tool_call_id": reply["tool_calls"][0]["id"], "content": source_file(turn)});
         messages.extend([reply, result]);
     }
-    println!(
-        "\nsize is in tokens and sent in messages. Direct, {refused} of {TURNS} turns failed; through trimtab, none.\n"
-    );
+    println!("\nDirect, {refused} of {TURNS} turns failed; through trimtab, none.\n");
+    println!("The budget events. The second is for a client that has raised max_tokens:\n");
     let events = std::fs::read_to_string(events)?;
     events
         .lines()
@@ -89,7 +89,7 @@ fn print_row(turn: usize, size: u32, messages: usize, answer: &Answer, direct: &
         if direct.status == 200 { "ok".to_owned() } else { format!("{} too long", direct.status) };
     let sent = messages - figure("dropped") as usize;
     println!(
-        "{turn:>4}{size:>8}{sent:>7}{:>10} / {:<10}{cuts:<26}{direct}",
+        "{turn:>4}{size:>8}{sent:>15}{:>10} / {:<10}{cuts:<26}{direct}",
         figure("estimate"),
         reported.to_string()
     );

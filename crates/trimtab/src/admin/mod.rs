@@ -88,7 +88,7 @@ fn check_token(access: &Access, request: &Parts) -> Result<(), Error> {
         parameter(request, "token").is_some_and(|it| it.as_bytes().ct_eq(token.as_bytes()).into());
     let is_presented =
         is_in_query || guard::presents_one_of(std::slice::from_ref(token), &request.headers);
-    if is_presented { Ok(()) } else { Err(Error::Unauthorized("admin_token")) }
+    if is_presented { Ok(()) } else { Err(Error::WrongAdminToken) }
 }
 
 fn models(app: &App) -> Response<Body> {

@@ -4,20 +4,21 @@ use std::fmt::Write as _;
 use std::io::Write as _;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use futures_util::future::join_all;
 use hyper::header::{AUTHORIZATION, HeaderMap, HeaderValue, VIA};
 use hyper::{Method, StatusCode};
-use trimtab_core::{Budget, Source, Window};
+use trimtab_core::{Budget, Fitter, Format, Source};
 
 use super::serve::base_url;
 use crate::app::Config;
 use crate::discovery::{self, Found, Kind, OLLAMA_DEFAULT, Probe};
 use crate::proxy::guard::DOCTOR_VIA;
 use crate::settings::Sources;
+use crate::state;
 use crate::upstream::Upstream;
 
 const LIST_LIMIT: Duration = Duration::from_secs(10);
@@ -36,6 +37,7 @@ pub(super) struct Options {
 
 pub(super) fn run(options: &Options, sources: &Sources) -> Result<ExitCode> {
     let config = Config::new(sources.load()?)?;
+    let fitter = state::read_only(&config.settings.state)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let mut out = std::io::stdout().lock();
     config
@@ -43,16 +45,19 @@ pub(super) fn run(options: &Options, sources: &Sources) -> Result<ExitCode> {
         .warnings
         .iter()
         .try_for_each(|warning| writeln!(out, "warning: {warning}\n"))?;
-    let mut code = ExitCode::SUCCESS;
+    let mut is_well = true;
     for upstream in &config.upstreams {
         writeln!(out, "Upstream {}: {}", upstream.name(), upstream.url().as_str())?;
-        match runtime.block_on(examine(&config, upstream, options)) {
+        match runtime.block_on(examine(&config, &fitter, upstream, options)) {
             Ok(report) => writeln!(out, "{report}")?,
             Err(problem) => {
                 writeln!(out, "  error: {problem:#}\n")?;
-                code = ExitCode::FAILURE;
+                is_well = false;
             }
         }
+    }
+    if !is_well {
+        return Ok(ExitCode::FAILURE);
     }
     let scheme = if config.settings.tls.is_some() { "https" } else { "http" };
     writeln!(
@@ -60,10 +65,15 @@ pub(super) fn run(options: &Options, sources: &Sources) -> Result<ExitCode> {
         "With trimtab running, point clients at it:\n\n  export OPENAI_BASE_URL={}",
         base_url(scheme, config.settings.listen)
     )?;
-    Ok(code)
+    Ok(ExitCode::SUCCESS)
 }
 
-async fn examine(config: &Config, upstream: &Arc<Upstream>, options: &Options) -> Result<String> {
+async fn examine(
+    config: &Config,
+    fitter: &Fitter,
+    upstream: &Arc<Upstream>,
+    options: &Options,
+) -> Result<String> {
     let mut probe = Probe { upstream: Arc::clone(upstream), credentials: HeaderMap::new() };
     let takes_users_key =
         !upstream.settings.replaces_credentials && upstream.settings.models.is_empty();
@@ -86,6 +96,14 @@ async fn examine(config: &Config, upstream: &Arc<Upstream>, options: &Options) -
         None => Found::ask(&probe, "", None, false).await.0.kind,
     };
 
+    for model in options.model.iter().filter(|model| !listed.is_empty() && !listed.contains(model))
+    {
+        warnings.push(format!("it does not list {model:?}; check the name."));
+    }
+    // Fitting a request brings in what the state file has learned.
+    let caller = fitter.caller(super::users_credential().unwrap_or_default().as_bytes());
+    let sample = fitter.read(Format::Chat, caller, r#"{"messages":[{"role":"user"}]}"#.into())?;
+
     let mut report = format!("  It answers like {}.\n", kind.name());
     if !shown.is_empty() {
         let width =
@@ -93,12 +111,9 @@ async fn examine(config: &Config, upstream: &Arc<Upstream>, options: &Options) -
         writeln!(report, "\n  {:width$}  {:>9}  {:>9}  source", "model", "window", "budget")?;
         for (model, (found, _)) in shown.iter().zip(findings) {
             let settings = config.settings.models.get(model);
-            let fallback = Window::new(settings.policy.fallback_window, Source::Fallback);
-            let budget = Budget::new(
-                settings.window.or(found.window).unwrap_or(fallback),
-                None,
-                &settings.policy,
-            );
+            let found_or_set = Found { window: settings.window.or(found.window), ..found };
+            let target = found_or_set.target(upstream, model);
+            let budget = *fitter.fit(&sample, target, &settings.policy, SystemTime::now()).budget();
             let name = model.escape_debug().to_string();
             writeln!(
                 report,
@@ -136,6 +151,11 @@ async fn list_models(probe: &Probe, warnings: &mut Vec<String>) -> Result<Vec<St
                 "it answers {status}; set OPENAI_API_KEY for this check, or give the upstream a key"
             )
         }
+        StatusCode::NOT_FOUND if !has_chat_endpoint(&probe).await => {
+            bail!(
+                "it has neither /models nor /chat/completions there; check the URL's path, which usually ends in /v1"
+            )
+        }
         _ if status.is_server_error() => bail!("it answers {status}"),
         _ => {}
     }
@@ -146,6 +166,12 @@ async fn list_models(probe: &Probe, warnings: &mut Vec<String>) -> Result<Vec<St
         ));
     }
     Ok(models)
+}
+
+/// An empty request names no model, so none is called.
+async fn has_chat_endpoint(probe: &Probe) -> bool {
+    let asking = probe.send(Method::POST, "/v1/chat/completions", Some("{}".into()));
+    matches!(tokio::time::timeout(LIST_LIMIT, asking).await, Ok(Ok(answer)) if answer.status() != StatusCode::NOT_FOUND)
 }
 
 fn trap(found: &Found, budget: &Budget) -> Option<String> {

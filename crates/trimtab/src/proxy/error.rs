@@ -32,8 +32,14 @@ pub(crate) enum Error {
     Loop,
     #[error("the client's request is not valid: {0}.")]
     Invalid(String),
-    #[error("the client's key is missing or wrong. Send one of trimtab's {0} as a bearer token.")]
-    Unauthorized(&'static str),
+    #[error(
+        "the client's key is missing or wrong. Send one of trimtab's client_keys as the API key."
+    )]
+    WrongClientKey,
+    #[error(
+        "the admin token is missing or wrong. Send it as a bearer token, or add ?token=… to the URL."
+    )]
+    WrongAdminToken,
     #[error("the request's {0} header is not trusted. To allow it, add it to {1}.")]
     Forbidden(&'static str, &'static str),
     #[error("there is nothing at this path of the admin port. The API is on the other port.")]
@@ -72,7 +78,7 @@ impl Error {
             Self::Overloaded(_) => (S::SERVICE_UNAVAILABLE, "overloaded"),
             Self::Loop => (S::LOOP_DETECTED, "proxy_loop"),
             Self::Invalid(_) => (S::BAD_REQUEST, "invalid_request"),
-            Self::Unauthorized(_) => (S::UNAUTHORIZED, "invalid_api_key"),
+            Self::WrongClientKey | Self::WrongAdminToken => (S::UNAUTHORIZED, "invalid_api_key"),
             Self::Forbidden(..) => (S::FORBIDDEN, "forbidden"),
             Self::NotFound => (S::NOT_FOUND, "not_found"),
         }
@@ -89,7 +95,7 @@ impl Error {
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         match self {
             Self::Overloaded(_) => headers.insert(RETRY_AFTER, 1.into()),
-            Self::Unauthorized(_) => {
+            Self::WrongClientKey | Self::WrongAdminToken => {
                 headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))
             }
             _ => None,

@@ -48,7 +48,7 @@ pub(super) fn admit(access: &Access, request: &Parts) -> Result<Admission, Error
     {
         return Ok(Admission::Preflight);
     } else if !presents_one_of(&access.client_keys, &request.headers) {
-        return Err(Error::Unauthorized("client_keys"));
+        return Err(Error::WrongClientKey);
     }
     Ok(Admission::Full)
 }

@@ -10,7 +10,7 @@ use super::values::Values;
 use crate::text_file;
 
 const UPSTREAM_KEYS: &[&str] =
-    &["url", "models", "api_key_env", "api_key_file", "api_key_header", "ca_file"];
+    &["url", "models", "api_key_env", "api_key_file", "api_key_header", "ca_file", "headers"];
 
 #[derive(Default)]
 pub(super) struct File {

@@ -120,7 +120,7 @@ impl Sources {
         SETTINGS.iter().for_each(|setting| defaults.set(setting.key, setting.default, None));
         let values = defaults.overridden_by(&file.general).overridden_by(&self.0);
 
-        let mut warnings = Vec::new();
+        let mut warnings = unknown_variables();
         let upstreams = upstreams::resolve(&values, &file.upstreams)?;
         let path = |key| values.text(key).map(PathBuf::from);
         Ok(Settings {
@@ -204,4 +204,16 @@ impl StateLocation {
             None => Ok(Self::File(text.into())),
         }
     }
+}
+
+/// A misspelt variable would otherwise be ignored in silence.
+fn unknown_variables() -> Vec<String> {
+    let names = std::env::vars_os().map(|(name, _)| name.to_string_lossy().into_owned());
+    let is_unknown = |name: &String| {
+        name.starts_with("TRIMTAB_") && SETTINGS.iter().all(|it| it.variable() != *name)
+    };
+    names
+        .filter(is_unknown)
+        .map(|name| format!("the variable {name} names no setting, and is ignored"))
+        .collect()
 }

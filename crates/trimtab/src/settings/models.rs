@@ -89,6 +89,11 @@ impl ModelSettings {
             }
         }
         let window = values.optional("window", values::positive)?;
+        if let Some((reserve, window)) =
+            policy.reserve.zip(window).filter(|(reserve, window)| reserve >= window)
+        {
+            warnings.push(format!("a reserve of {reserve} fills the window of {window}, so half the window is reserved"));
+        }
         Ok(Self { window: window.map(|tokens| Window::new(tokens, Source::Explicit)), policy })
     }
 }

@@ -67,7 +67,7 @@ pub(super) fn whole(text: &str) -> Parsed<u32> {
 pub(super) fn positive(text: &str) -> Parsed<u32> {
     match whole(text) {
         Ok(number @ 1..) => Ok(number),
-        _ => Err(format!("expected a whole number above 0, such as 8192, found {text:?}")),
+        _ => Err(format!("expected a whole number above 0, found {text:?}")),
     }
 }
 

@@ -55,6 +55,7 @@ fn causes(error: &(dyn std::error::Error + 'static)) -> String {
     let chain = std::iter::successors(Some(error), |error| error.source());
     let text = chain.map(ToString::to_string).collect::<Vec<_>>().join(": ");
     text.replace("CaUsedAsEndEntity", "it is marked CA:TRUE; issue the server one with CA:FALSE")
+        .replace("InvalidContentType", "InvalidContentType (it may not speak TLS; try http://)")
 }
 
 /// A request without its body, ready to be sent any number of times.

@@ -72,7 +72,7 @@ function drawChart(model) {
   const chart = byId("chart");
   const { width, height } = chart.getBoundingClientRect();
   const left = 58;
-  const budget = Math.max(...model.recent.map((it) => it.effective_budget));
+  const budget = model.effective_budget;
   const largest = Math.max(...model.recent.map((it) => it.original_estimate));
   const top = Math.max(1.1 * budget, Math.min(largest, MAX_HEIGHT * budget));
   const step = (width - left) / Math.max(model.recent.length, MIN_BARS);
