@@ -26,7 +26,7 @@ const RESTARTS: usize = 10;
 const TIMEOUT_FLAGS: [&str; 4] = ["--first-byte-timeout", "1s", "--idle-timeout", "1s"];
 const PATIENCE: Duration = Duration::from_secs(30);
 /// Memory may rise by this share from the third quarter's peak to the fourth's.
-const FLAT: f64 = 0.1;
+const FLAT: f64 = 0.03;
 
 /// What a request asks the upstream to do, and in how many of a thousand.
 const ACTS: [(&str, u32); 10] = [

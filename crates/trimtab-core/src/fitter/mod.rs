@@ -42,9 +42,9 @@ use crate::{Budget, Caller, Format, Policy, Request, Unreadable, Window};
 
 const MAX_MODELS: usize = 512;
 const MAX_ACCOUNTS: usize = 32_768;
-const MAX_PLANS: usize = 32_768;
-const MAX_CONVERSATIONS: usize = 65_536;
-const MAX_ANCHORS: usize = 131_072;
+const MAX_PLANS: usize = 16_384;
+const MAX_CONVERSATIONS: usize = 32_768;
+const MAX_ANCHORS: usize = 65_536;
 /// Conversations and anchors that only a first request has left.
 const MAX_FIRST_REQUESTS: usize = 32_768;
 

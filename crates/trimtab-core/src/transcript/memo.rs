@@ -3,12 +3,12 @@
 //! The length of the known part is not known beforehand. So the body is hashed in blocks, and a
 //! transcript is filed under the chain of those hashes at a block boundary near its end.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 
-use super::{Call, Item, Transcript};
+use super::{CHUNK, Call, Item, Transcript};
 use crate::cache;
 use crate::hash::Hasher;
 
@@ -26,7 +26,14 @@ const MAX_BLOCK: usize = 8_192;
 const RESTLESS_ITEMS: usize = 5;
 
 pub(crate) struct Memo {
-    entries: Cache<u64, Arc<Entry>, ByItems>,
+    entries: Cache<u64, Filed, ByItems>,
+}
+
+#[derive(Clone)]
+enum Filed {
+    Here(Arc<Entry>),
+    /// Only one key keeps a transcript alive, so that the cache's weight is its true size.
+    Elsewhere(Weak<Entry>),
 }
 
 struct Entry {
@@ -61,7 +68,7 @@ impl Memo {
         let checkpoints = checkpoints(hasher, scope, list);
         let mut newest_first = checkpoints.iter().rev();
         let Some((entry, offset)) =
-            newest_first.find_map(|at| Some((self.entries.get(&at.chain)?, at.offset)))
+            newest_first.find_map(|at| Some((self.get(at.chain)?, at.offset)))
         else {
             return Recall { checkpoints, ..Recall::default() };
         };
@@ -99,10 +106,17 @@ impl Memo {
         }
         let entry = Arc::new(Entry { transcript: transcript.clone(), keys });
         if keys[0] != keys[1] {
-            self.entries.insert(keys[0], Arc::clone(&entry));
+            self.entries.insert(keys[0], Filed::Elsewhere(Arc::downgrade(&entry)));
         }
-        self.entries.insert(keys[1], entry);
+        self.entries.insert(keys[1], Filed::Here(entry));
         transcript
+    }
+
+    fn get(&self, key: u64) -> Option<Arc<Entry>> {
+        match self.entries.get(&key)? {
+            Filed::Here(entry) => Some(entry),
+            Filed::Elsewhere(entry) => entry.upgrade(),
+        }
     }
 }
 
@@ -120,11 +134,11 @@ fn checkpoints(hasher: &Hasher, scope: u64, list: &[u8]) -> Vec<Checkpoint> {
 #[derive(Clone)]
 struct ByItems;
 
-impl Weighter<u64, Arc<Entry>> for ByItems {
-    fn weight(&self, _: &u64, entry: &Arc<Entry>) -> u64 {
-        const SPARE_CAPACITY: usize = 4;
-        let keys = if entry.keys[0] == entry.keys[1] { 1 } else { 2 };
-        let items = (entry.transcript.len() + SPARE_CAPACITY) * size_of::<Item>();
-        ((items + entry.transcript.calls() * size_of::<Call>()) / keys) as u64
+impl Weighter<u64, Filed> for ByItems {
+    fn weight(&self, _: &u64, filed: &Filed) -> u64 {
+        const OVERHEAD: usize = 256;
+        let Filed::Here(entry) = filed else { return OVERHEAD as u64 };
+        let items = entry.transcript.len().next_multiple_of(CHUNK) * size_of::<Item>();
+        (OVERHEAD + items + entry.transcript.calls() * size_of::<Call>()) as u64
     }
 }
