@@ -32,7 +32,9 @@ def proxy(trimtab: str, upstream: str) -> Iterator[tuple[str, str]]:
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             assert process.stderr
-            banner = "".join(process.stderr.readline() for _ in range(5))
+            banner = ""
+            while "OPENAI_BASE_URL" not in banner and (line := process.stderr.readline()):
+                banner += line
             admin, _, base_url = re.findall(r"http://\S+", banner)
             yield base_url, admin
         finally:
