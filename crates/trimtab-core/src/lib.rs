@@ -38,6 +38,6 @@ pub use wire::Format;
 pub fn text_counts(text: &str) -> Vec<(String, u32)> {
     let quoted = serde_json::Value::from(text).to_string();
     let counts = text::counts_of(&quoted.as_bytes()[1..]);
-    let features = text::Feature::ALL.iter().filter(|feature| feature.is_text());
+    let features = text::Feature::ALL[..text::TEXT_FEATURES].iter();
     features.map(|&feature| (format!("{feature:?}"), counts[feature])).collect()
 }

@@ -81,7 +81,8 @@ pub(crate) fn apply(body: &Bytes, mut patches: Vec<Patch>) -> Vec<Bytes> {
     }
     patches.sort_by_key(|patch| patch.span.start);
     patches.push(Patch::new(body.len()..body.len(), ""));
-    let (mut pieces, mut copied, mut position) = (Vec::new(), Vec::new(), 0);
+    let mut copied = Vec::with_capacity(body.len().min(MIN_SLICE));
+    let (mut pieces, mut position) = (Vec::new(), 0);
     for Patch { span, text } in patches {
         if span.start < position {
             continue;

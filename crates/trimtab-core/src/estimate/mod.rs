@@ -2,6 +2,7 @@
 
 mod anchor;
 mod calibration;
+mod covariance;
 mod priors;
 mod prompt;
 mod text_priors;

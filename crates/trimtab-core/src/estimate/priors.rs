@@ -11,7 +11,7 @@ pub(super) static PRIORS: LazyLock<Priors> = LazyLock::new(|| Priors {
     spreads: Vector::from_fn(|feature| prior(feature).1),
     volatile: Feature::ALL.iter().filter_map(|&it| Some((it, volatility(it)?))).collect(),
     bounds: Feature::ALL.iter().copied().map(bounds).collect(),
-    text_rates: Vector::from_fn(|it| if it.is_text() { prior(it).0 } else { 0.0 }),
+    text_rates: Vector::from_fn(|feature| prior(feature).0).text_only(),
 });
 
 pub(super) struct Priors {
@@ -26,7 +26,7 @@ pub(super) struct Priors {
 
 /// The cost of text for a typical tokenizer. It does not move with any calibration.
 pub(crate) fn nominal(counts: &Counts) -> f64 {
-    Vector::from(counts).dot(&PRIORS.text_rates)
+    PRIORS.text_rates.dot_counts(counts)
 }
 
 /// The range that a rate is kept in. Those that correct another count can be negative.

@@ -1,6 +1,5 @@
 //! Estimates a request as a plan would leave it.
 
-use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::LazyLock;
 
@@ -10,7 +9,7 @@ use crate::plan::{Fate, Plan, clip};
 use crate::read::Request;
 use crate::splice::CLEARED;
 use crate::text::{self, Counts, Feature};
-use crate::transcript::Role;
+use crate::transcript::{Item, Role};
 
 static CLEARED_COUNTS: LazyLock<Counts> = LazyLock::new(|| {
     let mut counts = text::counts_of(CLEARED.trim_matches('"').as_bytes());
@@ -29,8 +28,8 @@ pub(crate) struct Basis {
     pub(crate) anchor: Option<Anchor>,
     /// The part that an anchor covers.
     pub(crate) measured: Estimate,
-    /// The counts of all the rest.
-    pub(crate) rest: Vector,
+    /// The counts of all the rest. Boxed, since a basis is moved far more often than it is made.
+    pub(crate) rest: Box<Vector>,
     /// What those counts were expected to cost.
     pub(crate) added: Estimate,
     pub(crate) estimate: Estimate,
@@ -57,11 +56,12 @@ impl<'a> Prompt<'a> {
             Some((length, anchor, self.measured(&anchor)?))
         });
         let Some((length, anchor, measured)) = anchored else {
-            let rest = self.whole(plan);
+            let rest = Box::new(self.whole(plan));
             let added = self.calibration.estimate(&rest);
-            return Basis { estimate: added, added, rest, ..Basis::default() };
+            let measured = Estimate::default();
+            return Basis { anchor: None, measured, rest, added, estimate: added };
         };
-        let rest = self.after(plan, length);
+        let rest = Box::new(self.after(plan, length));
         let added = self.calibration.estimate(&rest);
         let mut estimate = measured + added;
         estimate.mean += self.reply_correction(&anchor, length);
@@ -82,68 +82,79 @@ impl<'a> Prompt<'a> {
 
     /// The counts of all that is sent.
     pub(crate) fn whole(&self, plan: &Plan) -> Vector {
-        let mut counts = self.fixed();
-        counts.add_scaled(&self.after(plan, self.request.transcript.lead()), 1.0);
-        counts
-    }
-
-    /// The counts of tools and the system prompt.
-    pub(crate) fn fixed(&self) -> Vector {
-        let mut counts = self.request.system_counts();
-        counts += &self.request.frame.counts;
-        Vector::from(&counts)
+        self.add_from(self.fixed(), plan, self.request.transcript.lead())
     }
 
     /// What the items from `length` on add to the prompt before them.
     pub(crate) fn after(&self, plan: &Plan, length: usize) -> Vector {
-        let transcript = &self.request.transcript;
-        let mut counts = Vector::from(&self.sum(plan, length..transcript.len()));
-        if let Some(user) = transcript.newest_user().filter(|&user| user >= length) {
-            let turn = length.checked_sub(1).map(|last| transcript[last].turn);
-            let open_since = turn.flatten().map_or(transcript.lead(), |turn| turn as usize);
-            let kept = plan.fates(transcript.lead(), open_since..user);
-            for (index, _) in kept.filter(|&(_, fate)| fate != Fate::Dropped) {
-                let item = &transcript[index].counts;
-                counts.close_reasoning(item[Feature::OpenReasoning].into());
-                // Encrypted reasoning that the server may now drop makes this a change of unknown size.
-                if item[Feature::OpenReasoning] > 0 && item[Feature::Opaque] > 0 {
-                    counts[Feature::Opaque] = counts[Feature::Opaque].max(1.0);
-                }
-            }
-        }
-        counts
+        self.add_from(Counts::default(), plan, length)
+    }
+
+    /// What tools and the system prompt cost.
+    pub(crate) fn fixed_cost(&self) -> f64 {
+        self.calibration.cost_of(&self.fixed())
     }
 
     pub(crate) fn item_cost(&self, index: usize, fate: Fate) -> f64 {
-        let Some(counts) = self.counts(index, fate) else { return 0.0 };
-        let mut counts = Vector::from(&*counts);
-        if Some(index) < self.request.transcript.newest_user() {
-            counts.close_reasoning(counts[Feature::OpenReasoning]);
+        if fate == Fate::Dropped {
+            return 0.0;
         }
-        self.calibration.cost(&counts).max(0.0)
+        let mut counts = self.counts(&self.request.transcript[index], fate);
+        if Some(index) < self.request.transcript.newest_user() {
+            let reasoning = std::mem::take(&mut counts[Feature::OpenReasoning]);
+            counts.charge(Feature::PastReasoning, reasoning);
+        }
+        self.calibration.cost_of(&counts).max(0.0)
     }
 
     pub(crate) fn cleared_cost(&self) -> f64 {
-        self.calibration.cost(&Vector::from(&*CLEARED_COUNTS))
+        self.calibration.cost_of(&CLEARED_COUNTS)
     }
 
-    fn sum(&self, plan: &Plan, indexes: Range<usize>) -> Counts {
-        let mut sum = Counts::default();
-        let fates = plan.fates(self.request.transcript.lead(), indexes);
-        fates.filter_map(|(index, fate)| self.counts(index, fate)).for_each(|it| sum += &it);
+    fn fixed(&self) -> Counts {
+        let mut counts = self.request.system_counts();
+        counts += &self.request.frame.counts;
+        counts
+    }
+
+    fn add_from(&self, mut sum: Counts, plan: &Plan, length: usize) -> Vector {
+        let transcript = &self.request.transcript;
+        let sent = |indexes: Range<usize>| {
+            let stretches = plan.stretches(transcript.lead(), indexes);
+            stretches.filter(|&(_, fate)| fate != Fate::Dropped)
+        };
+        for (range, fate) in sent(length..transcript.len()) {
+            match fate {
+                Fate::Kept => transcript.range(range).for_each(|item| sum += &item.counts),
+                _ => transcript.range(range).for_each(|item| sum += &self.counts(item, fate)),
+            }
+        }
+        let mut sum = Vector::from(&sum);
+        let Some(user) = transcript.newest_user().filter(|&user| user >= length) else {
+            return sum;
+        };
+        let turn = length.checked_sub(1).and_then(|last| transcript[last].turn);
+        let open_since = turn.map_or(transcript.lead(), |turn| turn as usize);
+        for item in sent(open_since..user).flat_map(|(range, _)| transcript.range(range)) {
+            let reasoning @ 1.. = item.counts.get(Feature::OpenReasoning) else { continue };
+            sum.close_reasoning(reasoning.into());
+            // Encrypted reasoning that the server may now drop makes this a change of unknown size.
+            if item.counts.get(Feature::Opaque) > 0 {
+                sum[Feature::Opaque] = sum[Feature::Opaque].max(1.0);
+            }
+        }
         sum
     }
 
-    fn counts(&self, index: usize, fate: Fate) -> Option<Cow<'a, Counts>> {
-        let item = &self.request.transcript[index];
-        Some(match (fate, self.request.text_span(item)) {
-            (Fate::Dropped, _) => return None,
-            (Fate::Kept, _) | (_, None) => Cow::Borrowed(&item.counts),
-            (Fate::Cleared, _) => Cow::Borrowed(&*CLEARED_COUNTS),
+    /// The counts of an item that is not dropped.
+    fn counts(&self, item: &Item, fate: Fate) -> Counts {
+        match (fate, self.request.text_span(item)) {
+            (Fate::Cleared, Some(_)) => CLEARED_COUNTS.clone(),
             (Fate::Clipped(share), Some(text)) => {
-                Cow::Owned(clip::counts(&self.request.body, text, share, &item.counts))
+                clip::counts(&self.request.body, text, share, item.counts.unpack())
             }
-        })
+            _ => item.counts.unpack(),
+        }
     }
 
     /// What an anchor says about this request's prefix, unless it is void.
@@ -177,9 +188,8 @@ impl<'a> Prompt<'a> {
         }
         let returns_reasoning = counts[Feature::OpenReasoning] > 0;
         let unreturned = if returns_reasoning { 0 } else { anchor.reasoning };
-        let is_generated = |feature: Feature| feature.is_text() || feature == Feature::Calls;
-        let generated =
-            Vector::from_fn(|it| if is_generated(it) { counts[it].into() } else { 0.0 });
+        let mut generated = Vector::from(&counts).text_only();
+        generated[Feature::Calls] = counts[Feature::Calls].into();
         let ours = self.calibration.estimate(&generated);
         let correction = f64::from(anchor.completion.saturating_sub(unreturned)) - ours.mean;
         if counts[Feature::Opaque] > 0 && anchor.reasoning > 0 {

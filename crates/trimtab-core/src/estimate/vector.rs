@@ -4,7 +4,7 @@ use std::ops::{Index, IndexMut};
 
 use serde::{Deserialize, Serialize};
 
-use crate::text::{Counts, FEATURES, Feature};
+use crate::text::{Counts, FEATURES, Feature, TEXT_FEATURES};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "Vec<f64>", into = "Vec<f64>")]
@@ -15,15 +15,22 @@ impl Vector {
         Self(std::array::from_fn(|index| value(Feature::ALL[index])))
     }
 
+    pub(crate) fn text_only(mut self) -> Self {
+        self.0[TEXT_FEATURES..].fill(0.0);
+        self
+    }
+
     pub(crate) fn dot(&self, other: &Self) -> f64 {
-        // Separate sums let the compiler use vector instructions.
-        let (ours, theirs) = (self.0.as_chunks::<4>(), other.0.as_chunks::<4>());
-        let mut sums = [0.0; 4];
-        for (a, b) in ours.0.iter().zip(theirs.0) {
-            (0..4).for_each(|lane| sums[lane] += a[lane] * b[lane]);
-        }
-        let rest = ours.1.iter().zip(theirs.1).map(|(a, b)| a * b);
-        sums.into_iter().chain(rest).sum()
+        sum(FEATURES, |at| self.0[at] * other.0[at])
+    }
+
+    pub(crate) fn dot_counts(&self, counts: &Counts) -> f64 {
+        sum(FEATURES, |at| self.0[at] * f64::from(counts.0[at]))
+    }
+
+    /// Like [`Self::dot`] over the text features, with every product taken as positive.
+    pub(super) fn gross_text(&self, other: &Self) -> f64 {
+        sum(TEXT_FEATURES, |at| (self.0[at] * other.0[at]).abs())
     }
 
     pub(crate) fn add_scaled(&mut self, other: &Self, factor: f64) {
@@ -41,6 +48,17 @@ impl Vector {
     }
 }
 
+/// Separate sums let the compiler use vector instructions.
+#[inline(always)]
+fn sum(terms: usize, term: impl Fn(usize) -> f64) -> f64 {
+    const LANES: usize = 4;
+    let mut sums = [0.0; LANES];
+    for group in 0..terms / LANES {
+        (0..LANES).for_each(|lane| sums[lane] += term(group * LANES + lane));
+    }
+    sums.into_iter().chain((terms - terms % LANES..terms).map(term)).sum()
+}
+
 impl Default for Vector {
     fn default() -> Self {
         Self([0.0; FEATURES])
@@ -49,7 +67,7 @@ impl Default for Vector {
 
 impl From<&Counts> for Vector {
     fn from(counts: &Counts) -> Self {
-        Self(counts.0.map(f64::from))
+        Self(std::array::from_fn(|at| counts.0[at].into()))
     }
 }
 

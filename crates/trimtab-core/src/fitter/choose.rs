@@ -127,7 +127,7 @@ impl Chooser<'_> {
         let modelled = prompt.calibration.cost(&prompt.whole(&from.plan)).max(1.0);
         let correction = (estimate.mean / modelled).clamp(1.0 / MAX_CORRECTION, MAX_CORRECTION);
         let budget = f64::from(self.budget);
-        let fixed = correction * prompt.calibration.cost(&prompt.fixed());
+        let fixed = correction * prompt.fixed_cost();
         let mut limits = Limits {
             budget,
             room: budget - fixed,
@@ -174,7 +174,9 @@ impl Chooser<'_> {
                     && !kept_tools.contains(&item.tool),
             }
         };
-        plan.fates(lead, lead..transcript.len()).map(entry).collect()
+        let mut entries = Vec::with_capacity(transcript.len() - lead);
+        plan.fates(lead, lead..transcript.len()).for_each(|it| entries.push(entry(it)));
+        entries
     }
 
     fn finish(&self, from: &Choice, entries: &[Entry], correction: f64) -> Choice {

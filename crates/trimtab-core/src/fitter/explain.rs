@@ -4,7 +4,6 @@ use serde::Serialize;
 
 use super::Exchange;
 use crate::Role;
-use crate::estimate::Vector;
 use crate::plan::Fate;
 
 /// What each part of a request costs, and what becomes of it.
@@ -56,7 +55,7 @@ impl Exchange<'_> {
         let mut fixed = request.frame.counts.clone();
         fixed += &request.instructions.counts;
         Breakdown {
-            fixed_tokens: prompt.calibration.cost(&Vector::from(&fixed)).round() as u32,
+            fixed_tokens: prompt.calibration.cost_of(&fixed).round() as u32,
             margin: (self.policy.margin * self.sent().deviation()).round() as u32,
             messages: self
                 .choice

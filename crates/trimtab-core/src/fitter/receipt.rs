@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 use super::model::{Account, Model};
 use super::{Exchange, Sample, entry};
-use crate::estimate::{Anchor, Basis, Estimate, Vector};
+use crate::estimate::{Anchor, Basis, Estimate};
 use crate::{Caller, Usage, Window};
 
 /// All that is needed to learn from a reply, once the request itself is gone.
@@ -48,7 +48,7 @@ impl Receipt {
             account: entry(&fitter.accounts, exchange.scope),
             caller: exchange.request.caller,
             basis,
-            tools_cost: prompt.calibration.cost(&Vector::from(&exchange.request.frame.counts)),
+            tools_cost: prompt.calibration.cost_of(&exchange.request.frame.counts),
             allowance: exchange.sent_allowance(),
             window: exchange.base_window(),
             now: exchange.now,

@@ -186,7 +186,14 @@ impl<'a> Cursor<'a> {
 
     /// Reads a number that is not negative, rounding down and saturating. Anything else is skipped.
     pub(crate) fn count(&mut self) -> Result<Option<u32>> {
-        let number = str::from_utf8(self.raw()?).ok().and_then(|raw| raw.parse::<f64>().ok());
+        let raw = self.raw()?;
+        let append = |sum: u32, &digit: &u8| {
+            sum.checked_mul(10)?.checked_add(char::from(digit).to_digit(10)?)
+        };
+        if let Some(whole) = raw.iter().try_fold(0, append) {
+            return Ok(Some(whole));
+        }
+        let number = str::from_utf8(raw).ok().and_then(|raw| raw.parse::<f64>().ok());
         Ok(number.filter(|&number| number >= 0.0).map(|number| number as u32))
     }
 
@@ -266,6 +273,21 @@ mod tests {
             accepted += usize::from(expected);
         }
         assert!(accepted > 1_000);
+    }
+
+    #[test]
+    fn counts_round_down_and_saturate() {
+        for (json, expected) in [
+            ("0", Some(0)),
+            ("4294967295", Some(u32::MAX)),
+            ("4294967296", Some(u32::MAX)),
+            ("12.9", Some(12)),
+            ("1e3", Some(1_000)),
+            ("-1", None),
+            ("\"7\"", None),
+        ] {
+            assert_eq!(Cursor::new(json.as_bytes()).count(), Ok(expected), "{json}");
+        }
     }
 
     #[test]

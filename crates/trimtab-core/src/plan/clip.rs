@@ -24,8 +24,7 @@ pub(crate) fn patches(body: &[u8], span: Span, share: f32) -> impl Iterator<Item
 }
 
 /// What is left of an item's counts once its text is clipped.
-pub(crate) fn counts(body: &[u8], span: Span, share: f32, whole: &Counts) -> Counts {
-    let mut counts = whole.clone();
+pub(crate) fn counts(body: &[u8], span: Span, share: f32, mut counts: Counts) -> Counts {
     for patch in patches(body, span, share) {
         counts -= &text::counts_of(&body[patch.span]);
         counts += &text::counts_of(patch.text.as_bytes());

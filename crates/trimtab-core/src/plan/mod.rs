@@ -135,17 +135,32 @@ impl Plan {
         self.runs.iter().map(move |(range, fate)| (shift(range), *fate))
     }
 
+    /// Splits `indexes` into stretches of one fate each.
+    pub(crate) fn stretches(
+        &self,
+        lead: usize,
+        mut indexes: Range<usize>,
+    ) -> impl Iterator<Item = (Range<usize>, Fate)> {
+        let mut runs = self.runs(lead).peekable();
+        std::iter::from_fn(move || {
+            let start = indexes.start;
+            while runs.next_if(|(run, _)| run.end <= start).is_some() {}
+            let (end, fate) = match runs.peek() {
+                Some((run, fate)) if run.start <= start => (run.end, *fate),
+                Some((run, _)) => (run.start, Fate::Kept),
+                None => (indexes.end, Fate::Kept),
+            };
+            indexes.start = end.min(indexes.end);
+            (start < indexes.end).then_some((start..indexes.start, fate))
+        })
+    }
+
     pub(crate) fn fates(
         &self,
         lead: usize,
         indexes: Range<usize>,
     ) -> impl Iterator<Item = (usize, Fate)> {
-        let mut runs = self.runs(lead).peekable();
-        indexes.map(move |index| {
-            while runs.next_if(|(range, _)| range.end <= index).is_some() {}
-            let run = runs.peek().filter(|(range, _)| range.contains(&index));
-            (index, run.map_or(Fate::Kept, |&(_, fate)| fate))
-        })
+        self.stretches(lead, indexes).flat_map(|(range, fate)| range.map(move |at| (at, fate)))
     }
 
     /// Whether the plan was made for this conversation and leaves this request of it valid. A

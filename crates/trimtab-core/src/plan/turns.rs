@@ -17,7 +17,8 @@ pub(super) struct Step {
 pub(super) fn steps(entries: &[Entry]) -> Vec<Step> {
     let newest_user = entries.iter().rposition(|entry| entry.role == Role::User);
     let ending = entries.iter().rposition(|entry| entry.role != Role::System).unwrap_or(0);
-    let (mut steps, mut end, mut reach) = (Vec::new(), entries.len(), usize::MAX);
+    let (mut steps, mut end, mut reach) =
+        (Vec::with_capacity(entries.len()), entries.len(), usize::MAX);
     for (index, entry) in entries.iter().enumerate().rev() {
         reach = reach.min(entry.step);
         if reach >= index {

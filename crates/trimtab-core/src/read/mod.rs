@@ -3,6 +3,7 @@
 mod fixed;
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
@@ -66,7 +67,7 @@ pub struct Request {
     pub(crate) body: Bytes,
     pub(crate) format: Format,
     pub(crate) caller: Caller,
-    pub(crate) transcript: Transcript,
+    pub(crate) transcript: Arc<Transcript>,
     /// Where the transcript's spans are counted from.
     pub(crate) list_start: usize,
     /// Where the body's closing brace stands.
@@ -88,6 +89,11 @@ impl Request {
     /// The model that the body names.
     pub fn model(&self) -> Option<&str> {
         self.model.as_deref()
+    }
+
+    /// The API that it is written for.
+    pub fn format(&self) -> Format {
+        self.format
     }
 
     /// Who sent it.
@@ -222,7 +228,7 @@ impl Reader {
         Ok(())
     }
 
-    fn list(&self, wire: &dyn Wire, scope: u64, cursor: &mut Cursor) -> Result<Transcript> {
+    fn list(&self, wire: &dyn Wire, scope: u64, cursor: &mut Cursor) -> Result<Arc<Transcript>> {
         let start = cursor.position();
         let list = &cursor.bytes()[start..];
         let mut recall = self.lists.recall(&self.hasher, scope, list);
@@ -240,7 +246,7 @@ impl Reader {
             let draft = wire.item(cursor, &self.hasher)?;
             let item_end = cursor.position() - start;
             let bytes_hash = self.hasher.bytes(&list[end..item_end]);
-            transcript.push(draft, item_start as u32..item_end as u32, bytes_hash);
+            transcript.push(&draft, item_start as u32..item_end as u32, bytes_hash);
             end = item_end;
         }
         if end == 0 {
@@ -251,7 +257,7 @@ impl Reader {
     }
 
     /// A bare string that stands for one user message.
-    fn prompt(&self, cursor: &mut Cursor) -> Result<Transcript> {
+    fn prompt(&self, cursor: &mut Cursor) -> Result<Arc<Transcript>> {
         let mut draft = Draft { role: Role::User, ..Draft::default() };
         let text = cursor.text(&mut draft.counts)?;
         let span = 0..text.len() as u32 + 2;
@@ -259,8 +265,8 @@ impl Reader {
         draft.text_hash = self.hasher.extend(0, text);
         draft.text = Some(span.clone());
         let mut transcript = Transcript::default();
-        transcript.push(draft, span, 0);
-        Ok(transcript)
+        transcript.push(&draft, span, 0);
+        Ok(Arc::new(transcript))
     }
 }
 

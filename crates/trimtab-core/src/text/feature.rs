@@ -4,7 +4,7 @@ use std::ops::{AddAssign, Index, IndexMut, SubAssign};
 
 macro_rules! features {
     ($($(#[$doc:meta])* $name:ident,)*) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub(crate) enum Feature {
             $($(#[$doc])* $name,)*
         }
@@ -104,12 +104,8 @@ features! {
 }
 
 pub(crate) const FEATURES: usize = Feature::ALL.len();
-
-impl Feature {
-    pub(crate) fn is_text(self) -> bool {
-        self < Self::Requests
-    }
-}
+/// The features of text come first.
+pub(crate) const TEXT_FEATURES: usize = Feature::Requests as usize;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Counts(pub(crate) [u32; FEATURES]);

@@ -1,12 +1,14 @@
 //! Counts of what a tokenizer charges for, taken from JSON strings without decoding them first.
 
 mod feature;
+mod packed;
 mod plain;
 mod script;
 mod tally;
 mod vector;
 
-pub(crate) use feature::{Counts, FEATURES, Feature};
+pub(crate) use feature::{Counts, FEATURES, Feature, TEXT_FEATURES};
+pub(crate) use packed::Packed;
 
 /// Adds the inside of a JSON string to `counts`, up to its closing quote or the end of `bytes`.
 /// Returns the length counted, or `None` if that part is not valid.

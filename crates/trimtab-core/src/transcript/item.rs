@@ -5,7 +5,7 @@ use std::ops::Range;
 use serde::Serialize;
 
 use crate::hash;
-use crate::text::Counts;
+use crate::text::{Counts, Packed};
 
 /// Who wrote a message.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -44,10 +44,9 @@ pub(crate) struct Item {
     pub(crate) tool: u32,
     pub(crate) needs_next: bool,
     pub(crate) is_signed: bool,
-    pub(crate) calls: Box<[Call]>,
-    /// Of this item and all before it.
-    pub(crate) calls_so_far: u32,
-    pub(crate) counts: Counts,
+    /// Where its calls stand among the transcript's.
+    pub(crate) calls: Range<u32>,
+    pub(crate) counts: Packed,
 }
 
 /// What a wire format's reader finds in one item, before it has a place in a transcript.

@@ -3,12 +3,12 @@
 //! The length of the known part is not known beforehand. So the body is hashed in blocks, and a
 //! transcript is filed under the chain of those hashes at a block boundary near its end.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 
-use super::{CHUNK, Call, Item, Transcript};
+use super::Transcript;
 use crate::cache;
 use crate::hash::Hasher;
 
@@ -26,19 +26,22 @@ const MAX_BLOCK: usize = 8_192;
 const RESTLESS_ITEMS: usize = 5;
 
 pub(crate) struct Memo {
-    entries: Cache<u64, Filed, ByItems>,
+    entries: Cache<u64, Filed, BySize>,
 }
 
 #[derive(Clone)]
 enum Filed {
-    Here(Arc<Entry>),
-    /// Only one key keeps a transcript alive, so that the cache's weight is its true size.
-    Elsewhere(Weak<Entry>),
+    Here(Entry),
+    /// Only one key holds a transcript, so that the cache's weight is its true size.
+    Under(u64),
 }
 
+#[derive(Clone)]
 struct Entry {
-    transcript: Transcript,
-    keys: [u64; 2],
+    transcript: Arc<Transcript>,
+    /// The key that holds it, and an earlier one that leads there. They may be the same.
+    key: u64,
+    earlier_key: u64,
 }
 
 /// What is known of a list: the part that needs no reading, and where to file the whole.
@@ -46,7 +49,6 @@ struct Entry {
 pub(crate) struct Recall {
     pub(crate) transcript: Transcript,
     checkpoints: Vec<Checkpoint>,
-    outgrown: Option<[u64; 2]>,
 }
 
 #[derive(Clone, Copy)]
@@ -57,7 +59,7 @@ struct Checkpoint {
 
 impl Memo {
     pub(crate) fn new() -> Self {
-        Self { entries: cache::weighted(TYPICAL_ENTRIES, MAX_BYTES, Some(SHARDS), ByItems) }
+        Self { entries: cache::weighted(TYPICAL_ENTRIES, MAX_BYTES, Some(SHARDS), BySize) }
     }
 
     /// `list` runs from the list's opening bracket to the end of the body.
@@ -83,16 +85,21 @@ impl Memo {
         {
             length += 1;
         }
-        let mut transcript = known.clone();
-        transcript.truncate(length);
-        let is_outgrown = length == known.len()
-            || length > RESTLESS_ITEMS && length + RESTLESS_ITEMS >= known.len();
-        Recall { transcript, checkpoints, outgrown: is_outgrown.then_some(entry.keys) }
+        // With the memo's own copy gone, a conversation that has moved on is extended in place.
+        if length == known.len()
+            || length > RESTLESS_ITEMS && length + RESTLESS_ITEMS >= known.len()
+        {
+            self.entries.remove(&entry.key);
+            if entry.earlier_key != entry.key {
+                self.entries.remove(&entry.earlier_key);
+            }
+        }
+        Recall { transcript: entry.transcript.into_prefix(length), checkpoints }
     }
 
-    /// Files the finished transcript in place of the one that it grew from.
-    pub(crate) fn remember(&self, recall: Recall) -> Transcript {
-        let Recall { transcript, checkpoints, outgrown } = recall;
+    /// Files the finished transcript.
+    pub(crate) fn remember(&self, Recall { transcript, checkpoints }: Recall) -> Arc<Transcript> {
+        let transcript = Arc::new(transcript);
         let Some(last) = transcript.last().filter(|_| !checkpoints.is_empty()) else {
             return transcript;
         };
@@ -100,22 +107,23 @@ impl Memo {
             checkpoints[checkpoints.partition_point(|at| at.offset <= offset as usize) - 1].chain
         };
         let restless = &transcript[transcript.len().saturating_sub(RESTLESS_ITEMS)];
-        let keys = [key_before(restless.span.start), key_before(last.span.end)];
-        for key in outgrown.iter().flatten().filter(|key| !keys.contains(key)) {
-            self.entries.remove(key);
+        let (key, earlier_key) = (key_before(last.span.end), key_before(restless.span.start));
+        if earlier_key != key {
+            self.entries.insert(earlier_key, Filed::Under(key));
         }
-        let entry = Arc::new(Entry { transcript: transcript.clone(), keys });
-        if keys[0] != keys[1] {
-            self.entries.insert(keys[0], Filed::Elsewhere(Arc::downgrade(&entry)));
-        }
-        self.entries.insert(keys[1], Filed::Here(entry));
+        let entry = Entry { transcript: Arc::clone(&transcript), key, earlier_key };
+        self.entries.insert(key, Filed::Here(entry));
         transcript
     }
 
-    fn get(&self, key: u64) -> Option<Arc<Entry>> {
-        match self.entries.get(&key)? {
+    fn get(&self, key: u64) -> Option<Entry> {
+        let filed = match self.entries.get(&key)? {
+            Filed::Under(later_key) => self.entries.get(&later_key)?,
+            here => here,
+        };
+        match filed {
             Filed::Here(entry) => Some(entry),
-            Filed::Elsewhere(entry) => entry.upgrade(),
+            Filed::Under(_) => None,
         }
     }
 }
@@ -132,13 +140,12 @@ fn checkpoints(hasher: &Hasher, scope: u64, list: &[u8]) -> Vec<Checkpoint> {
 }
 
 #[derive(Clone)]
-struct ByItems;
+struct BySize;
 
-impl Weighter<u64, Filed> for ByItems {
+impl Weighter<u64, Filed> for BySize {
     fn weight(&self, _: &u64, filed: &Filed) -> u64 {
         const OVERHEAD: usize = 256;
         let Filed::Here(entry) = filed else { return OVERHEAD as u64 };
-        let items = entry.transcript.len().next_multiple_of(CHUNK) * size_of::<Item>();
-        (OVERHEAD + items + entry.transcript.calls() * size_of::<Call>()) as u64
+        (OVERHEAD + entry.transcript.heap_size()) as u64
     }
 }

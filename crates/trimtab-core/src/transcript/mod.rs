@@ -10,6 +10,7 @@ pub use item::Role;
 pub(crate) use item::{Call, Draft, Item, Tie};
 
 use crate::hash::join;
+use crate::text::Packed;
 
 /// Longer conversations are left unread.
 pub(crate) const MAX_ITEMS: usize = 100_000;
@@ -20,19 +21,19 @@ const MAX_CALL_DISTANCE: usize = 256;
 /// How far back the previous request of a conversation is looked for.
 const MAX_EARLIER_ENDS: usize = 48;
 
-const CHUNK: usize = 8;
+/// A full transcript grows by a quarter, or by this many items. Doubling would waste the memo's room.
+const MIN_GROWTH: usize = 8;
 
-/// Items are kept in shared chunks, so extending a remembered transcript copies one chunk at most.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Transcript {
-    chunks: Vec<Arc<Vec<Item>>>,
-    len: usize,
+    items: Vec<Item>,
+    calls: Vec<Call>,
     lead: usize,
 }
 
 impl Transcript {
     pub(crate) fn len(&self) -> usize {
-        self.len
+        self.items.len()
     }
 
     /// The number of system messages at the start. The *history* is all that follows them.
@@ -41,15 +42,16 @@ impl Transcript {
     }
 
     pub(crate) fn last(&self) -> Option<&Item> {
-        self.chunks.last()?.last()
+        self.items.last()
     }
 
     pub(crate) fn range(&self, range: Range<usize>) -> impl DoubleEndedIterator<Item = &Item> {
-        range.map(|index| &self[index])
+        self.items[range].iter()
     }
 
-    pub(crate) fn calls(&self) -> usize {
-        self.last().map_or(0, |last| last.calls_so_far as usize)
+    /// About the memory that it takes.
+    pub(crate) fn heap_size(&self) -> usize {
+        self.items.capacity() * size_of::<Item>() + self.calls.capacity() * size_of::<Call>()
     }
 
     pub(crate) fn newest_user(&self) -> Option<usize> {
@@ -60,14 +62,14 @@ impl Transcript {
     /// from one request to the next: they add retrieved text to it, or a reminder.
     pub(crate) fn settled(&self) -> usize {
         let is_settled = |&index: &usize| matches!(self[index].role, Role::Assistant | Role::Tool);
-        (0..self.len).rfind(is_settled).map_or(self.len, |index| index + 1)
+        (0..self.len()).rfind(is_settled).map_or(self.len(), |index| index + 1)
     }
 
     /// The lengths at which an earlier request of this conversation may have ended, longest first.
     pub(crate) fn earlier_ends(&self) -> impl Iterator<Item = usize> {
-        let lengths = (self.lead + 1..=self.len).rev();
+        let lengths = (self.lead + 1..=self.len()).rev();
         let is_between_steps =
-            |&length: &usize| length == self.len || self[length].role != Role::Tool;
+            |&length: &usize| length == self.len() || self[length].role != Role::Tool;
         lengths.filter(is_between_steps).take(MAX_EARLIER_ENDS)
     }
 
@@ -86,16 +88,16 @@ impl Transcript {
         self.lead.checked_sub(1).map_or(0, |last| self[last].content)
     }
 
-    pub(crate) fn push(&mut self, draft: Draft, span: Range<u32>, bytes_hash: u64) {
-        let index = self.len;
+    pub(crate) fn push(&mut self, draft: &Draft, span: Range<u32>, bytes_hash: u64) {
+        let index = self.len();
         let is_leading = self.lead == index && draft.role == Role::System;
         let content = if is_leading { self.lead_content() } else { self.content(index) };
         let own_identity = if draft.role == Role::System { 0 } else { draft.text_hash };
-        let (step, tool) = self.bind(&draft);
+        let (step, tool) = self.bind(draft);
         let item = Item {
             role: draft.role,
             span,
-            text: draft.text,
+            text: draft.text.clone(),
             bytes_hash,
             identity: join(self.identity(index), join(own_identity, draft.role as u64)),
             content: join(content, join(draft.text_hash ^ draft.role as u64, draft.aside_hash)),
@@ -107,52 +109,57 @@ impl Transcript {
             tool,
             needs_next: draft.needs_next,
             is_signed: draft.is_signed,
-            calls_so_far: self.calls() as u32 + draft.calls.len() as u32,
-            calls: draft.calls.into(),
-            counts: draft.counts,
+            calls: self.calls.len() as u32..(self.calls.len() + draft.calls.len()) as u32,
+            counts: Packed::from(&draft.counts),
         };
-        match self.chunks.last_mut() {
-            Some(chunk) if chunk.len() < CHUNK => {
-                if Arc::get_mut(chunk).is_none() {
-                    *chunk = new_chunk(chunk.iter().cloned());
-                }
-                Arc::make_mut(chunk).push(item);
-            }
-            _ => self.chunks.push(new_chunk([item])),
+        if index == self.items.capacity() {
+            self.items.reserve_exact(MIN_GROWTH.max(index / 4));
         }
-        self.len += 1;
+        self.items.push(item);
+        self.calls.extend_from_slice(&draft.calls);
         self.lead += usize::from(is_leading);
     }
 
-    pub(crate) fn truncate(&mut self, len: usize) {
-        self.chunks.truncate(len.div_ceil(CHUNK));
-        let kept = len - self.chunks.len().saturating_sub(1) * CHUNK;
-        if let Some(chunk) = self.chunks.last_mut().filter(|chunk| chunk.len() > kept) {
-            Arc::make_mut(chunk).truncate(kept);
+    /// The first `len` items. They are copied only if the transcript is in use elsewhere.
+    pub(crate) fn into_prefix(self: Arc<Self>, len: usize) -> Self {
+        let calls = self.items[..len].last().map_or(0, |last| last.calls.end as usize);
+        let lead = self.lead.min(len);
+        match Arc::try_unwrap(self) {
+            Ok(mut whole) => {
+                whole.items.truncate(len);
+                whole.calls.truncate(calls);
+                Self { lead, ..whole }
+            }
+            Err(whole) => {
+                let mut items = Vec::with_capacity(len + MIN_GROWTH);
+                items.extend_from_slice(&whole.items[..len]);
+                Self { items, calls: whole.calls[..calls].to_vec(), lead }
+            }
         }
-        self.len = self.len.min(len);
-        self.lead = self.lead.min(len);
+    }
+
+    fn calls_of(&self, item: &Item) -> &[Call] {
+        &self.calls[item.calls.start as usize..item.calls.end as usize]
     }
 
     /// The first item of the step that a new item belongs to and, for a result, its tool.
     fn bind(&self, draft: &Draft) -> (usize, u32) {
-        let index = self.len;
+        let index = self.len();
         let Some(previous) = self.last().filter(|_| index > self.lead) else { return (index, 0) };
         let with_previous = previous.step as usize;
         match draft.tie {
             Tie::Answers(id) => {
                 // Ids repeat or are missing, so the nearest match wins and position is the fallback.
                 let nearest = index.saturating_sub(MAX_CALL_DISTANCE).max(self.lead)..index;
-                let calls = self
-                    .range(nearest)
-                    .rev()
-                    .flat_map(|item| item.calls.iter().map(move |call| (item.step as usize, call)));
+                let calls = self.range(nearest).rev().flat_map(|item| {
+                    self.calls_of(item).iter().map(move |call| (item.step as usize, call))
+                });
                 let by_id = calls
                     .take(MAX_CALL_DISTANCE)
                     .find(|(_, call)| id != 0 && call.id == id)
                     .map(|(step, call)| (step, call.tool));
                 let by_position = || {
-                    let call = self[with_previous].calls.get(index - with_previous - 1);
+                    let call = self.calls_of(&self[with_previous]).get(index - with_previous - 1);
                     (with_previous, call.map_or(0, |call| call.tool))
                 };
                 by_id.unwrap_or_else(by_position)
@@ -165,17 +172,10 @@ impl Transcript {
     }
 }
 
-/// All chunks take the same room, so the allocator reuses each for the next.
-fn new_chunk(items: impl IntoIterator<Item = Item>) -> Arc<Vec<Item>> {
-    let mut chunk = Vec::with_capacity(CHUNK);
-    chunk.extend(items);
-    Arc::new(chunk)
-}
-
 impl Index<usize> for Transcript {
     type Output = Item;
 
     fn index(&self, index: usize) -> &Item {
-        &self.chunks[index / CHUNK][index % CHUNK]
+        &self.items[index]
     }
 }

@@ -30,7 +30,7 @@ impl<'h> Gather<'h> {
     }
 
     pub(super) fn finish(mut self) -> Draft {
-        if let Some(reasoning) = &self.reasoning {
+        if let Some(reasoning) = self.reasoning.as_deref() {
             self.draft.counts += reasoning;
             self.draft.counts.charge(Feature::OpenReasoning, estimate::nominal(reasoning) as u32);
         }
