@@ -13,6 +13,7 @@ mod plan;
 mod policy;
 mod read;
 mod reply;
+mod simd;
 mod splice;
 mod text;
 mod transcript;

@@ -7,6 +7,7 @@ use super::{Anchor, Anchors, Calibration, Estimate, Vector, nominal};
 use crate::hash::join;
 use crate::plan::{Fate, Plan, clip};
 use crate::read::Request;
+use crate::simd::vectorized;
 use crate::splice::CLEARED;
 use crate::text::{self, Counts, Feature};
 use crate::transcript::{Item, Role};
@@ -51,21 +52,25 @@ impl<'a> Prompt<'a> {
         let transcript = &self.request.transcript;
         let uncut_from = transcript.lead() + plan.cut();
         let mut ends = transcript.earlier_ends().take_while(|&length| length >= uncut_from);
-        let anchored = ends.find_map(|length| {
-            let anchor = anchors.get(self.key(plan, length))?;
-            Some((length, anchor, self.measured(&anchor)?))
-        });
-        let Some((length, anchor, measured)) = anchored else {
-            let rest = Box::new(self.whole(plan));
-            let added = self.calibration.estimate(&rest);
-            let measured = Estimate::default();
-            return Basis { anchor: None, measured, rest, added, estimate: added };
-        };
+        let anchored = ends.find_map(|length| self.anchored(plan, length, anchors));
+        anchored.unwrap_or_else(|| self.unanchored(self.whole(plan)))
+    }
+
+    /// The estimate from an anchor for the first `length` items, if there is one.
+    pub(crate) fn anchored(&self, plan: &Plan, length: usize, anchors: &Anchors) -> Option<Basis> {
+        let anchor = anchors.get(self.key(plan, length))?;
+        let measured = self.measured(&anchor)?;
         let rest = Box::new(self.after(plan, length));
         let added = self.calibration.estimate(&rest);
         let mut estimate = measured + added;
         estimate.mean += self.reply_correction(&anchor, length);
-        Basis { anchor: Some(anchor), measured, rest, added, estimate }
+        Some(Basis { anchor: Some(anchor), measured, rest, added, estimate })
+    }
+
+    /// The estimate from the counts of all that is sent.
+    pub(crate) fn unanchored(&self, whole: Vector) -> Basis {
+        let (added, measured) = (self.calibration.estimate(&whole), Estimate::default());
+        Basis { anchor: None, measured, rest: Box::new(whole), added, estimate: added }
     }
 
     /// The key of the anchor for the first `length` items, as `plan` leaves them.
@@ -125,7 +130,9 @@ impl<'a> Prompt<'a> {
         };
         for (range, fate) in sent(length..transcript.len()) {
             match fate {
-                Fate::Kept => transcript.range(range).for_each(|item| sum += &item.counts),
+                Fate::Kept => vectorized!(for item in transcript.range(range) {
+                    sum += &item.counts;
+                }),
                 _ => transcript.range(range).for_each(|item| sum += &self.counts(item, fate)),
             }
         }

@@ -4,6 +4,7 @@ use std::ops::{Index, IndexMut};
 
 use serde::{Deserialize, Serialize};
 
+use crate::simd::vectorized;
 use crate::text::{Counts, FEATURES, Feature, TEXT_FEATURES};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -20,12 +21,13 @@ impl Vector {
         self
     }
 
+    #[inline(always)]
     pub(crate) fn dot(&self, other: &Self) -> f64 {
         sum(FEATURES, |at| self.0[at] * other.0[at])
     }
 
     pub(crate) fn dot_counts(&self, counts: &Counts) -> f64 {
-        sum(FEATURES, |at| self.0[at] * f64::from(counts.0[at]))
+        vectorized!(sum(FEATURES, |at| self.0[at] * f64::from(counts.0[at])))
     }
 
     /// Like [`Self::dot`] over the text features, with every product taken as positive.
@@ -33,12 +35,21 @@ impl Vector {
         sum(TEXT_FEATURES, |at| (self.0[at] * other.0[at]).abs())
     }
 
+    #[inline(always)]
     pub(crate) fn add_scaled(&mut self, other: &Self, factor: f64) {
         self.0.iter_mut().zip(&other.0).for_each(|(value, other)| *value += factor * other);
     }
 
+    /// Found by way of a mask, since a branch for each feature would often be mispredicted.
+    #[inline(always)]
     pub(super) fn nonzero(&self) -> impl Iterator<Item = (usize, f64)> {
-        self.0.iter().copied().enumerate().filter(|&(_, value)| value != 0.0)
+        const { assert!(FEATURES <= u64::BITS as usize) };
+        let mut mask = (0..FEATURES).fold(0, |mask, at| mask | u64::from(self.0[at] != 0.0) << at);
+        std::iter::from_fn(move || {
+            let at = mask.trailing_zeros() as usize;
+            mask &= mask.wrapping_sub(1);
+            Some((at, *self.0.get(at)?))
+        })
     }
 
     /// A new user message has made this much reasoning a thing of the past.

@@ -4,7 +4,7 @@ use std::sync::{Arc, LazyLock};
 
 use super::Fitter;
 use crate::Policy;
-use crate::estimate::{Basis, Estimate, Prompt};
+use crate::estimate::{Basis, Estimate, Prompt, Vector};
 use crate::hash::join;
 use crate::plan::{self, Entry, Fate, Limits, Plan};
 use crate::policy::Mode;
@@ -76,7 +76,7 @@ impl Chooser<'_> {
 
     /// The same cuts, with signed reasoning taken out.
     pub(super) fn unsigned(&self, choice: &Choice) -> Choice {
-        self.finish(choice, &self.entries(&choice.plan, 1.0), 1.0)
+        self.finish(choice, &self.prompt.whole(&choice.plan), &self.entries(&choice.plan, 1.0), 1.0)
     }
 
     fn under(&self, plan: &Arc<Plan>) -> Choice {
@@ -124,7 +124,8 @@ impl Chooser<'_> {
     fn cut_further(&self, from: Choice) -> Choice {
         let (prompt, estimate) = (&self.prompt, from.basis.estimate);
         // Whatever an anchor knows beyond the rates is spread over all messages.
-        let modelled = prompt.calibration.cost(&prompt.whole(&from.plan)).max(1.0);
+        let before = prompt.whole(&from.plan);
+        let modelled = prompt.calibration.cost(&before).max(1.0);
         let correction = (estimate.mean / modelled).clamp(1.0 / MAX_CORRECTION, MAX_CORRECTION);
         let budget = f64::from(self.budget);
         let fixed = correction * prompt.fixed_cost();
@@ -140,21 +141,22 @@ impl Chooser<'_> {
             |at, share| correction * prompt.item_cost(lead + at, Fate::Clipped(share));
         let start = self.entries(&from.plan, correction);
 
-        let mut choice = from.clone();
+        let mut further = None;
         for _ in 0..MAX_ROUNDS {
             let mut entries = start.clone();
             plan::extend(&mut entries, limits, self.policy, &clipped_cost);
             if entries.iter().zip(&start).any(|(now, before)| now.fate != before.fate) {
-                choice = self.finish(&from, &entries, correction);
+                further = Some(self.finish(&from, &before, &entries, correction));
             }
             let history: f64 = entries.iter().map(|entry| entry.cost).sum();
-            let excess = choice.basis.estimate.upper(self.policy.margin) - budget;
+            let estimate = further.as_ref().unwrap_or(&from).basis.estimate;
+            let excess = estimate.upper(self.policy.margin) - budget;
             if excess <= 0.0 || history > limits.ceiling {
                 break;
             }
             limits.ceiling = history - excess;
         }
-        choice
+        further.unwrap_or(from)
     }
 
     fn entries(&self, plan: &Plan, correction: f64) -> Vec<Entry> {
@@ -179,7 +181,8 @@ impl Chooser<'_> {
         entries
     }
 
-    fn finish(&self, from: &Choice, entries: &[Entry], correction: f64) -> Choice {
+    /// `before` holds the counts of all that `from` sends.
+    fn finish(&self, from: &Choice, before: &Vector, entries: &[Entry], correction: f64) -> Choice {
         let (prompt, calibration) = (&self.prompt, self.prompt.calibration);
         let transcript = &prompt.request.transcript;
         let fates: Vec<Fate> = entries.iter().map(|entry| entry.fate).collect();
@@ -195,15 +198,18 @@ impl Chooser<'_> {
         plan.removed = prompt.whole(&UNCUT);
         plan.removed.add_scaled(&kept, -1.0);
 
-        let mut basis = prompt.estimate(&plan, &self.fitter.anchors);
-        if basis.anchor.is_none() {
+        // A new plan has been measured only if this very request was sent under it before.
+        let basis = prompt.anchored(&plan, transcript.len(), &self.fitter.anchors);
+        let basis = basis.unwrap_or_else(|| {
             // Either the sum of what stays or the difference from what was; whichever is surer.
-            let mut change = prompt.whole(&from.plan);
+            let mut change = before.clone();
             change.add_scaled(&kept, -1.0);
             let by_difference = from.basis.estimate + calibration.estimate(&change);
+            let mut basis = prompt.unanchored(kept);
             basis.estimate.mean *= correction;
             basis.estimate.variance = basis.estimate.variance.min(by_difference.variance);
-        }
+            basis
+        });
         plan.is_tentative = basis.estimate.deviation() > TENTATIVE * basis.estimate.mean;
         Choice { plan: Arc::new(plan), is_new: true, basis, original: from.original }
     }

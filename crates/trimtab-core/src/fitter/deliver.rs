@@ -35,8 +35,8 @@ impl Exchange<'_> {
             let mut model = receipt.model.lock();
             // A resend that went through shows that the guess about its refusal was right.
             if self.resends > 0 {
-                model.knowledge.refuses_usage_until = self.knowledge.refuses_usage_until;
-                model.knowledge.binds_reasoning |= self.knowledge.binds_reasoning;
+                model.knowledge.habits.refuses_usage_until = self.habits.refuses_usage_until;
+                model.knowledge.habits.binds_reasoning |= self.habits.binds_reasoning;
             }
             model.announcer.weigh(self.budget, conversations, callers, self.now)
         };

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 
 use super::choose::{Choice, Chooser, UNCUT};
-use super::model::Knowledge;
+use super::model::{Account, Habits, Model, PRIOR};
 use super::{Ceiling, Conversation, Fitter, Target, entry};
-use crate::estimate::{Estimate, Prompt};
+use crate::estimate::{Calibration, Estimate, Prompt};
 use crate::hash::join;
 use crate::overflow::Evidence;
 use crate::plan::Plan;
@@ -23,7 +24,10 @@ pub struct Exchange<'a> {
     pub(super) now: u64,
     pub(super) model_key: u64,
     pub(super) scope: u64,
-    pub(super) knowledge: Knowledge,
+    /// These two are made only once the upstream has answered, so that unknown names leave nothing.
+    pub(super) model: Option<Arc<Mutex<Model>>>,
+    pub(super) account: Option<Arc<Mutex<Account>>>,
+    pub(super) habits: Habits,
     pub(super) evidence: Evidence,
     /// The conversation that this request continues, and the key it is filed under.
     pub(super) earlier: Option<(u64, Conversation)>,
@@ -57,15 +61,14 @@ impl<'a> Exchange<'a> {
     ) -> Self {
         let model_key = fitter.model_key(&target);
         let scope = join(model_key, request.caller.0);
-        let earlier = request.transcript.earlier_ends().find_map(|length| {
+        let earlier = request.transcript.earlier_settled_ends().find_map(|length| {
             let key = join(scope, request.transcript.identity(length));
             Some((key, fitter.conversations.get(key)?))
         });
         let base = base_window(&target, policy);
-        let mut evidence =
-            fitter.accounts.get(&scope).map(|account| account.lock().evidence).unwrap_or_default();
+        let (model, account) = (fitter.models.get(&model_key), fitter.accounts.get(&scope));
+        let mut evidence = account.as_ref().map(|it| it.lock().evidence).unwrap_or_default();
         evidence.refresh(base, now);
-        let model = fitter.models.get(&model_key);
         let mut exchange = Self {
             fitter,
             request,
@@ -74,7 +77,9 @@ impl<'a> Exchange<'a> {
             now,
             model_key,
             scope,
-            knowledge: model.map(|model| model.lock().knowledge.clone()).unwrap_or_default(),
+            habits: model.as_ref().map(|it| it.lock().knowledge.habits).unwrap_or_default(),
+            model,
+            account,
             evidence,
             ceiling: earlier.as_ref().and_then(|(_, it)| it.ceiling).filter(|it| now < it.expires),
             earlier,
@@ -169,27 +174,32 @@ impl<'a> Exchange<'a> {
         let last = self.earlier.as_ref().and_then(|(_, it)| it.plan.as_ref());
         let start = Some(&self.choice.plan).filter(|plan| plan.is_cut()).or(last);
         let was_new = self.choice.is_new;
-        self.choice = self.chooser().choose(start);
+        self.choice = self.chooser(&self.calibration()).choose(start);
         self.choice.is_new |= was_new && self.choice.plan.is_cut();
     }
 
-    pub(super) fn chooser(&self) -> Chooser<'_> {
+    pub(super) fn chooser<'b>(&'b self, calibration: &'b Calibration) -> Chooser<'b> {
         let may_truncate = self.target.may_truncate
-            || self.knowledge.may_truncate
+            || self.habits.may_truncate
             || self.evidence.has_seen_truncation();
         Chooser {
             fitter: self.fitter,
-            prompt: self.prompt(),
+            prompt: self.prompt(calibration),
             policy: self.policy,
             budget: self.budget.effective_budget,
             may_clip_user: self.policy.oversize.map_or(may_truncate, |it| it == Oversize::Clip),
-            unsigns: self.knowledge.binds_reasoning,
+            unsigns: self.habits.binds_reasoning,
         }
     }
 
-    pub(super) fn prompt(&self) -> Prompt<'_> {
-        let Knowledge { calibration, served, .. } = &self.knowledge;
-        Prompt { request: self.request, calibration, scope: self.scope, served: *served }
+    pub(super) fn prompt<'b>(&'b self, calibration: &'b Calibration) -> Prompt<'b> {
+        Prompt { request: self.request, calibration, scope: self.scope, served: self.habits.served }
+    }
+
+    /// Not kept while the upstream thinks, or every lesson meanwhile would have to copy it.
+    pub(super) fn calibration(&self) -> Arc<Calibration> {
+        let learned = self.model.as_ref().map(|it| Arc::clone(&it.lock().knowledge.calibration));
+        learned.unwrap_or_else(|| Arc::clone(&PRIOR))
     }
 
     pub(super) fn base_window(&self) -> Window {
@@ -221,8 +231,8 @@ impl<'a> Exchange<'a> {
     }
 
     pub(super) fn usage_request(&self) -> Option<splice::Patch> {
-        let is_needless = self.target.reports_usage || self.knowledge.has_timings;
-        let is_refused = self.now < self.knowledge.refuses_usage_until;
+        let is_needless = self.target.reports_usage || self.habits.has_timings;
+        let is_refused = self.now < self.habits.refuses_usage_until;
         let asks = self.request.is_stream() && self.policy.ask_usage && !is_needless && !is_refused;
         asks.then(|| self.request.format.wire().ask_for_usage(self.request)).flatten()
     }

@@ -38,7 +38,8 @@ pub struct MessageCost {
 impl Exchange<'_> {
     /// Prices every message. Unlike fitting, this takes time in proportion to the whole request.
     pub fn breakdown(&self) -> Breakdown {
-        let (prompt, request) = (self.prompt(), self.request);
+        let calibration = self.calibration();
+        let (prompt, request) = (self.prompt(&calibration), self.request);
         let transcript = &request.transcript;
         let message = |(index, fate)| MessageCost {
             role: transcript[index].role,

@@ -30,8 +30,8 @@ impl Fitter {
         let usage = usage.unwrap_or(&no_usage);
         let (mut model, mut account) = (receipt.model.lock(), receipt.account.lock());
         model.knowledge.lessons = model.knowledge.lessons.saturating_add(1);
-        model.knowledge.has_timings = usage.has_timings;
-        model.knowledge.may_truncate |= usage.may_truncate;
+        model.knowledge.habits.has_timings = usage.has_timings;
+        model.knowledge.habits.may_truncate |= usage.may_truncate;
         account.evidence.refresh(receipt.window, receipt.now);
 
         let mut pupil = Pupil {
@@ -66,7 +66,7 @@ impl Pupil<'_> {
     fn study(&mut self, count: u32) -> (Sample, Option<Event>) {
         let Receipt { basis, window, tools_cost, was_accepted, .. } = self.receipt;
         self.note_served_model();
-        if basis.anchor.is_some_and(|anchor| anchor.served != self.model.knowledge.served) {
+        if basis.anchor.is_some_and(|anchor| anchor.served != self.model.knowledge.habits.served) {
             self.anchor(count);
             return (Sample::Changed, None);
         }
@@ -118,7 +118,7 @@ impl Pupil<'_> {
 
     fn note_served_model(&mut self) {
         let (knowledge, served) = (&mut self.model.knowledge, self.usage.served);
-        if served != 0 && std::mem::replace(&mut knowledge.served, served) != served {
+        if served != 0 && std::mem::replace(&mut knowledge.habits.served, served) != served {
             // A calibration that has learned nothing since it was opened is as wide as it gets.
             if knowledge.calibration.samples() > 0 {
                 Arc::make_mut(&mut knowledge.calibration).reopen();
@@ -194,6 +194,6 @@ impl Pupil<'_> {
     }
 
     fn blank_anchor(&self) -> Anchor {
-        Anchor { served: self.model.knowledge.served, ..self.receipt.blank_anchor }
+        Anchor { served: self.model.knowledge.habits.served, ..self.receipt.blank_anchor }
     }
 }

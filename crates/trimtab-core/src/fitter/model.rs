@@ -14,7 +14,7 @@ const VOUCHES_FOR: u64 = 600;
 /// How many samples in a row one caller may teach while others use the model too.
 const MAX_RUN: u32 = 32;
 
-static PRIOR: LazyLock<Arc<Calibration>> = LazyLock::new(Arc::default);
+pub(super) static PRIOR: LazyLock<Arc<Calibration>> = LazyLock::new(Arc::default);
 
 #[derive(Default)]
 pub(super) struct Model {
@@ -34,6 +34,13 @@ pub(super) struct Knowledge {
     pub(super) calibration: Arc<Calibration>,
     /// How many replies have been learned from, which tells the riper of two copies.
     pub(super) lessons: u64,
+    #[serde(flatten)]
+    pub(super) habits: Habits,
+}
+
+/// How a model's server behaves.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Habits {
     /// The model that replies name.
     pub(super) served: u64,
     /// Until when a stream is not asked for usage, since that was refused.
@@ -46,15 +53,7 @@ pub(super) struct Knowledge {
 
 impl Default for Knowledge {
     fn default() -> Self {
-        Self {
-            calibration: Arc::clone(&PRIOR),
-            lessons: 0,
-            served: 0,
-            refuses_usage_until: 0,
-            has_timings: false,
-            binds_reasoning: false,
-            may_truncate: false,
-        }
+        Self { calibration: Arc::clone(&PRIOR), lessons: 0, habits: Habits::default() }
     }
 }
 

@@ -31,7 +31,8 @@ pub struct Receipt {
 
 impl Receipt {
     pub(super) fn new(exchange: &Exchange) -> Self {
-        let (fitter, prompt) = (exchange.fitter, exchange.prompt());
+        let calibration = exchange.calibration();
+        let (fitter, prompt) = (exchange.fitter, exchange.prompt(&calibration));
         let transcript = &exchange.request.transcript;
         let plan = exchange.sent_plan();
         let basis = if exchange.is_trimming() {
@@ -44,8 +45,14 @@ impl Receipt {
             && (transcript.lead() + plan.cut()..transcript.len()).contains(&settled);
         let tail = || prompt.calibration.estimate(&prompt.after(plan, settled));
         Self {
-            model: entry(&fitter.models, exchange.model_key),
-            account: entry(&fitter.accounts, exchange.scope),
+            model: exchange
+                .model
+                .clone()
+                .unwrap_or_else(|| entry(&fitter.models, exchange.model_key)),
+            account: exchange
+                .account
+                .clone()
+                .unwrap_or_else(|| entry(&fitter.accounts, exchange.scope)),
             caller: exchange.request.caller,
             basis,
             tools_cost: prompt.calibration.cost_of(&exchange.request.frame.counts),

@@ -50,7 +50,7 @@ impl Exchange<'_> {
     fn stop_asking(&mut self) -> bool {
         let was_asking = self.usage_request().is_some();
         if was_asking {
-            self.knowledge.refuses_usage_until = self.expiry();
+            self.habits.refuses_usage_until = self.expiry();
         }
         was_asking
     }
@@ -59,8 +59,8 @@ impl Exchange<'_> {
         if !self.is_trimming() || !self.choice.plan.is_cut() {
             return false;
         }
-        self.knowledge.binds_reasoning = true;
-        let unsigned = self.chooser().unsigned(&self.choice);
+        self.habits.binds_reasoning = true;
+        let unsigned = self.chooser(&self.calibration()).unsigned(&self.choice);
         let differs = unsigned.plan.digest != self.choice.plan.digest;
         if differs {
             self.choice = unsigned;
@@ -117,9 +117,8 @@ impl Exchange<'_> {
         }
         let usage = Usage { prompt: Some(count), ..Usage::default() };
         let receipt = Receipt::new(self).refused();
-        let model = Arc::clone(&receipt.model);
+        self.model = Some(Arc::clone(&receipt.model));
         let sample = self.fitter.learn(receipt, Some(&usage)).sample;
-        self.knowledge.calibration = Arc::clone(&model.lock().knowledge.calibration);
         if sample.is_believed() {
             (Some(count), Some(sample))
         } else {

@@ -85,14 +85,14 @@ impl Exchange<'_> {
     /// Take this just before [`delivered`](Self::delivered), for [`Fitter::records`].
     pub fn footprint(&self) -> Footprint {
         let transcript = &self.request.transcript;
-        let conversation = self.conversation_key();
+        let (conversation, calibration) = (self.conversation_key(), self.calibration());
         Footprint {
             model: self.model_key,
             scope: self.scope,
             conversation,
             earlier: self.earlier.as_ref().map(|&(key, _)| key).filter(|&key| key != conversation),
             anchors: [transcript.len(), transcript.settled()]
-                .map(|end| self.prompt().key(self.sent_plan(), end)),
+                .map(|end| self.prompt(&calibration).key(self.sent_plan(), end)),
             has_new_plan: self.choice.is_new,
         }
     }

@@ -54,6 +54,7 @@ pub(super) fn short_plain_length(bytes: &[u8]) -> Option<usize> {
 }
 
 /// The offset of the quote that closes the string, if all before it is valid.
+#[inline(never)]
 pub(crate) fn string_length(bytes: &[u8]) -> Option<usize> {
     let mut length = 0;
     loop {

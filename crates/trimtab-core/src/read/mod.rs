@@ -246,6 +246,8 @@ impl Reader {
             let draft = wire.item(cursor, &self.hasher)?;
             let item_end = cursor.position() - start;
             let bytes_hash = self.hasher.bytes(&list[end..item_end]);
+            let per_item = item_end / (transcript.len() + 1);
+            transcript.make_room((list.len() - item_end) / per_item);
             transcript.push(&draft, item_start as u32..item_end as u32, bytes_hash);
             end = item_end;
         }
@@ -253,7 +255,7 @@ impl Reader {
             return Err(Unreadable::NoMessages);
         }
         cursor.expect(b']')?;
-        Ok(self.lists.remember(recall))
+        Ok(self.lists.remember(&self.hasher, list, recall))
     }
 
     /// A bare string that stands for one user message.

@@ -39,7 +39,7 @@ impl From<&Counts> for Packed {
 }
 
 impl AddAssign<&Packed> for Counts {
-    #[inline]
+    #[inline(always)]
     fn add_assign(&mut self, other: &Packed) {
         match other {
             Packed::Narrow(other) => {

@@ -114,22 +114,24 @@ impl Raw {
         }
     }
 
-    /// Most blocks have no escapes but `\n` and `\"`, and those need no loop.
+    /// Most blocks have no escapes but `\n`, `\"` and `\\`, and those need no loop.
     #[inline(always)]
     fn simple_extent(&self) -> Option<Extent> {
-        let closing = self.quote & !(self.backslash << 1);
-        let whole = BLOCK - (self.backslash >> (BLOCK - 1)) as usize;
+        let openers = every_other_of_each_run(self.backslash);
+        let closing = self.quote & !(openers << 1);
+        let whole = BLOCK - (openers >> (BLOCK - 1)) as usize;
         let length = whole.min(closing.trailing_zeros() as usize);
-        let first = self.backslash & ((1_u128 << length) - 1) as u64;
-        let (breaks, quotes) = (first & self.letter_n >> 1, first & self.quote >> 1);
+        let first = openers & ((1_u128 << length) - 1) as u64;
+        let breaks = first & self.letter_n >> 1;
+        let marks = first & (self.quote | self.backslash) >> 1;
         let both_bytes = |first: u64| first | first << 1;
         let escapes = Classes {
             first,
             line_break: both_bytes(breaks),
-            punctuation: both_bytes(quotes),
+            punctuation: both_bytes(marks),
             ..Classes::default()
         };
-        (breaks | quotes == first).then_some(Extent {
+        (breaks | marks == first).then_some(Extent {
             length,
             is_last: closing != 0,
             escaped: both_bytes(first),
@@ -181,6 +183,16 @@ impl Raw {
             foreign: self.high & literal | escapes.foreign,
         }
     }
+}
+
+/// The first, third, fifth bit and so on of each run of set bits.
+#[inline(always)]
+fn every_other_of_each_run(bits: u64) -> u64 {
+    const EVEN: u64 = 0x5555_5555_5555_5555;
+    // Adding a run's first bit to it carries through the run and clears it.
+    let even_starts = bits & !(bits << 1) & EVEN;
+    let even_runs = bits & !bits.wrapping_add(even_starts);
+    even_runs & EVEN | bits & !even_runs & !EVEN
 }
 
 #[inline(always)]

@@ -49,6 +49,12 @@ pub(crate) struct Item {
     pub(crate) counts: Packed,
 }
 
+impl Item {
+    pub(super) fn is_settled(&self) -> bool {
+        matches!(self.role, Role::Assistant | Role::Tool)
+    }
+}
+
 /// What a wire format's reader finds in one item, before it has a place in a transcript.
 #[derive(Default)]
 pub(crate) struct Draft {

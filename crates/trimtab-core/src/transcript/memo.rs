@@ -42,6 +42,8 @@ struct Entry {
     /// The key that holds it, and an earlier one that leads there. They may be the same.
     key: u64,
     earlier_key: u64,
+    /// Where the checkpoint of `key` stands, and the hash from there to the end of the last item.
+    tail: (usize, u64),
 }
 
 /// What is known of a list: the part that needs no reading, and where to file the whole.
@@ -75,16 +77,7 @@ impl Memo {
             return Recall { checkpoints, ..Recall::default() };
         };
 
-        // The chain vouches for the items before the checkpoint; later ones are checked one by one.
-        let known = &entry.transcript;
-        let end = |length: usize| length.checked_sub(1).map_or(0, |at| known[at].span.end as usize);
-        let mut length = (0..=known.len()).rfind(|&length| end(length) <= offset).unwrap_or(0);
-        while length < known.len()
-            && let Some(bytes) = list.get(end(length)..end(length + 1))
-            && hasher.bytes(bytes) == known[length].bytes_hash
-        {
-            length += 1;
-        }
+        let (known, length) = (&entry.transcript, entry.shared_items(hasher, list, offset));
         // With the memo's own copy gone, a conversation that has moved on is extended in place.
         if length == known.len()
             || length > RESTLESS_ITEMS && length + RESTLESS_ITEMS >= known.len()
@@ -98,20 +91,23 @@ impl Memo {
     }
 
     /// Files the finished transcript.
-    pub(crate) fn remember(&self, Recall { transcript, checkpoints }: Recall) -> Arc<Transcript> {
+    pub(crate) fn remember(&self, hasher: &Hasher, list: &[u8], recall: Recall) -> Arc<Transcript> {
+        let Recall { transcript, checkpoints } = recall;
         let transcript = Arc::new(transcript);
         let Some(last) = transcript.last().filter(|_| !checkpoints.is_empty()) else {
             return transcript;
         };
-        let key_before = |offset: u32| {
-            checkpoints[checkpoints.partition_point(|at| at.offset <= offset as usize) - 1].chain
+        let before = |offset: u32| {
+            checkpoints[checkpoints.partition_point(|at| at.offset <= offset as usize) - 1]
         };
         let restless = &transcript[transcript.len().saturating_sub(RESTLESS_ITEMS)];
-        let (key, earlier_key) = (key_before(last.span.end), key_before(restless.span.start));
+        let Checkpoint { offset, chain: key } = before(last.span.end);
+        let earlier_key = before(restless.span.start).chain;
+        let tail = (offset, hasher.bytes(&list[offset..last.span.end as usize]));
         if earlier_key != key {
             self.entries.insert(earlier_key, Filed::Under(key));
         }
-        let entry = Entry { transcript: Arc::clone(&transcript), key, earlier_key };
+        let entry = Entry { transcript: Arc::clone(&transcript), key, earlier_key, tail };
         self.entries.insert(key, Filed::Here(entry));
         transcript
     }
@@ -125,6 +121,25 @@ impl Memo {
             Filed::Here(entry) => Some(entry),
             Filed::Under(_) => None,
         }
+    }
+}
+
+impl Entry {
+    /// How many of its items `list` opens with, given that the two agree up to `offset`.
+    fn shared_items(&self, hasher: &Hasher, list: &[u8], offset: usize) -> usize {
+        let known = &self.transcript;
+        let end = |length: usize| length.checked_sub(1).map_or(0, |at| known[at].span.end as usize);
+        let holds = |span, hash| list.get(span).is_some_and(|bytes| hasher.bytes(bytes) == hash);
+        let (tail_start, tail_hash) = self.tail;
+        if tail_start == offset && holds(offset..end(known.len()), tail_hash) {
+            return known.len();
+        }
+        let mut length = (0..=known.len()).rfind(|&length| end(length) <= offset).unwrap_or(0);
+        while length < known.len() && holds(end(length)..end(length + 1), known[length].bytes_hash)
+        {
+            length += 1;
+        }
+        length
     }
 }
 

@@ -21,7 +21,7 @@ const MAX_CALL_DISTANCE: usize = 256;
 /// How far back the previous request of a conversation is looked for.
 const MAX_EARLIER_ENDS: usize = 48;
 
-/// A full transcript grows by a quarter, or by this many items. Doubling would waste the memo's room.
+/// In items. Plain doubling would waste much of the memo's room.
 const MIN_GROWTH: usize = 8;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -61,8 +61,7 @@ impl Transcript {
     /// The length up to the last item that the model or a tool wrote. Clients rewrite what follows
     /// from one request to the next: they add retrieved text to it, or a reminder.
     pub(crate) fn settled(&self) -> usize {
-        let is_settled = |&index: &usize| matches!(self[index].role, Role::Assistant | Role::Tool);
-        (0..self.len()).rfind(is_settled).map_or(self.len(), |index| index + 1)
+        self.items.iter().rposition(Item::is_settled).map_or(self.len(), |index| index + 1)
     }
 
     /// The lengths at which an earlier request of this conversation may have ended, longest first.
@@ -71,6 +70,14 @@ impl Transcript {
         let is_between_steps =
             |&length: &usize| length == self.len() || self[length].role != Role::Tool;
         lengths.filter(is_between_steps).take(MAX_EARLIER_ENDS)
+    }
+
+    /// Those of [`Self::earlier_ends`] that may have been that request's [`Self::settled`] length.
+    pub(crate) fn earlier_settled_ends(&self) -> impl Iterator<Item = usize> {
+        self.earlier_ends().filter(|&length| {
+            self[length - 1].is_settled()
+                || !self.items[..length].iter().rev().any(Item::is_settled)
+        })
     }
 
     /// Identifies the history within the first `length` items, whatever clients vary in it.
@@ -86,6 +93,14 @@ impl Transcript {
     /// Identifies the leading system messages.
     pub(crate) fn lead_content(&self) -> u64 {
         self.lead.checked_sub(1).map_or(0, |last| self[last].content)
+    }
+
+    /// Makes room for one more item and, if that takes growing, for about `expected` more.
+    pub(crate) fn make_room(&mut self, expected: usize) {
+        let len = self.len();
+        if len == self.items.capacity() {
+            self.items.reserve_exact(expected.clamp(len / 4, len).max(MIN_GROWTH));
+        }
     }
 
     pub(crate) fn push(&mut self, draft: &Draft, span: Range<u32>, bytes_hash: u64) {
@@ -112,9 +127,6 @@ impl Transcript {
             calls: self.calls.len() as u32..(self.calls.len() + draft.calls.len()) as u32,
             counts: Packed::from(&draft.counts),
         };
-        if index == self.items.capacity() {
-            self.items.reserve_exact(MIN_GROWTH.max(index / 4));
-        }
         self.items.push(item);
         self.calls.extend_from_slice(&draft.calls);
         self.lead += usize::from(is_leading);

@@ -34,13 +34,13 @@ pub(super) async fn run(load: &Load<'_>, backend: &Server) -> Result<()> {
     );
     println!("| Memory when idle | {:.1} MB |", trimtab("2")?.megabytes("VmRSS")?);
 
-    let proxy = trimtab("1")?;
+    let mut entry = [(trimtab("1")?, Measures::default())];
     let case =
         Case { shape: Shape::Growing, size: 60_000, conversations: LIVE_CONVERSATIONS, rounds: 2 };
-    load.run(case, &proxy, &mut Measures::default()).await?;
+    load.run(case, &mut entry).await?;
     println!(
         "| Peak memory with {LIVE_CONVERSATIONS} live conversations of 60 KB | {:.0} MB |",
-        proxy.megabytes("VmHWM")?
+        entry[0].0.megabytes("VmHWM")?
     );
     println!(
         "| Peak memory with {OPEN_STREAMS} open streams | {:.0} MB |",
@@ -55,18 +55,13 @@ pub(super) async fn run(load: &Load<'_>, backend: &Server) -> Result<()> {
         1e3 * gaps[1]
     );
 
-    let mut rates = [Measures::default(), Measures::default()];
-    for (threads, measures) in ["1", "2"].into_iter().zip(&mut rates) {
-        load.run(
-            Case { shape: Shape::Unseen, size: 1_000_000, conversations: 16, rounds: 60 },
-            &trimtab(threads)?,
-            measures,
-        )
-        .await?;
-    }
+    let mut entries = [(trimtab("1")?, Measures::default()), (trimtab("2")?, Measures::default())];
+    let case = Case { shape: Shape::Unseen, size: 1_000_000, conversations: 16, rounds: 60 };
+    load.run(case, &mut entries).await?;
+    let rates = entries.map(|(_, measures)| measures.requests_per_second());
     println!(
         "| Never-seen 1 MB requests a second, two threads against one | {:.2}x |",
-        rates[1].requests_per_second() / rates[0].requests_per_second()
+        rates[1] / rates[0]
     );
 
     let mut costs = Vec::new();

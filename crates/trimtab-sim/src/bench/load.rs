@@ -1,10 +1,11 @@
-//! Sends one case's requests to one contender, and measures.
+//! Sends one case's requests to the contenders, and measures.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
+use bytes::Bytes;
 use futures_util::future::try_join_all;
 use http_body_util::BodyExt;
 
@@ -14,7 +15,9 @@ use super::workload::{Material, Talk};
 use crate::http::Client;
 use crate::upstream::Api;
 
-pub(super) const CONNECTIONS: usize = 16;
+const CONNECTIONS: usize = 16;
+/// Contenders alternate after about this many, so that a slow moment of the machine falls on all.
+const REQUESTS_AT_ONCE: usize = 512;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Shape {
@@ -55,42 +58,71 @@ pub(super) struct Load<'a> {
     pub(super) client: Client,
 }
 
-impl Load<'_> {
-    /// Each conversation's first request is sent but not measured.
-    pub(super) async fn run(
-        &self,
-        case: Case,
-        contender: &Contender,
-        measures: &mut Measures,
-    ) -> Result<()> {
-        let history = self.material.history(case.size);
-        let fresh = || self.material.talk("bench", &history, case.shape == Shape::Stream);
-        let talks =
-            RefCell::new((0..case.conversations).map(|_| (fresh(), 0)).collect::<VecDeque<_>>());
-        let url = format!("{}{}", contender.url, self.api.path());
-        let work = async |rounds: usize| {
+/// One case's conversations with one contender.
+struct Run<'a> {
+    load: &'a Load<'a>,
+    case: Case,
+    url: String,
+    history: Bytes,
+    /// With how many requests each has sent, fewest first.
+    talks: RefCell<VecDeque<(Talk, usize)>>,
+}
+
+impl Run<'_> {
+    /// Sends until every conversation has sent so many requests, and returns their latencies.
+    async fn send_up_to(&self, requests: usize) -> Result<Vec<f64>> {
+        let Self { load, case, url, history, talks } = self;
+        let work = async || {
             let mut latencies = Vec::new();
             loop {
-                let next = talks.borrow_mut().pop_front_if(|(_, sent)| *sent < rounds);
+                let next = talks.borrow_mut().pop_front_if(|(_, sent)| *sent < requests);
                 let Some((mut talk, sent)) = next else { return anyhow::Ok(latencies) };
                 if case.shape == Shape::Unseen {
-                    talk = fresh();
+                    talk = load.talk(*case, history);
                 }
-                self.material.grow(&mut talk);
-                latencies.push(self.send(&url, &talk, case.shape).await?);
-                // Finished conversations go to the back, and the others before them.
+                load.material.grow(&mut talk);
+                latencies.push(load.send(url, &talk, case.shape).await?);
                 let mut talks = talks.borrow_mut();
                 let place = talks.partition_point(|(_, other)| *other <= sent + 1);
                 talks.insert(place, (talk, sent + 1));
             }
         };
-        try_join_all((0..CONNECTIONS).map(|_| work(1))).await?;
-        let (cpu, started) = (contender.cpu_seconds()?, Instant::now());
-        let latencies = try_join_all((0..CONNECTIONS).map(|_| work(1 + case.rounds))).await?;
-        measures.wall_seconds += started.elapsed().as_secs_f64();
-        measures.cpu_seconds += contender.cpu_seconds()? - cpu;
-        measures.latencies.extend(latencies.into_iter().flatten());
+        Ok(try_join_all((0..CONNECTIONS).map(|_| work())).await?.concat())
+    }
+}
+
+impl Load<'_> {
+    /// Gives each contender conversations of its own. Their first requests are not measured.
+    pub(super) async fn run(
+        &self,
+        case: Case,
+        entries: &mut [(Contender, Measures)],
+    ) -> Result<()> {
+        let history = self.material.history(case.size);
+        let mut runs = Vec::new();
+        for (contender, _) in &*entries {
+            let talks = (0..case.conversations).map(|_| (self.talk(case, &history), 0)).collect();
+            let (url, history) = (format!("{}{}", contender.url, self.api.path()), history.clone());
+            let run = Run { load: self, case, url, history, talks: RefCell::new(talks) };
+            run.send_up_to(1).await?;
+            runs.push((run, contender.cpu_seconds()?));
+        }
+        let rounds_at_once = (REQUESTS_AT_ONCE / case.conversations).max(1);
+        for done in (0..case.rounds).step_by(rounds_at_once) {
+            for ((run, _), (_, measures)) in runs.iter().zip(&mut *entries) {
+                let (rounds, started) = (case.rounds.min(done + rounds_at_once), Instant::now());
+                measures.latencies.extend(run.send_up_to(1 + rounds).await?);
+                measures.wall_seconds += started.elapsed().as_secs_f64();
+            }
+        }
+        for ((_, cpu_before), (contender, measures)) in runs.iter().zip(entries) {
+            measures.cpu_seconds += contender.cpu_seconds()? - cpu_before;
+        }
         Ok(())
+    }
+
+    fn talk(&self, case: Case, history: &Bytes) -> Talk {
+        self.material.talk("bench", history, case.shape == Shape::Stream)
     }
 
     pub(super) async fn send(&self, url: &str, talk: &Talk, shape: Shape) -> Result<f64> {

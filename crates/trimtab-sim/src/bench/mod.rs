@@ -30,8 +30,8 @@ const SHAPES: [(&str, Shape); 3] = [
     ("never seen", Shape::Unseen),
 ];
 
-/// Contenders take turns this often, so that a slow moment of the machine falls on all of them.
-const TURNS: usize = 3;
+/// Each case runs this often, with new conversations.
+const REPEATS: usize = 3;
 
 #[derive(Args)]
 pub struct Options {
@@ -82,32 +82,28 @@ async fn compare(name: &str, case: Case, load: &Load<'_>, backend: &Server) -> R
     } else {
         ROOMY.into()
     };
-    let mut kinds =
-        vec![("nginx", Kind::Nginx), ("direct", Kind::Direct), ("trimtab", Kind::Trimtab)];
+    let start = async |kind| {
+        anyhow::Ok((
+            Contender::start(kind, backend, &window, folder.path()).await?,
+            Measures::default(),
+        ))
+    };
+    let mut names = vec!["direct", "trimtab"];
+    let mut entries =
+        vec![start(Kind::Nginx).await?, start(Kind::Direct).await?, start(Kind::Trimtab).await?];
+    for _ in 0..REPEATS {
+        load.run(case, &mut entries).await?;
+    }
     // It does the same work in every case, and takes minutes over the largest bodies.
     if contender::has_litellm()
         && load.api == Api::Chat
         && case.shape == Shape::Growing
         && case.size <= 1_000_000
     {
-        kinds.push(("LiteLLM", Kind::LiteLlm));
-    }
-    let mut entries = Vec::new();
-    for &(_, kind) in &kinds {
-        entries.push((
-            Contender::start(kind, backend, &window, folder.path()).await?,
-            Measures::default(),
-        ));
-    }
-    for _ in 0..TURNS {
-        for (&(_, kind), (contender, measures)) in kinds.iter().zip(&mut entries) {
-            let case = if kind == Kind::LiteLlm {
-                Case { conversations: 16, rounds: 2, ..case }
-            } else {
-                case
-            };
-            load.run(case, contender, measures).await?;
-        }
+        let mut litellm = [start(Kind::LiteLlm).await?];
+        load.run(Case { conversations: 16, rounds: 6, ..case }, &mut litellm).await?;
+        names.push("LiteLLM");
+        entries.extend(litellm);
     }
 
     let figures = |(contender, measures): &(Contender, Measures)| {
@@ -125,7 +121,7 @@ async fn compare(name: &str, case: Case, load: &Load<'_>, backend: &Server) -> R
     println!(
         "| {name} | nginx | {cpu:.0} µs | {p50:.2} ms | {p99:.2} ms | {rate:.0} | {memory:.0} MB |"
     );
-    for ((proxy, _), entry) in kinds.iter().zip(&entries).skip(1) {
+    for (proxy, entry) in names.iter().zip(&entries[1..]) {
         let ratio = |(ours, theirs): (f64, f64)| {
             if ours.is_nan() { "-".to_owned() } else { format!("{:.2}x", ours / theirs) }
         };

@@ -22,8 +22,8 @@ pub(super) fn follow(app: &App, headers: &HeaderMap) -> Body {
         |(mut recent, last_id)| async move {
             loop {
                 let next = recent.borrow_and_update().after(last_id);
-                if let Some((id, line)) = next {
-                    return Some((format!("id: {id}\ndata: {line}\n\n"), (recent, id)));
+                if let Some((id, notice)) = next {
+                    return Some((format!("id: {id}\ndata: {notice}\n\n"), (recent, id)));
                 }
                 match timeout(HEARTBEAT, recent.changed()).await {
                     Ok(changed) => changed.ok()?,

@@ -6,14 +6,14 @@ use std::time::{Duration, Instant, SystemTime};
 use bytes::Bytes;
 use hyper::Response;
 use hyper::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue};
-use trimtab_core::{Exchange, Format, Opening, Refusal, Request};
+use trimtab_core::{Budget, Exchange, Opening, Refusal, Request};
 
 use super::coding::Coding;
 use super::headers::{self, Report};
 use super::intake::Reservation;
 use super::learn::Learner;
 use super::tap::Tap;
-use super::{Call, Error, Relay};
+use super::{Call, Error, Relay, batch};
 use crate::discovery::{Found, Slot};
 use crate::telemetry::{Held, Origin, Outcome, RequestId, Tally};
 use crate::upstream::{Failure, Head, Reply, Upstream};
@@ -25,9 +25,8 @@ const HOLD_ERROR: Duration = Duration::from_secs(5);
 const MAX_HELD: usize = 256 << 10;
 
 /// A request that has been read.
-pub(super) struct Read {
-    pub(super) format: Format,
-    pub(super) request: Request,
+pub(super) struct Read<'a> {
+    pub(super) request: &'a Request,
     /// Still compressed, if it came so.
     pub(super) received: Bytes,
     pub(super) reading_time: Duration,
@@ -37,12 +36,20 @@ pub(super) struct Read {
 struct Trip<'a> {
     call: Call<'a>,
     upstream: &'a Upstream,
-    read: &'a Read,
+    read: Read<'a>,
     head: Head,
     origin: Origin,
     slot: Option<Slot>,
     tally: Tally<'a>,
     has_overflowed: bool,
+}
+
+/// The last attempt, and the upstream's response to it.
+struct Sent {
+    response: Response<Reply>,
+    answer: Answer,
+    asks_usage: bool,
+    first_byte: Duration,
 }
 
 enum Answer {
@@ -52,7 +59,7 @@ enum Answer {
 }
 
 impl Call<'_> {
-    pub(super) async fn fit(mut self, read: Read) -> Result<Response<Relay>, Error> {
+    pub(super) async fn fit(mut self, read: Read<'_>) -> Result<Response<Relay>, Error> {
         let (app, config, uri) = (self.app, self.config, self.request.uri.clone());
         let (upstream, model) = config.route(read.request.model(), uri.path());
         let settings = config.settings.models.get(model);
@@ -70,81 +77,64 @@ impl Call<'_> {
             }
         };
         let (fitter, target) = (app.fitter(), found.target(upstream, model));
-        app.store.fetch(&fitter, &read.request, &target).await;
+        app.store.fetch(&fitter, read.request, &target).await;
         let started = Instant::now();
-        let exchange = fitter.fit(&read.request, target, &policy, SystemTime::now());
+        let mut exchange = fitter.fit(read.request, target, &policy, SystemTime::now());
         let origin = Origin {
             request_id: RequestId::new(),
             conversation: exchange.conversation(),
             names: tally.names(),
         };
-        let trip = Trip {
-            call: self,
-            upstream,
-            read: &read,
-            head,
-            origin,
-            slot,
-            tally,
-            has_overflowed: false,
-        };
-        Ok(trip.run(exchange, started).await)
+        let mut trip =
+            Trip { call: self, upstream, read, head, origin, slot, tally, has_overflowed: false };
+        if exchange.is_rejected() {
+            return Ok(trip.reject(&exchange));
+        }
+        Ok(match trip.send(&mut exchange, started).await {
+            Ok(Sent { answer: Answer::Error(_), response, .. }) => {
+                trip.relay_error(&exchange, response)
+            }
+            Ok(sent) => trip.deliver(exchange, sent),
+            Err(failure) => {
+                trip.fail(&exchange, Outcome::Failed, Error::upstream(upstream, failure))
+            }
+        })
     }
 }
 
 impl Trip<'_> {
-    async fn run(mut self, mut exchange: Exchange<'_>, started: Instant) -> Response<Relay> {
-        if exchange.is_rejected() {
-            let (estimate, budget) = (exchange.estimate(), exchange.budget());
-            let (window, reserve, budget) =
-                (budget.window, budget.reserve, budget.effective_budget);
-            return self.fail(
-                &exchange,
-                Outcome::Rejected,
-                Error::DoesNotFit { estimate, budget, window, reserve },
-            );
-        }
-        let mut overhead = Some(started);
+    /// Sends until the upstream gives an answer that no resend can better.
+    async fn send(
+        &mut self,
+        exchange: &mut Exchange<'_>,
+        started: Instant,
+    ) -> Result<Sent, Failure> {
         loop {
-            let (pieces, head, asks_usage) = self.outgoing(&exchange);
-            let sent_at = Instant::now();
-            if let Some(started) = overhead.take() {
-                self.call.app.metrics.overhead(self.read.reading_time + (sent_at - started));
+            let (pieces, head, asks_usage) = self.outgoing(exchange);
+            if exchange.resends() == 0 {
+                self.call.app.metrics.overhead(self.read.reading_time + started.elapsed());
             }
-            let mut response = match self
-                .upstream
-                .send(head.as_ref().unwrap_or(&self.head), pieces.into())
-                .await
-            {
-                Ok(response) => response,
-                Err(failure) => return self.fail_upstream(&exchange, failure),
-            };
+            batch::join().await;
+            let sent_at = Instant::now();
+            let head = head.as_deref().unwrap_or(&self.head);
+            let mut response = self.upstream.send(head, pieces.into()).await?;
             let answer = self.classify(&mut response).await;
             let first_byte = sent_at.elapsed();
-            match answer {
-                Answer::Error(Some(refusal)) if self.recover(&mut exchange, &refusal) => {}
-                Answer::Error(_) => return self.relay_error(&exchange, response),
-                _ => {
-                    return self.deliver(
-                        exchange,
-                        response,
-                        matches!(answer, Answer::Stream),
-                        asks_usage,
-                        first_byte,
-                    );
-                }
+            headers::remove_hop_by_hop(response.headers_mut());
+            if !matches!(&answer, Answer::Error(Some(refusal)) if self.recover(exchange, refusal)) {
+                return Ok(Sent { response, answer, asks_usage, first_byte });
             }
         }
     }
 
     /// The body to send, a head for it if the usual one does not describe it, and whether it asks for usage.
-    fn outgoing(&self, exchange: &Exchange) -> (Vec<Bytes>, Option<Head>, bool) {
+    fn outgoing(&self, exchange: &Exchange) -> (Vec<Bytes>, Option<Box<Head>>, bool) {
         let body = exchange.body();
         if !body.is_edited {
             return (vec![self.read.received.clone()], None, false);
         }
         let head = self.head.headers.contains_key(CONTENT_ENCODING).then(|| {
-            let mut head = self.head.clone();
+            let mut head = Box::new(self.head.clone());
             head.headers.remove(CONTENT_ENCODING);
             head
         });
@@ -153,7 +143,7 @@ impl Trip<'_> {
 
     /// Reads as much of the response as it takes to tell a reply from a refusal.
     async fn classify(&self, response: &mut Response<Reply>) -> Answer {
-        let (status, format) = (response.status(), self.read.format);
+        let (status, format) = (response.status(), self.read.request.format());
         let coding = Coding::of(response.headers());
         let decoded = |bytes: &[u8]| coding.decode(bytes, 2 * MAX_HELD).unwrap_or_default();
         if !status.is_success() {
@@ -204,15 +194,10 @@ impl Trip<'_> {
         recovery.resend
     }
 
-    fn deliver(
-        mut self,
-        exchange: Exchange,
-        mut response: Response<Reply>,
-        is_stream: bool,
-        asks_usage: bool,
-        first_byte: Duration,
-    ) -> Response<Relay> {
-        let (app, format) = (self.call.app, self.read.format);
+    fn deliver(mut self, exchange: Exchange, sent: Sent) -> Response<Relay> {
+        let Sent { mut response, answer, asks_usage, first_byte } = sent;
+        let is_stream = matches!(answer, Answer::Stream);
+        let (app, format) = (self.call.app, self.read.request.format());
         self.report(&exchange, &mut response);
         let series = self.tally.delivered(
             &exchange,
@@ -265,9 +250,10 @@ impl Trip<'_> {
         response.map(|reply| Relay::new(reply, None, self.call.in_flight))
     }
 
-    fn fail_upstream(self, exchange: &Exchange, failure: Failure) -> Response<Relay> {
-        let error = Error::upstream(self.upstream, failure);
-        self.fail(exchange, Outcome::Failed, error)
+    fn reject(self, exchange: &Exchange) -> Response<Relay> {
+        let Budget { window, reserve, effective_budget: budget, .. } = *exchange.budget();
+        let error = Error::DoesNotFit { estimate: exchange.estimate(), budget, window, reserve };
+        self.fail(exchange, Outcome::Rejected, error)
     }
 
     fn fail(mut self, exchange: &Exchange, outcome: Outcome, error: Error) -> Response<Relay> {
@@ -278,7 +264,6 @@ impl Trip<'_> {
     }
 
     fn report<B>(&self, exchange: &Exchange, response: &mut Response<B>) {
-        headers::remove_hop_by_hop(response.headers_mut());
         Report::new(self.origin.request_id, exchange).add_to(response.headers_mut());
     }
 }

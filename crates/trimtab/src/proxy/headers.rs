@@ -30,9 +30,9 @@ names! {
     RETRIES = "retries";
 }
 
-fn is_hop_by_hop(name: &HeaderName) -> bool {
+fn is_hop_by_hop(name: &str) -> bool {
     matches!(
-        name.as_str(),
+        name,
         "connection"
             | "keep-alive"
             | "proxy-connection"
@@ -63,28 +63,20 @@ pub(super) fn prepare_request(headers: &mut HeaderMap, removes_credentials: bool
 }
 
 fn remove(headers: &mut HeaderMap, is_unwanted: impl Fn(&HeaderName) -> bool) {
-    let options = || {
-        headers
-            .get_all(header::CONNECTION)
-            .iter()
-            .flat_map(|it| it.as_bytes().split(|&b| b == b','))
-    };
-    let has_options = options().any(|option| !option.eq_ignore_ascii_case(b"keep-alive"));
-    let is_option =
-        |name: &HeaderName| options().any(|it| it.trim_ascii().eq_ignore_ascii_case(name.as_ref()));
-    // A length that stands beside a transfer coding does not describe the body.
-    let is_stale_length =
-        |name| name == header::CONTENT_LENGTH && headers.contains_key(header::TRANSFER_ENCODING);
-    let unwanted: Vec<HeaderName> = headers
-        .keys()
-        .filter(|&name| {
-            is_hop_by_hop(name)
-                || is_unwanted(name)
-                || is_stale_length(name)
-                || has_options && is_option(name)
-        })
-        .cloned()
-        .collect();
+    let mut unwanted = Vec::new();
+    for (name, value) in &*headers {
+        if name == header::CONNECTION {
+            let options = value.as_bytes().split(|&byte| byte == b',').map(<[u8]>::trim_ascii);
+            let options = options.filter(|option| !option.eq_ignore_ascii_case(b"keep-alive"));
+            unwanted.extend(options.filter_map(|option| HeaderName::from_bytes(option).ok()));
+        } else if name == header::TRANSFER_ENCODING {
+            // A length that stands beside a transfer coding does not describe the body.
+            unwanted.push(header::CONTENT_LENGTH);
+        }
+        if is_hop_by_hop(name.as_str()) || is_unwanted(name) {
+            unwanted.push(name.clone());
+        }
+    }
     for name in unwanted {
         headers.remove(name);
     }

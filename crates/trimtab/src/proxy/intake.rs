@@ -4,8 +4,9 @@ use std::io;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use http_body_util::BodyExt;
-use hyper::body::{Body, Incoming};
+use hyper::body::{Body, Frame, Incoming};
 use hyper::header::{EXPECT, HeaderMap};
 use prometheus::IntGauge;
 use tokio::time::timeout;
@@ -68,7 +69,7 @@ pub(crate) async fn collect(
         return Err(Error::TooLarge(limit));
     }
     let (mut collected, mut since_turn) = (Vec::new(), 0);
-    while let Some(frame) = timeout(limits.idle, body.frame()).await.map_err(|_| Error::Stalled)? {
+    while let Some(frame) = next_frame(&mut body, limits.idle).await? {
         let Ok(piece) = frame.map_err(|_| Error::Incomplete)?.into_data() else { continue };
         let fits = if collected.len() + piece.len() > limit {
             Err(Error::TooLarge(limit))
@@ -95,6 +96,17 @@ pub(crate) async fn collect(
         }
     }
     Ok(collected.into())
+}
+
+async fn next_frame(
+    body: &mut Incoming,
+    limit: Duration,
+) -> Result<Option<hyper::Result<Frame<Bytes>>>, Error> {
+    // Most bodies come with their head, and need no timer.
+    match body.frame().now_or_never() {
+        Some(frame) => Ok(frame),
+        None => timeout(limit, body.frame()).await.map_err(|_| Error::Stalled),
+    }
 }
 
 /// The body as JSON text, or `None` if it cannot be decoded.

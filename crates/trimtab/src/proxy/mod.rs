@@ -1,5 +1,6 @@
 //! The request path: admit a request, then fit it or pass it through.
 
+mod batch;
 mod coding;
 mod error;
 mod fit;
@@ -43,7 +44,7 @@ const MAX_HELD_PASSING: u64 = 64 << 10;
 struct Call<'a> {
     app: &'a Arc<App>,
     config: &'a Config,
-    request: Parts,
+    request: &'a mut Parts,
     lease: &'a Lease,
     in_flight: Held,
 }
@@ -54,11 +55,11 @@ pub(crate) async fn handle(
     lease: Lease,
 ) -> Response<Relay> {
     let config = app.config();
-    let (request, body) = request.into_parts();
+    let (mut request, body) = request.into_parts();
     let access = &config.settings.access;
     // The upstream never sees a preflight that client keys apply to, so its answers lack these.
-    let origin =
-        request.headers.get(header::ORIGIN).filter(|_| !access.client_keys.is_empty()).cloned();
+    let has_client_keys = !access.client_keys.is_empty();
+    let origin = has_client_keys.then(|| request.headers.get(header::ORIGIN).cloned()).flatten();
     let admission = if lease.is_over_limit() {
         Err(Error::Overloaded("max_connections"))
     } else {
@@ -67,7 +68,7 @@ pub(crate) async fn handle(
     let outcome = match admission {
         Ok(Admission::Full) => {
             let in_flight = Held::new(&app.metrics.requests_in_flight);
-            Call { app: &app, config: &config, request, lease: &lease, in_flight }
+            Call { app: &app, config: &config, request: &mut request, lease: &lease, in_flight }
                 .dispatch(body)
                 .await
         }
@@ -82,6 +83,8 @@ pub(crate) async fn handle(
         response.headers_mut().entry(header::ACCESS_CONTROL_ALLOW_ORIGIN).or_insert(origin);
     }
     *response.version_mut() = Version::default();
+    response.body_mut().catch_up();
+    batch::join().await;
     response
 }
 
@@ -102,6 +105,7 @@ impl<'a> Call<'a> {
             return self.pass_held(received, &[], Outcome::Passed).await;
         }
 
+        batch::join().await;
         let started = Instant::now();
         let coding = Coding::of(&self.request.headers);
         let decoded = intake::decode(coding, &received, limits, &mut reservation).await?;
@@ -112,9 +116,9 @@ impl<'a> Call<'a> {
             app.metrics.unread("encoding");
             return self.pass_held(received, &[], Outcome::Unread).await;
         };
-        match self.read(format, decoded.clone()).await {
+        match &self.read(format, decoded.clone()).await {
             Ok(request) => {
-                self.fit(Read { format, request, received, reading_time: started.elapsed() }).await
+                self.fit(Read { request, received, reading_time: started.elapsed() }).await
             }
             Err(reason) => {
                 tracing::debug!("forwarding a request unread: {reason}");

@@ -1,16 +1,14 @@
 //! Requests that are relayed as they are.
 
-use std::future::poll_fn;
-use std::pin::pin;
-
 use hyper::header::{CONNECTION, HeaderValue, UPGRADE};
 use hyper::upgrade::OnUpgrade;
 use hyper::{Response, StatusCode};
 use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncWriteExt, copy_bidirectional};
 
 use super::{Call, Error, Relay, headers};
 use crate::telemetry::Outcome;
-use crate::upstream::{Failure, Payload, Upstream};
+use crate::upstream::{Payload, Upstream};
 
 impl Call<'_> {
     pub(super) async fn pass(
@@ -33,26 +31,21 @@ impl Call<'_> {
         let mut response = sent.map_err(|failure| Error::upstream(upstream, failure))?;
 
         let switches = response.status() == StatusCode::SWITCHING_PROTOCOLS;
-        let Some((_, client)) = offer.filter(|_| switches) else {
+        let tunnel = offer
+            .filter(|_| switches)
+            .and_then(|(_, client)| Some((client, response.body_mut().take_tunnel()?)));
+        let Some((client, (mut server, early))) = tunnel else {
             headers::remove_hop_by_hop(response.headers_mut());
             return Ok(response.map(|reply| Relay::new(reply, None, self.in_flight)));
         };
-        let mut server = pin!(hyper::upgrade::on(&mut response));
-        let server = poll_fn(|cx| {
-            response.body_mut().drive(cx);
-            server.as_mut().poll(cx)
-        });
-        let server =
-            server.await.map_err(|it| Error::upstream(upstream, Failure::Broken(it.into())))?;
         let held = (self.in_flight, self.lease.clone());
         tokio::spawn(async move {
-            if let Ok(client) = client.await {
+            if let Ok(mut client) = client.await.map(TokioIo::new)
+                && client.write_all(&early).await.is_ok()
+                && client.flush().await.is_ok()
+            {
                 // Either side ending, however it does, ends the tunnel.
-                let _ = tokio::io::copy_bidirectional(
-                    &mut TokioIo::new(client),
-                    &mut TokioIo::new(server),
-                )
-                .await;
+                let _ = copy_bidirectional(&mut client, &mut server).await;
             }
             drop(held);
         });

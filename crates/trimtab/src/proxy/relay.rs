@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -31,7 +31,7 @@ pub(crate) struct Flow {
 
 impl Relay {
     pub(super) fn new(mut reply: Reply, tap: Option<Tap>, in_flight: Held) -> Self {
-        reply.release_if_empty();
+        reply.release_if_ended();
         Self::Upstream(Box::new(Flow {
             reply,
             tap,
@@ -39,6 +39,14 @@ impl Relay {
             failing: None,
             _in_flight: in_flight,
         }))
+    }
+
+    /// Deals with what has arrived already, so that only writing it is left.
+    pub(super) fn catch_up(&mut self) {
+        if let Self::Upstream(flow) = self {
+            // The client's connection polls again, with a waker that works.
+            let _ = flow.poll_advance(&mut Context::from_waker(Waker::noop()));
+        }
     }
 }
 
@@ -82,32 +90,32 @@ impl Flow {
                 ready!(flush.as_mut().poll(cx));
                 return Poll::Ready(self.failing.take().map(|(failure, _)| Err(failure)));
             }
-            let piece = ready!(self.reply.poll_data(cx));
-            let has_ended = piece.is_none();
-            let mut failure = if has_ended { self.reply.take_failure() } else { None };
-            let Some(tap) = &mut self.tap else {
-                match (piece, failure) {
-                    (Some(piece), _) => return Poll::Ready(Some(Ok(Frame::data(piece)))),
-                    (None, Some(failure)) => self.fail(failure),
-                    (None, None) => {
-                        return Poll::Ready(
-                            self.reply.take_trailers().map(|it| Ok(Frame::trailers(it))),
-                        );
-                    }
-                }
-                continue;
-            };
-            if let Some(piece) = piece {
-                failure = tap.push(piece, &mut self.ready).err();
+            if self.tap.is_none() && self.reply.is_finished() {
+                return Poll::Ready(self.reply.take_trailers().map(|it| Ok(Frame::trailers(it))));
             }
-            // Learning comes before the last bytes leave, so the client's next request finds it done.
-            if (has_ended || failure.is_some() || self.reply.is_finished())
-                && let Some(tap) = self.tap.take()
-            {
-                tap.finish(failure.is_none(), &mut self.ready);
-            }
-            failure.into_iter().for_each(|failure| self.fail(failure));
+            ready!(self.poll_advance(cx));
         }
+    }
+
+    /// Takes the next piece of the reply, or its end.
+    fn poll_advance(&mut self, cx: &mut Context) -> Poll<()> {
+        let piece = ready!(self.reply.poll_data(cx));
+        let failure = match (piece, &mut self.tap) {
+            (Some(piece), Some(tap)) => tap.push(piece, &mut self.ready).err(),
+            (Some(piece), None) => {
+                self.ready.push_back(piece);
+                None
+            }
+            (None, _) => self.reply.take_failure(),
+        };
+        // Learning comes before the last bytes leave, so the client's next request finds it done.
+        if (failure.is_some() || self.reply.is_finished())
+            && let Some(tap) = self.tap.take()
+        {
+            tap.finish(failure.is_none(), &mut self.ready);
+        }
+        failure.into_iter().for_each(|failure| self.fail(failure));
+        Poll::Ready(())
     }
 
     fn fail(&mut self, failure: Failure) {

@@ -91,6 +91,8 @@ where
         .timer(TokioTimer::new())
         .header_read_timeout(header_limit)
         .max_buf_size(MAX_BUFFER)
+        // Copying a response's few small pieces together is cheaper than a vectored write.
+        .writev(false)
         .keep_alive(!lease.is_over_limit());
     builder
         .http2()
@@ -101,7 +103,7 @@ where
     let service = service_fn(|request| {
         lease.0.has_had_request.store(true, Ordering::Relaxed);
         // Boxed, so that an open stream does not keep the room that fitting its request took.
-        Box::pin(handler(request, lease.clone()).map(Ok::<_, Infallible>))
+        Box::pin(handler(request, lease.clone())).map(Ok::<_, Infallible>)
     });
     let mut connection = pin!(builder.serve_connection_with_upgrades(TokioIo::new(io), service));
 

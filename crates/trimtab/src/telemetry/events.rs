@@ -1,6 +1,7 @@
 //! Sends each event to the log, to the events file and to the admin port's subscribers.
 
 use std::collections::VecDeque;
+use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -18,6 +19,7 @@ use super::{Names, RequestId};
 const MAX_RECENT: usize = 1_024;
 
 /// The request that an event is about.
+#[derive(Clone)]
 pub(crate) struct Origin {
     pub(crate) request_id: RequestId,
     pub(crate) conversation: u64,
@@ -31,55 +33,68 @@ pub(crate) struct Events {
 
 /// Subscribers read from here at their own pace, so a stalled one costs nothing.
 pub(crate) struct Recent {
-    lines: VecDeque<Arc<str>>,
+    notices: VecDeque<Notice>,
     /// Ids start from the clock, so that they go on rising across a restart.
     next_id: u64,
 }
 
 impl Recent {
     /// The oldest event that is later than `id`.
-    pub(crate) fn after(&self, id: u64) -> Option<(u64, Arc<str>)> {
-        let oldest = self.next_id - self.lines.len() as u64;
+    pub(crate) fn after(&self, id: u64) -> Option<(u64, Notice)> {
+        let oldest = self.next_id - self.notices.len() as u64;
         let id = if id < self.next_id { (id + 1).max(oldest) } else { oldest };
-        Some((id, Arc::clone(self.lines.get((id - oldest) as usize)?)))
+        Some((id, self.notices.get((id - oldest) as usize)?.clone()))
     }
 }
 
-#[derive(Serialize)]
-struct Line<'a> {
-    #[serde(flatten)]
-    event: &'a Event,
-    time: String,
-    request_id: RequestId,
-    conversation: String,
-    #[serde(flatten)]
-    names: &'a Names,
+/// An event with its circumstances. It becomes a line of JSON only for someone who reads it.
+#[derive(Clone)]
+pub(crate) struct Notice {
+    event: Event,
+    time: SystemTime,
+    origin: Origin,
+}
+
+impl fmt::Display for Notice {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        #[derive(Serialize)]
+        struct Line<'a> {
+            #[serde(flatten)]
+            event: &'a Event,
+            time: String,
+            request_id: RequestId,
+            conversation: String,
+            #[serde(flatten)]
+            names: &'a Names,
+        }
+        let line = Line {
+            event: &self.event,
+            time: humantime::format_rfc3339_millis(self.time).to_string(),
+            request_id: self.origin.request_id,
+            conversation: format!("{:016x}", self.origin.conversation),
+            names: &self.origin.names,
+        };
+        formatter.write_str(&serde_json::to_string(&line).expect("an event is a plain object"))
+    }
 }
 
 impl Events {
     pub(crate) fn new(path: Option<&Path>, dropped: IntCounter) -> Result<Self> {
         let next_id = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64 + 1;
-        let recent = watch::Sender::new(Recent { lines: VecDeque::new(), next_id });
+        let recent = watch::Sender::new(Recent { notices: VecDeque::new(), next_id });
         Ok(Self { recent, sink: path.map(|path| Sink::open(path, dropped)).transpose()? })
     }
 
     pub(crate) fn emit(&self, origin: &Origin, event: &Event) {
         log(origin, event);
-        let line = Line {
-            event,
-            time: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
-            request_id: origin.request_id,
-            conversation: format!("{:016x}", origin.conversation),
-            names: &origin.names,
-        };
-        let line: Arc<str> =
-            serde_json::to_string(&line).expect("an event is a plain object").into();
-        self.sink.iter().for_each(|sink| sink.send(Arc::clone(&line)));
+        let notice =
+            Notice { event: event.clone(), time: SystemTime::now(), origin: origin.clone() };
+        self.sink.iter().for_each(|sink| sink.send(notice.clone()));
         self.recent.send_modify(|recent| {
-            if recent.lines.len() == MAX_RECENT {
-                recent.lines.pop_front();
+            if recent.notices.len() == MAX_RECENT {
+                recent.notices.pop_front();
             }
-            recent.lines.push_back(line);
+            recent.notices.push_back(notice);
             recent.next_id += 1;
         });
     }

@@ -1,11 +1,13 @@
 //! The log, on standard error. A thread of its own writes it, so that no request waits for a reader.
 
+use std::fmt;
 use std::io::{self, Write};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use parking_lot::{Condvar, Mutex};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::prelude::*;
 
 /// Bytes that may wait for a reader that has stalled. Later lines are lost.
@@ -31,13 +33,22 @@ pub(crate) fn start(as_json: bool, level: Level) -> io::Result<Flush> {
     // Only trimtab's own lines: its libraries' would show headers, and with them keys.
     let subscriber =
         tracing_subscriber::registry().with(Targets::new().with_target("trimtab", level));
-    let lines = tracing_subscriber::fmt::layer().with_writer(|| Enqueue).with_target(false);
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(|| Enqueue)
+        .with_timer(now as fn(&mut Writer) -> fmt::Result)
+        // It would go through a line character by character, on the request's thread.
+        .with_ansi_sanitization(false)
+        .with_target(false);
     if as_json {
         subscriber.with(lines.json().flatten_event(true)).init();
     } else {
         subscriber.with(lines).init();
     }
     Ok(Flush)
+}
+
+fn now(writer: &mut Writer) -> fmt::Result {
+    write!(writer, "{}", humantime::format_rfc3339_micros(SystemTime::now()))
 }
 
 fn write_batches() {
@@ -50,9 +61,19 @@ fn write_batches() {
         let lines = std::mem::take(&mut queue.lines);
         drop(queue);
         // There is nowhere left to report that the log cannot be written.
-        let _ = io::stderr().write_all(&lines);
+        let _ = io::stderr().write_all(&without_controls(lines));
         std::thread::sleep(PAUSE_AFTER_WRITING);
     }
+}
+
+/// A message can quote other people's text, which must not be able to command a terminal.
+fn without_controls(lines: Vec<u8>) -> Vec<u8> {
+    let is_plain = |byte: &u8| matches!(byte, b' '..=b'~' | b'\n');
+    if lines.iter().fold(true, |all, byte| all & is_plain(byte)) {
+        return lines;
+    }
+    let is_command = |it: char| it.is_control() && !matches!(it, '\n' | '\t');
+    String::from_utf8_lossy(&lines).replace(is_command, "\u{FFFD}").into()
 }
 
 struct Enqueue;
@@ -76,5 +97,21 @@ impl Drop for Flush {
     fn drop(&mut self) {
         let is_busy = |queue: &mut Queue| queue.is_writing || !queue.lines.is_empty();
         DRAINED.wait_while_for(&mut QUEUE.lock(), is_busy, FLUSH_LIMIT);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_do_not_reach_the_terminal() {
+        for (line, shown) in [
+            ("plain\n", "plain\n"),
+            ("Größe\t日本\n", "Größe\t日本\n"),
+            ("\x1b[2J\x07\r\x7f\u{9b}\n", "\u{FFFD}[2J\u{FFFD}\u{FFFD}\u{FFFD}\u{FFFD}\n"),
+        ] {
+            assert_eq!(without_controls(line.into()), shown.as_bytes());
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! The metrics of the whole process, and the tally that each request keeps.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,7 +22,7 @@ const NONE: &str = "none";
 const NO_LABELS: &[&str] = &[];
 
 /// By upstream, then by model.
-type Directory = HashMap<String, HashMap<String, Arc<Series>>>;
+type Directory = BTreeMap<String, BTreeMap<String, Arc<Series>>>;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Outcome {
@@ -139,7 +139,7 @@ impl Metrics {
     }
 
     pub(crate) fn all_series(&self) -> Vec<Arc<Series>> {
-        self.directory.load().values().flat_map(HashMap::values).cloned().collect()
+        self.directory.load().values().flat_map(BTreeMap::values).cloned().collect()
     }
 
     pub(crate) fn find(&self, upstream: &str, model: &str) -> Option<Arc<Series>> {

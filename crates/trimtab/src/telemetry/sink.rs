@@ -3,12 +3,13 @@
 use std::fs::OpenOptions;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use prometheus::IntCounter;
+
+use super::events::Notice;
 
 /// Events that may wait for a slow disk or reader. Later ones are dropped and counted.
 const MAX_QUEUED: usize = 8_192;
@@ -20,7 +21,7 @@ pub(super) struct Sink {
 }
 
 enum Job {
-    Write(Arc<str>),
+    Write(Box<Notice>),
     Acknowledge(SyncSender<()>),
 }
 
@@ -40,8 +41,8 @@ impl Sink {
         Ok(Self { queue, dropped })
     }
 
-    pub(super) fn send(&self, line: Arc<str>) {
-        if self.queue.try_send(Job::Write(line)).is_err() {
+    pub(super) fn send(&self, notice: Notice) {
+        if self.queue.try_send(Job::Write(Box::new(notice))).is_err() {
             self.dropped.inc();
         }
     }
@@ -59,7 +60,7 @@ fn work(jobs: &Receiver<Job>, path: PathBuf, dropped: &IntCounter) {
     let mut pipe = None;
     for job in jobs {
         let line = match job {
-            Job::Write(line) => format!("{line}\n"),
+            Job::Write(notice) => format!("{notice}\n"),
             Job::Acknowledge(done) => {
                 let _ = done.send(());
                 continue;

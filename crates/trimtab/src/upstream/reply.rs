@@ -11,37 +11,37 @@ use hyper::HeaderMap;
 use hyper::body::{Body, Incoming};
 use tokio::time::{Instant, Sleep};
 
-use super::Failure;
-use super::pool::{Connection, Pool};
+use super::pool::{Pool, Shared};
+use super::{BoxError, Failure, Transport, http1};
 
 /// Small pieces that have already arrived are joined, up to this size, to be written at once.
 const MAX_BATCH: usize = 32 << 10;
 
 pub(crate) struct Reply {
-    body: Incoming,
     /// Until the body ends.
-    connection: Option<Connection>,
-    pool: Arc<Pool>,
+    source: Option<Source>,
     /// What [`Self::read_ahead`] has read and nobody has taken yet.
     ahead: BytesMut,
     failure: Option<Failure>,
-    trailers: Option<HeaderMap>,
+    trailers: Option<Box<HeaderMap>>,
     idle_limit: Duration,
     waiting_since: Option<Instant>,
     timer: Option<Pin<Box<Sleep>>>,
 }
 
-impl Reply {
-    pub(super) fn new(
+pub(super) enum Source {
+    /// The connection, and the pool that it goes back to.
+    Http1(Box<http1::Connection>, Arc<Pool>),
+    Http2 {
         body: Incoming,
-        connection: Connection,
-        pool: Arc<Pool>,
-        idle_limit: Duration,
-    ) -> Self {
+        _counted_on: Arc<Shared>,
+    },
+}
+
+impl Reply {
+    pub(super) fn new(source: Source, idle_limit: Duration) -> Self {
         Self {
-            body,
-            connection: Some(connection),
-            pool,
+            source: Some(source),
             ahead: BytesMut::new(),
             failure: None,
             trailers: None,
@@ -84,7 +84,7 @@ impl Reply {
 
     /// Whether all of the body has been taken, and it ended properly.
     pub(crate) fn is_finished(&self) -> bool {
-        self.connection.is_none() && self.ahead.is_empty() && self.failure.is_none()
+        self.source.is_none() && self.ahead.is_empty() && self.failure.is_none()
     }
 
     pub(crate) fn has_failed(&self) -> bool {
@@ -96,29 +96,36 @@ impl Reply {
     }
 
     pub(crate) fn take_trailers(&mut self) -> Option<HeaderMap> {
-        self.trailers.take()
+        self.trailers.take().map(|trailers| *trailers)
     }
 
-    /// Lets a connection that has switched protocols hand itself over.
-    pub(crate) fn drive(&mut self, cx: &mut Context) {
-        self.connection.iter_mut().for_each(|connection| connection.drive(cx));
+    /// The socket of a response that switches protocols, and what had already been read from it.
+    pub(crate) fn take_tunnel(&mut self) -> Option<(Transport, Bytes)> {
+        let Source::Http1(connection, _) = self.source.take()? else { return None };
+        Some(connection.into_tunnel())
     }
 
-    /// Frees the connection of a response that has no body to read.
-    pub(crate) fn release_if_empty(&mut self) {
-        if self.body.is_end_stream() {
+    /// Frees the connection if nothing is left to read.
+    pub(crate) fn release_if_ended(&mut self) {
+        let has_ended = match &self.source {
+            Some(Source::Http1(connection, _)) => connection.has_ended(),
+            Some(Source::Http2 { body, .. }) => body.is_end_stream(),
+            None => false,
+        };
+        if has_ended {
             self.release();
         }
     }
 
     fn release(&mut self) {
-        if let Some(connection) = self.connection.take() {
-            self.pool.give_back(connection);
+        if let Some(Source::Http1(mut connection, pool)) = self.source.take() {
+            self.trailers = connection.take_trailers();
+            pool.give_back(connection);
         }
     }
 
     fn fail(&mut self, failure: Failure) {
-        (self.connection, self.failure) = (None, Some(failure));
+        (self.source, self.failure) = (None, Some(failure));
     }
 
     fn poll_patiently(&mut self, cx: &mut Context) -> Poll<Option<Bytes>> {
@@ -140,21 +147,37 @@ impl Reply {
     }
 
     fn poll_piece(&mut self, cx: &mut Context) -> Poll<Option<Bytes>> {
-        while let Some(connection) = &mut self.connection {
-            connection.drive(cx);
-            match ready!(Pin::new(&mut self.body).poll_frame(cx))
-                .map(|frame| frame.map(|it| it.into_data()))
-            {
-                Some(Ok(Ok(piece))) if piece.is_empty() => {}
-                Some(Ok(Ok(piece))) => {
-                    self.release_if_empty();
-                    return Poll::Ready(Some(piece));
-                }
-                Some(Ok(Err(frame))) => self.trailers = frame.into_trailers().ok(),
-                Some(Err(error)) => self.fail(Failure::Broken(error.into())),
-                None => self.release(),
+        let piece = match &mut self.source {
+            Some(Source::Http1(connection, _)) => {
+                ready!(connection.poll_data(cx)).map_err(BoxError::from)
             }
+            Some(Source::Http2 { body, .. }) => ready!(poll_frames(body, &mut self.trailers, cx)),
+            None => return Poll::Ready(None),
+        };
+        match piece {
+            Ok(Some(piece)) => {
+                self.release_if_ended();
+                return Poll::Ready(Some(piece));
+            }
+            Ok(None) => self.release(),
+            Err(error) => self.fail(Failure::Broken(error)),
         }
         Poll::Ready(None)
     }
+}
+
+/// The next data that is not empty.
+fn poll_frames(
+    body: &mut Incoming,
+    trailers: &mut Option<Box<HeaderMap>>,
+    cx: &mut Context,
+) -> Poll<Result<Option<Bytes>, BoxError>> {
+    while let Some(frame) = ready!(Pin::new(&mut *body).poll_frame(cx)) {
+        match frame?.into_data() {
+            Ok(piece) if piece.is_empty() => {}
+            Ok(piece) => return Poll::Ready(Ok(Some(piece))),
+            Err(frame) => *trailers = frame.into_trailers().ok().map(Box::new),
+        }
+    }
+    Poll::Ready(Ok(None))
 }
