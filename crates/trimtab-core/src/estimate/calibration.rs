@@ -21,11 +21,6 @@ const MAX_PULL: f64 = 2.0;
 /// A sample this many deviations off is a surprise.
 pub(crate) const SURPRISE: f64 = 3.0;
 
-/// A sample within this many deviations, whose rates are in doubt by no more than this share of its
-/// noise, would hardly move the fit. It is spared the update, which rewrites the whole covariance.
-const IDLE_SURPRISE: f64 = 1.0;
-const IDLE_DOUBT: f64 = 0.1;
-
 /// With fewer samples, a surprise is blamed on the prior and not on the sample.
 const YOUTH: u32 = 3;
 
@@ -93,16 +88,20 @@ impl Calibration {
     /// Learns that `counts` cost `observed`, whose variance is that of the measurement alone.
     pub(crate) fn learn(&mut self, counts: &Vector, observed: Estimate) {
         let error = observed.mean - self.cost(counts);
-        let doubt = self.covariance.variance_along(counts);
         let noise = self.noise(counts) + observed.variance;
-        let surprise = error / (doubt + noise).sqrt();
+        let variance = |gain: &Vector| gain.dot(counts).max(0.0) + noise;
+        let mut gain = self.covariance.times(counts);
+        let surprise = error / variance(&gain).sqrt();
         self.drift += DRIFT_WEIGHT * (surprise.clamp(-DRIFT_CLAMP, DRIFT_CLAMP) - self.drift);
         if self.is_young() && surprise.abs() > MAX_PULL || self.drift.abs() > DRIFT_LIMIT {
             self.make_room_for(error, counts);
-            self.update(counts, error, noise);
-        } else if surprise.abs() > IDLE_SURPRISE || doubt > IDLE_DOUBT * noise {
-            self.update(counts, error, noise);
+            gain = self.covariance.times(counts);
         }
+
+        let variance = variance(&gain).max((error / MAX_PULL).powi(2));
+        self.rates.add_scaled(&gain, error / variance);
+        self.covariance.add_outer(&gain, -1.0 / variance);
+        self.keep_in_bounds();
         self.samples = self.samples.saturating_add(1);
         if self.samples.is_multiple_of(FORGET_EVERY) {
             self.covariance.scale(1.0 - FORGET_SHARE);
@@ -132,14 +131,6 @@ impl Calibration {
         self.covariance.scale(0.5);
         self.add_prior(1.0);
         (self.samples, self.drift) = (0, 0.0);
-    }
-
-    fn update(&mut self, counts: &Vector, error: f64, noise: f64) {
-        let gain = self.covariance.times(counts);
-        let variance = (gain.dot(counts).max(0.0) + noise).max((error / MAX_PULL).powi(2));
-        self.rates.add_scaled(&gain, error / variance);
-        self.covariance.add_outer(&gain, -1.0 / variance);
-        self.keep_in_bounds();
     }
 
     /// The prior is narrow to keep a new model's margin small, so a large error needs new room.

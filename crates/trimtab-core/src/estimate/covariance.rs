@@ -1,17 +1,15 @@
 //! How unsure a calibration is of its rates, and of how they move together.
 
-use std::sync::Arc;
-
 use serde::{Deserialize, Serialize};
 
 use super::Vector;
 use crate::simd::vectorized;
 use crate::text::{FEATURES, Feature};
 
-/// A symmetric matrix with one row for each feature. Copies share their rows until one changes.
+/// A symmetric matrix with one row for each feature.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(try_from = "Vec<Vector>")]
-pub(super) struct Covariance(Arc<[Vector]>);
+pub(super) struct Covariance(Box<[Vector]>);
 
 impl Covariance {
     pub(super) fn zero() -> Self {
@@ -28,24 +26,22 @@ impl Covariance {
     }
 
     pub(super) fn variance_mut(&mut self, feature: Feature) -> &mut f64 {
-        &mut self.rows_mut()[feature as usize][feature]
+        &mut self.0[feature as usize][feature]
     }
 
     /// Adds doubt about each rate by itself, given as a standard deviation.
     pub(super) fn add_diagonal(&mut self, spreads: &Vector, factor: f64) {
-        let rows = self.rows_mut();
-        spreads.nonzero().for_each(|(at, spread)| rows[at].0[at] += factor * spread * spread);
+        spreads.nonzero().for_each(|(at, spread)| self.0[at].0[at] += factor * spread * spread);
     }
 
     pub(super) fn add_outer(&mut self, vector: &Vector, factor: f64) {
-        let rows = self.rows_mut();
         vectorized!(for (row, value) in vector.nonzero() {
-            rows[row].add_scaled(vector, factor * value);
+            self.0[row].add_scaled(vector, factor * value);
         });
     }
 
     pub(super) fn scale(&mut self, factor: f64) {
-        self.rows_mut().iter_mut().flat_map(|row| &mut row.0).for_each(|it| *it *= factor);
+        self.0.iter_mut().flat_map(|row| &mut row.0).for_each(|it| *it *= factor);
     }
 
     /// A text has few of the features, and only their rows are read.
@@ -56,10 +52,6 @@ impl Covariance {
             product.add_scaled(&self.0[row], count);
         }
         product
-    }
-
-    fn rows_mut(&mut self) -> &mut [Vector] {
-        Arc::make_mut(&mut self.0)
     }
 }
 

@@ -6,14 +6,13 @@ use std::time::{Duration, Instant, SystemTime};
 use bytes::Bytes;
 use hyper::Response;
 use hyper::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue};
-use trimtab_core::{Budget, Exchange, Opening, Refusal, Request};
+use trimtab_core::{Budget, Exchange, Opening, Refusal, Request, Usage};
 
 use super::coding::Coding;
-use super::headers::{self, Report};
 use super::intake::Reservation;
 use super::learn::Learner;
 use super::tap::Tap;
-use super::{Call, Error, Relay, batch};
+use super::{Call, Error, Relay, batch, headers};
 use crate::discovery::{Found, Slot};
 use crate::telemetry::{Held, Origin, Outcome, RequestId, Tally};
 use crate::upstream::{Failure, Head, Reply, Upstream};
@@ -224,6 +223,14 @@ impl Trip<'_> {
             receipt: delivery.receipt,
             footprint,
         };
+        // Most short replies arrive with their head, and then there is nothing to watch.
+        if !is_stream
+            && Coding::of(response.headers()) == Coding::Identity
+            && let Some(body) = response.body_mut().take_whole()
+        {
+            learner.learn(Usage::of_reply(format, &body).as_ref());
+            return response.map(|_| Relay::Whole(Some(body)));
+        }
         let tap = if is_stream {
             Tap::stream(
                 learner,
@@ -264,7 +271,7 @@ impl Trip<'_> {
     }
 
     fn report<B>(&self, exchange: &Exchange, response: &mut Response<B>) {
-        Report::new(self.origin.request_id, exchange).add_to(response.headers_mut());
+        headers::report(response.headers_mut(), self.origin.request_id, exchange);
     }
 }
 

@@ -116,34 +116,22 @@ pub(crate) fn overridden<'a>(
     Ok(policy)
 }
 
-/// What a response says about how its request was fitted.
-pub(super) struct Report([(&'static HeaderName, HeaderValue); 9]);
-
-impl Report {
-    pub(super) fn new(id: RequestId, exchange: &Exchange) -> Self {
-        let number =
-            |number: u32| if number == 0 { HeaderValue::from_static("0") } else { number.into() };
-        let (budget, cuts) = (exchange.budget(), exchange.cuts());
-        Self([
-            (
-                &REQUEST_ID,
-                HeaderValue::from_bytes(&id.digits()).expect("hex digits are valid in a header"),
-            ),
-            (&BUDGET, number(budget.effective_budget)),
-            (&BUDGET_SOURCE, HeaderValue::from_static(budget.source.label())),
-            (&ESTIMATE, number(exchange.estimate())),
-            (&ORIGINAL_ESTIMATE, number(exchange.original_estimate())),
-            (&DROPPED, number(cuts.dropped)),
-            (&CLEARED, number(cuts.cleared)),
-            (&CLIPPED, number(cuts.clipped)),
-            (&RETRIES, number(exchange.resends())),
-        ])
-    }
-
-    pub(super) fn add_to(self, headers: &mut HeaderMap) {
-        headers.reserve(self.0.len());
-        for (name, value) in self.0 {
-            headers.insert(name, value);
-        }
+/// Says in a response how its request was fitted.
+pub(super) fn report(headers: &mut HeaderMap, id: RequestId, exchange: &Exchange) {
+    let (budget, cuts) = (exchange.budget(), exchange.cuts());
+    let id = HeaderValue::from_bytes(&id.digits()).expect("hex digits are valid in a header");
+    headers.insert(&REQUEST_ID, id);
+    headers.insert(&BUDGET_SOURCE, HeaderValue::from_static(budget.source.label()));
+    for (name, number) in [
+        (&BUDGET, budget.effective_budget),
+        (&ESTIMATE, exchange.estimate()),
+        (&ORIGINAL_ESTIMATE, exchange.original_estimate()),
+        (&DROPPED, cuts.dropped),
+        (&CLEARED, cuts.cleared),
+        (&CLIPPED, cuts.clipped),
+        (&RETRIES, exchange.resends()),
+    ] {
+        headers
+            .insert(name, if number == 0 { HeaderValue::from_static("0") } else { number.into() });
     }
 }

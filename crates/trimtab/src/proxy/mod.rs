@@ -83,7 +83,6 @@ pub(crate) async fn handle(
         response.headers_mut().entry(header::ACCESS_CONTROL_ALLOW_ORIGIN).or_insert(origin);
     }
     *response.version_mut() = Version::default();
-    response.body_mut().catch_up();
     batch::join().await;
     response
 }
@@ -200,7 +199,7 @@ fn refuse(app: &App, error: Error, id: Option<RequestId>) -> Response<Relay> {
 
 /// Any page may try; only one that has a client key gets further.
 fn preflight(request: &Parts) -> Response<Relay> {
-    let mut response = Response::new(Relay::Own(None));
+    let mut response = Response::new(Relay::Whole(None));
     *response.status_mut() = StatusCode::NO_CONTENT;
     for (asked, allowed) in [
         (header::ACCESS_CONTROL_REQUEST_METHOD, header::ACCESS_CONTROL_ALLOW_METHODS),

@@ -49,6 +49,6 @@ impl Call<'_> {
             }
             drop(held);
         });
-        Ok(response.map(|_| Relay::Own(None)))
+        Ok(response.map(|_| Relay::Whole(None)))
     }
 }

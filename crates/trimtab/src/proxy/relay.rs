@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::pin::Pin;
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -17,7 +17,8 @@ use crate::upstream::{Failure, Reply};
 const FLUSH_BEFORE_FAILING: Duration = Duration::from_millis(50);
 
 pub(crate) enum Relay {
-    Own(Option<Bytes>),
+    /// All of it is at hand.
+    Whole(Option<Bytes>),
     Upstream(Box<Flow>),
 }
 
@@ -40,19 +41,11 @@ impl Relay {
             _in_flight: in_flight,
         }))
     }
-
-    /// Deals with what has arrived already, so that only writing it is left.
-    pub(super) fn catch_up(&mut self) {
-        if let Self::Upstream(flow) = self {
-            // The client's connection polls again, with a waker that works.
-            let _ = flow.poll_advance(&mut Context::from_waker(Waker::noop()));
-        }
-    }
 }
 
 impl From<String> for Relay {
     fn from(text: String) -> Self {
-        Self::Own((!text.is_empty()).then(|| text.into()))
+        Self::Whole((!text.is_empty()).then(|| text.into()))
     }
 }
 
@@ -65,14 +58,14 @@ impl Body for Relay {
         cx: &mut Context,
     ) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
         match self.get_mut() {
-            Self::Own(bytes) => Poll::Ready(bytes.take().map(|bytes| Ok(Frame::data(bytes)))),
+            Self::Whole(bytes) => Poll::Ready(bytes.take().map(|bytes| Ok(Frame::data(bytes)))),
             Self::Upstream(flow) => flow.poll_frame(cx),
         }
     }
 
     fn size_hint(&self) -> SizeHint {
         match self {
-            Self::Own(bytes) => {
+            Self::Whole(bytes) => {
                 SizeHint::with_exact(bytes.as_ref().map_or(0, |it| it.len() as u64))
             }
             Self::Upstream(_) => SizeHint::default(),

@@ -122,8 +122,8 @@ impl Tap {
     fn learn(&mut self, is_whole: bool) {
         let Some(learner) = self.learner.take() else { return };
         let usage = match &self.watch {
-            Watch::Whole { format, coding: Coding::Identity, pieces, .. } if pieces.len() == 1 => {
-                Usage::of_reply(*format, &pieces[0])
+            Watch::Whole { format, coding: Coding::Identity, pieces, .. } => {
+                Usage::of_reply(*format, &pieces.concat())
             }
             Watch::Whole { format, coding, pieces, .. } => coding
                 .decode(&pieces.concat(), MAX_REPLY)

@@ -82,6 +82,15 @@ impl Reply {
         Poll::Ready(Some(std::mem::take(&mut self.ahead).freeze()))
     }
 
+    /// The body, if it has a length and all of it came with the head.
+    pub(crate) fn take_whole(&mut self) -> Option<Bytes> {
+        debug_assert!(self.ahead.is_empty());
+        let Some(Source::Http1(connection, _)) = &mut self.source else { return None };
+        let body = connection.take_whole()?;
+        self.release();
+        Some(body)
+    }
+
     /// Whether all of the body has been taken, and it ended properly.
     pub(crate) fn is_finished(&self) -> bool {
         self.source.is_none() && self.ahead.is_empty() && self.failure.is_none()

@@ -95,6 +95,13 @@ impl Connection {
         }
     }
 
+    /// The rest of the body, if it has a length and has all arrived.
+    pub(super) fn take_whole(&mut self) -> Option<Bytes> {
+        let has_arrived =
+            matches!(self.framing, Framing::Length(left) if left <= self.inbox.len() as u64);
+        has_arrived.then(|| self.framing.decode(&mut self.inbox).ok())?
+    }
+
     /// Whether any byte has come back for the current request.
     pub(super) fn has_received(&self) -> bool {
         self.has_received
