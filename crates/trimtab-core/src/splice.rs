@@ -11,8 +11,9 @@ use crate::read::Request;
 /// What a cleared tool result says, as a JSON string.
 pub(crate) const CLEARED: &str = "\"[Old tool result content cleared]\"";
 
-/// Shorter pieces are copied together, since each costs a slot in a vectored write.
+/// Unless patches are few, shorter pieces are copied together: each costs a slot in a vectored write.
 const MIN_SLICE: usize = 16 << 10;
+const FEW_PATCHES: usize = 3;
 
 /// Replaces a span of the body.
 pub(crate) struct Patch {
@@ -80,18 +81,20 @@ pub(crate) fn apply(body: &Bytes, mut patches: Vec<Patch>) -> Vec<Bytes> {
         return vec![body.clone()];
     }
     patches.sort_by_key(|patch| patch.span.start);
+    let min_slice = if patches.len() <= FEW_PATCHES { 0 } else { MIN_SLICE };
     patches.push(Patch::new(body.len()..body.len(), ""));
-    let mut copied = Vec::with_capacity(body.len().min(MIN_SLICE));
+    let mut copied = Vec::with_capacity(body.len().min(min_slice));
     let (mut pieces, mut position) = (Vec::new(), 0);
     for Patch { span, text } in patches {
         if span.start < position {
             continue;
         }
         let kept = position..span.start;
-        if kept.len() < MIN_SLICE {
+        if kept.len() < min_slice {
             copied.extend_from_slice(&body[kept]);
         } else {
-            pieces.extend([std::mem::take(&mut copied).into(), body.slice(kept)]);
+            pieces.extend((!copied.is_empty()).then(|| std::mem::take(&mut copied).into()));
+            pieces.push(body.slice(kept));
         }
         copied.extend_from_slice(text.as_bytes());
         position = span.end;

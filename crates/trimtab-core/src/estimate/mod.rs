@@ -13,7 +13,7 @@ pub(crate) use anchor::{Anchor, Anchors, Shortfall};
 pub(crate) use calibration::{Calibration, SURPRISE};
 pub(crate) use priors::nominal;
 pub(crate) use prompt::{Basis, Prompt};
-pub(crate) use vector::Vector;
+pub(crate) use vector::{Compact, Vector};
 pub(crate) use verdict::{History, Verdict, judge};
 
 /// In tokens.

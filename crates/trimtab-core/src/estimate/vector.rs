@@ -98,6 +98,29 @@ impl TryFrom<Vec<f64>> for Vector {
     }
 }
 
+/// A vector of whole counts at half the size, for keeping. Counts up to 16 million stay exact.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(from = "Vector", into = "Vector")]
+pub(crate) struct Compact([f32; FEATURES]);
+
+impl Default for Compact {
+    fn default() -> Self {
+        Self([0.0; FEATURES])
+    }
+}
+
+impl From<Vector> for Compact {
+    fn from(vector: Vector) -> Self {
+        Self(std::array::from_fn(|at| vector.0[at] as f32))
+    }
+}
+
+impl From<Compact> for Vector {
+    fn from(compact: Compact) -> Self {
+        Self(std::array::from_fn(|at| compact.0[at].into()))
+    }
+}
+
 impl Index<Feature> for Vector {
     type Output = f64;
 

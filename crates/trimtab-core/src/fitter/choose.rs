@@ -80,8 +80,8 @@ impl Chooser<'_> {
     }
 
     fn under(&self, plan: &Arc<Plan>) -> Choice {
-        let calibration = self.prompt.calibration;
-        let mut removed = Estimate { mean: calibration.cost(&plan.removed), variance: 0.0 };
+        let (calibration, counts) = (self.prompt.calibration, plan.removed.clone().into());
+        let mut removed = Estimate { mean: calibration.cost(&counts), variance: 0.0 };
         let (basis, original);
         if self.policy.mode == Mode::Observe {
             // It is the uncut request that gets sent, and so measured.
@@ -93,7 +93,7 @@ impl Chooser<'_> {
             basis = self.prompt.estimate(plan, &self.fitter.anchors);
             // The variance matters only if the whole request might fit.
             if plan.is_cut() && self.fits(basis.estimate + removed) {
-                removed = calibration.estimate(&plan.removed);
+                removed = calibration.estimate(&counts);
             }
             original = basis.estimate + removed;
         }
@@ -195,8 +195,9 @@ impl Chooser<'_> {
             plan.tokens.add(entry.fate, saved.round() as u32);
         }
         let kept = prompt.whole(&plan);
-        plan.removed = prompt.whole(&UNCUT);
-        plan.removed.add_scaled(&kept, -1.0);
+        let mut removed = prompt.whole(&UNCUT);
+        removed.add_scaled(&kept, -1.0);
+        plan.removed = removed.into();
 
         // A new plan has been measured only if this very request was sent under it before.
         let basis = prompt.anchored(&plan, transcript.len(), &self.fitter.anchors);

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use ladder::{Entry, Limits, extend};
 
-use crate::estimate::Vector;
+use crate::estimate::Compact;
 use crate::hash::join;
 use crate::transcript::{Role, Transcript};
 
@@ -76,7 +76,7 @@ pub(crate) struct Plan {
     /// Estimated tokens that each rung took out.
     pub(crate) tokens: Cuts,
     /// All that the plan takes out.
-    pub(crate) removed: Vector,
+    pub(crate) removed: Compact,
 }
 
 impl Plan {

@@ -10,19 +10,31 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::prelude::*;
 
+use super::notice::Notice;
+
 /// Bytes that may wait for a reader that has stalled. Later lines are lost.
 const MAX_QUEUED: usize = 1 << 20;
+const MAX_QUEUED_NOTICES: usize = 8_192;
 /// Waking the writer costs more than fitting a request, so on a busy proxy it takes lines in batches.
 const PAUSE_AFTER_WRITING: Duration = Duration::from_millis(10);
 const FLUSH_LIMIT: Duration = Duration::from_secs(1);
 
-static QUEUE: Mutex<Queue> = Mutex::new(Queue { lines: Vec::new(), is_writing: false });
+static QUEUE: Mutex<Queue> =
+    Mutex::new(Queue { lines: Vec::new(), notices: Vec::new(), is_writing: false });
 static FILLED: Condvar = Condvar::new();
 static DRAINED: Condvar = Condvar::new();
 
 struct Queue {
     lines: Vec<u8>,
+    /// Events come as often as requests do, so their lines are made in batches too.
+    notices: Vec<Notice>,
     is_writing: bool,
+}
+
+impl Queue {
+    fn is_empty(&self) -> bool {
+        self.lines.is_empty() && self.notices.is_empty()
+    }
 }
 
 /// Writes what is still queued when it is dropped.
@@ -36,7 +48,7 @@ pub(crate) fn start(as_json: bool, level: Level) -> io::Result<Flush> {
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(|| Enqueue)
         .with_timer(now as fn(&mut Writer) -> fmt::Result)
-        // It would go through a line character by character, on the request's thread.
+        // `without_controls` does this for a whole batch, and far faster.
         .with_ansi_sanitization(false)
         .with_target(false);
     if as_json {
@@ -45,6 +57,14 @@ pub(crate) fn start(as_json: bool, level: Level) -> io::Result<Flush> {
         subscriber.with(lines).init();
     }
     Ok(Flush)
+}
+
+pub(super) fn notice(notice: Notice) {
+    let mut queue = QUEUE.lock();
+    if queue.notices.len() < MAX_QUEUED_NOTICES {
+        queue.notices.push(notice);
+        FILLED.notify_one();
+    }
 }
 
 fn now(writer: &mut Writer) -> fmt::Result {
@@ -56,10 +76,12 @@ fn write_batches() {
         let mut queue = QUEUE.lock();
         queue.is_writing = false;
         DRAINED.notify_all();
-        FILLED.wait_while(&mut queue, |queue| queue.lines.is_empty());
+        FILLED.wait_while(&mut queue, |queue| queue.is_empty());
         queue.is_writing = true;
-        let lines = std::mem::take(&mut queue.lines);
+        let notices = std::mem::take(&mut queue.notices);
         drop(queue);
+        notices.iter().for_each(Notice::log);
+        let lines = std::mem::take(&mut QUEUE.lock().lines);
         // There is nowhere left to report that the log cannot be written.
         let _ = io::stderr().write_all(&without_controls(lines));
         std::thread::sleep(PAUSE_AFTER_WRITING);
@@ -95,7 +117,7 @@ impl Write for Enqueue {
 
 impl Drop for Flush {
     fn drop(&mut self) {
-        let is_busy = |queue: &mut Queue| queue.is_writing || !queue.lines.is_empty();
+        let is_busy = |queue: &mut Queue| queue.is_writing || !queue.is_empty();
         DRAINED.wait_while_for(&mut QUEUE.lock(), is_busy, FLUSH_LIMIT);
     }
 }

@@ -4,6 +4,7 @@ mod events;
 mod families;
 pub(crate) mod log;
 mod metrics;
+mod notice;
 mod series;
 mod sink;
 
@@ -12,8 +13,9 @@ use std::fmt;
 use prometheus::IntGauge;
 use serde::{Serialize, Serializer};
 
-pub(crate) use events::{Events, Origin};
+pub(crate) use events::Events;
 pub(crate) use metrics::{Metrics, Outcome, Tally};
+pub(crate) use notice::Origin;
 pub(crate) use series::Series;
 
 /// Ties a response's header to its log lines and events.

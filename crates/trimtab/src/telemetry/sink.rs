@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use prometheus::IntCounter;
 
-use super::events::Notice;
+use super::notice::Notice;
 
 /// Events that may wait for a slow disk or reader. Later ones are dropped and counted.
 const MAX_QUEUED: usize = 8_192;

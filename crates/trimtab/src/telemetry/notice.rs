@@ -1,0 +1,100 @@
+//! An event as it is told: a sentence for the log, and JSON for programs. Both are made by their
+//! readers' threads, so that a request pays for neither.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use serde::Serialize;
+use trimtab_core::{Event, Mode, OverflowKind};
+
+use super::{Names, RequestId};
+
+/// The request that an event is about.
+#[derive(Clone)]
+pub(crate) struct Origin {
+    pub(crate) request_id: RequestId,
+    pub(crate) conversation: u64,
+    pub(crate) names: Arc<Names>,
+}
+
+/// An event with its circumstances. It displays as a line of JSON.
+#[derive(Clone)]
+pub(crate) struct Notice {
+    pub(super) event: Event,
+    pub(super) time: SystemTime,
+    pub(super) origin: Origin,
+}
+
+impl Notice {
+    pub(super) fn log(&self) {
+        let Self { event, origin, .. } = self;
+        let (request_id, Names { upstream, model }) =
+            (tracing::field::display(origin.request_id), &*origin.names);
+        macro_rules! line {
+            ($level:ident, $name:literal, $($message:tt)*) => {
+                tracing::$level!(event = %$name, request_id, upstream, model, $($message)*)
+            };
+        }
+        match event {
+            Event::Budget { budget, .. } => line!(
+                info,
+                "context:budget",
+                "the budget is {} tokens: a window of {} ({}) less {} for the reply{}",
+                budget.effective_budget,
+                budget.window,
+                budget.source.label(),
+                budget.reserve,
+                if budget.capped { ", capped" } else { "" },
+            ),
+            Event::Trim {
+                mode,
+                effective_budget,
+                estimate_before,
+                estimate_after,
+                dropped,
+                cleared,
+                clipped,
+                ..
+            } => line!(
+                info,
+                "context:trim",
+                "{} {estimate_before} tokens to {estimate_after} for a budget of {effective_budget}: \
+                 {dropped} messages dropped, {cleared} cleared, {clipped} clipped",
+                if *mode == Mode::Trim { "cut" } else { "would cut" },
+            ),
+            Event::Overflow { kind, estimate, window, source, resent, .. } => line!(
+                warn,
+                "context:overflow",
+                "the upstream {} a prompt of about {estimate} tokens; the window is taken to be {window} ({}){}",
+                if *kind == OverflowKind::Refused { "refused" } else { "silently truncated" },
+                source.label(),
+                if *resent { "; resending a smaller one" } else { "" },
+            ),
+            _ => {}
+        }
+    }
+}
+
+impl fmt::Display for Notice {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        #[derive(Serialize)]
+        struct Line<'a> {
+            #[serde(flatten)]
+            event: &'a Event,
+            time: String,
+            request_id: RequestId,
+            conversation: String,
+            #[serde(flatten)]
+            names: &'a Names,
+        }
+        let line = Line {
+            event: &self.event,
+            time: humantime::format_rfc3339_millis(self.time).to_string(),
+            request_id: self.origin.request_id,
+            conversation: format!("{:016x}", self.origin.conversation),
+            names: &self.origin.names,
+        };
+        formatter.write_str(&serde_json::to_string(&line).expect("an event is a plain object"))
+    }
+}
