@@ -4,26 +4,9 @@ use crate::support::*;
 
 const STREAM_HEAD: &str =
     "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n";
-const OK: &[u8] = b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\n{}";
 
 fn chunk(text: &str) -> String {
     format!("{:x}\r\n{text}\r\n", text.len())
-}
-
-/// Accepts a connection and reads one request from it.
-async fn receive(listener: &TcpListener) -> TcpStream {
-    let (mut connection, _) = soon(listener.accept()).await.unwrap();
-    read_request(&mut connection).await;
-    connection
-}
-
-async fn read_request(connection: &mut TcpStream) {
-    let head = read_until(connection, "\r\n\r\n").await;
-    let length = head
-        .lines()
-        .find_map(|line| line.strip_prefix("content-length: "))
-        .map_or(0, |it| it.parse().unwrap());
-    connection.read_exact(&mut vec![0; length]).await.unwrap();
 }
 
 /// A stream through a new proxy, with the upstream's end of it, after its first event.
@@ -39,10 +22,6 @@ async fn open_stream(flags: &[&str]) -> (Proxy, TcpStream, hyper::body::Incoming
     let mut body = response.into_body();
     assert_eq!(soon(body.frame()).await.unwrap().unwrap().into_data().unwrap(), EVENT);
     (proxy, server, body)
-}
-
-async fn assert_closes(mut connection: TcpStream) {
-    assert_eq!(soon(connection.read(&mut [0])).await.unwrap_or(0), 0);
 }
 
 async fn assert_idle(proxy: &Proxy) {

@@ -6,6 +6,7 @@ mod discovery;
 mod docs;
 mod explain;
 mod faults;
+mod framing;
 mod limits;
 mod recovery;
 mod replicas;

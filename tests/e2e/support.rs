@@ -24,6 +24,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 /// Nothing listens on the discard port.
 pub(crate) const NOWHERE: &str = "http://127.0.0.1:9";
 pub(crate) const WINDOW: [&str; 2] = ["--window", "2000"];
+pub(crate) const OK: &[u8] = b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\n{}";
 pub(crate) const EVENT: &str = "data: {\"choices\":[{\"delta\":{\"content\":\"日本\"}}]}\n\n";
 
 #[derive(Clone)]
@@ -182,6 +183,26 @@ pub(crate) async fn listen() -> (TcpListener, String) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     (listener, url)
+}
+
+/// Accepts a connection and reads one request from it.
+pub(crate) async fn receive(listener: &TcpListener) -> TcpStream {
+    let (mut connection, _) = soon(listener.accept()).await.unwrap();
+    read_request(&mut connection).await;
+    connection
+}
+
+pub(crate) async fn read_request(connection: &mut TcpStream) {
+    let head = read_until(connection, "\r\n\r\n").await;
+    let length = head
+        .lines()
+        .find_map(|line| line.strip_prefix("content-length: "))
+        .map_or(0, |it| it.parse().unwrap());
+    connection.read_exact(&mut vec![0; length]).await.unwrap();
+}
+
+pub(crate) async fn assert_closes(mut connection: TcpStream) {
+    assert_eq!(soon(connection.read(&mut [0])).await.unwrap_or(0), 0);
 }
 
 pub(crate) async fn soon<T>(future: impl Future<Output = T>) -> T {

@@ -88,6 +88,9 @@ async fn https_upstreams_are_verified_and_pooled_in_either_version() {
             assert_eq!(ask(&proxy, &turns(length)).await.status, 200);
             assert_eq!(secure.mock.last().head.version, version);
         }
+        let large = with(turns(1), "padding", "a".repeat(8 << 20));
+        assert_eq!(ask(&proxy, &large).await.status, 200);
+        assert!(secure.mock.last().json() == large);
         assert_eq!(secure.connections.load(Ordering::Relaxed), 1);
         secure.reset.notify_waiters();
         assert_eq!(ask(&proxy, &turns(1)).await.status, 200);

@@ -125,9 +125,11 @@ fn a_remembered_prefix_gives_exactly_what_reading_it_does() {
     let mut random = fastrand::Rng::with_seed(1);
     let (warm, policy) = (Fitter::new(1), Policy::default());
     let mut messages = chat(1, 30);
+    let mut in_flight = Vec::new();
     for round in 0..400 {
         let at = random.usize(1..messages.len());
-        match random.u8(..8) {
+        match random.u8(..9) {
+            8 => messages.last_mut().unwrap()["content"] = prose(round, 30).into(),
             0 => messages.truncate(at + 1),
             1 => messages[at]["content"] = prose(round, random.usize(..2_000)).into(),
             _ => messages.extend(step(round % 3, prose(round, random.usize(..600)))),
@@ -154,5 +156,10 @@ fn a_remembered_prefix_gives_exactly_what_reading_it_does() {
             )
         });
         assert!(recalled == read, "round {round}");
+        // A transcript is copied while a request still holds it, and otherwise extended in place.
+        in_flight.clear();
+        if random.bool() {
+            in_flight.push(warm.read(Format::Chat, warm.caller(b""), body.into()).unwrap());
+        }
     }
 }
