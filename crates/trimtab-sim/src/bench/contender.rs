@@ -3,6 +3,7 @@
 use std::net::{TcpListener, TcpStream};
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -14,6 +15,10 @@ const START_LIMIT: Duration = Duration::from_secs(120);
 
 /// A window that no body of the benchmark fills.
 pub(super) const ROOMY: &str = "100000000";
+
+/// Sent to every contender. LiteLLM checks it, and does not start without one.
+pub(super) static API_KEY: LazyLock<String> =
+    LazyLock::new(|| format!("sk-{:032x}", fastrand::u128(..)));
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Kind {
@@ -114,6 +119,7 @@ fn litellm(port: u16, backend: &Server, folder: &Path) -> Result<Command> {
     )?;
     let mut command = Command::new("litellm");
     command.arg("--config").arg(config).args(["--host", "127.0.0.1", "--port", &port.to_string()]);
-    command.env("LITELLM_LOCAL_MODEL_COST_MAP", "True").stderr(Stdio::null());
+    command.env("LITELLM_LOCAL_MODEL_COST_MAP", "True").env("LITELLM_MASTER_KEY", &*API_KEY);
+    command.stderr(Stdio::null());
     Ok(command)
 }

@@ -10,7 +10,7 @@ use futures_util::future::try_join_all;
 use http_body_util::BodyExt;
 
 use super::backend::{PACE, STREAM_EVENTS};
-use super::contender::Contender;
+use super::contender::{API_KEY, Contender};
 use super::workload::{Material, Talk};
 use crate::http::Client;
 use crate::upstream::Api;
@@ -127,7 +127,8 @@ impl Load<'_> {
 
     pub(super) async fn send(&self, url: &str, talk: &Talk, shape: Shape) -> Result<f64> {
         let (body, pace) = (talk.body(), format!("{STREAM_EVENTS},0"));
-        let headers = [("authorization", "Bearer bench"), (PACE, &pace)];
+        let credential = format!("Bearer {}", *API_KEY);
+        let headers = [("authorization", credential.as_str()), (PACE, &pace)];
         let started = Instant::now();
         let response = self
             .client
