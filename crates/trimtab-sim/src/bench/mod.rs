@@ -122,8 +122,11 @@ async fn compare(name: &str, case: Case, load: &Load<'_>, backend: &Server) -> R
         "| {name} | nginx | {cpu:.0} µs | {p50:.2} ms | {p99:.2} ms | {rate:.0} | {memory:.0} MB |"
     );
     for (proxy, entry) in names.iter().zip(&entries[1..]) {
-        let ratio = |(ours, theirs): (f64, f64)| {
-            if ours.is_nan() { "-".to_owned() } else { format!("{:.2}x", ours / theirs) }
+        let ratio = |(ours, theirs): (f64, f64)| match ours / theirs {
+            ratio if ratio.is_nan() => "-".to_owned(),
+            ratio @ ..0.1 => format!("{ratio:.4}x"),
+            ratio @ 20.0.. => format!("{ratio:.0}x"),
+            ratio => format!("{ratio:.2}x"),
         };
         println!(
             "| | {proxy} | {} |",

@@ -6,7 +6,7 @@
 use std::future::poll_fn;
 use std::task::Poll;
 
-/// Goes to the back of the queue of tasks that are ready, so the wait is nil when there is none.
+/// Goes to the back of the queue of tasks that are ready, so a lone request does not wait.
 /// tokio's `yield_now` would also ask the kernel for more events, which costs what this saves.
 pub(super) async fn join() {
     let mut has_waited = false;
