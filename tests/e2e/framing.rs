@@ -108,9 +108,9 @@ async fn a_refusal_during_an_upload_reaches_the_client() {
 }
 
 #[tokio::test]
-async fn an_upload_keeps_its_trailers_and_one_that_breaks_off_never_looks_whole() {
+async fn an_upload_loses_its_trailers_and_one_that_breaks_off_never_looks_whole() {
     let (proxy, listener) = proxy_and_listener().await;
-    for ending in [Some("0|digest: 7||"), None] {
+    for ending in [Some("0|authorization: other||"), None] {
         let mut client = connect(&proxy.url).await;
         say(&mut client, "POST /v1/files HTTP/1.1|host: a|transfer-encoding: chunked||3|abc|")
             .await;
@@ -122,7 +122,7 @@ async fn an_upload_keeps_its_trailers_and_one_that_breaks_off_never_looks_whole(
             return assert_closes(server).await;
         };
         say(&mut client, ending).await;
-        assert_eq!(read_until(&mut server, "\r\n\r\n").await, ending.replace('|', "\r\n"));
+        assert_eq!(read_until(&mut server, "\r\n\r\n").await, "0\r\n\r\n");
     }
 }
 
@@ -142,6 +142,26 @@ async fn a_reason_phrase_trailers_and_a_stated_empty_body_cross() {
     let response = read_until(&mut client, "0\r\ndigest: 7\r\n\r\n").await;
     assert!(response.starts_with("HTTP/1.1 200 Gladly\r\n"), "{response}");
 
-    say(&mut client, "GET /v1/models HTTP/1.1|host: a||").await;
-    assert!(!read_until(&mut server, "\r\n\r\n").await.contains("content-length"));
+    say(&mut client, "GET /v1/models HTTP/1.1|host: a|transfer-encoding: chunked||0||").await;
+    let head = read_until(&mut server, "\r\n\r\n").await;
+    assert!(!head.contains("content-length") && !head.contains("chunked"), "{head}");
+}
+
+#[tokio::test]
+async fn an_outbound_proxy_gets_the_whole_url_and_its_own_credentials() {
+    let (listener, url) = listen().await;
+    let mut command = command("http://models.localhost:9");
+    command.args(WINDOW).env("HTTP_PROXY", url.replace("//", "//user:pass@"));
+    let proxy = Proxy::spawn(&mut command).unwrap();
+    let upstream = async {
+        let (mut connection, _) = soon(listener.accept()).await.unwrap();
+        let head = read_until(&mut connection, "\r\n\r\n").await;
+        connection.write_all(OK).await.unwrap();
+        (head, connection)
+    };
+    let ((head, _), _) = tokio::join!(upstream, async { ask(&proxy, &turns(0)).await });
+    assert!(head.starts_with("POST http://models.localhost:9/v1/chat/completions HTTP/1.1\r\n"));
+    for line in ["host: models.localhost:9\r\n", "proxy-authorization: Basic dXNlcjpwYXNz\r\n"] {
+        assert_eq!(head.matches(line).count(), 1, "{head}");
+    }
 }

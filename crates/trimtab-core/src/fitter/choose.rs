@@ -199,7 +199,7 @@ impl Chooser<'_> {
         removed.add_scaled(&kept, -1.0);
         plan.removed = removed.into();
 
-        // A new plan has been measured only if this very request was sent under it before.
+        // A plan that had to be made is unlikely to have an anchor, unless this request is a retry.
         let basis = prompt.anchored(&plan, transcript.len(), &self.fitter.anchors);
         let basis = basis.unwrap_or_else(|| {
             // Either the sum of what stays or the difference from what was; whichever is surer.

@@ -24,7 +24,7 @@ pub struct Exchange<'a> {
     pub(super) now: u64,
     pub(super) model_key: u64,
     pub(super) scope: u64,
-    /// This and `account` are made only once the upstream answers, so unknown names leave nothing.
+    /// Like `account`, `None` until the upstream has answered once, so a wrong name leaves nothing.
     pub(super) model: Option<Arc<Mutex<Model>>>,
     pub(super) account: Option<Arc<Mutex<Account>>>,
     pub(super) habits: Habits,

@@ -21,7 +21,7 @@ const MAX_CALL_DISTANCE: usize = 256;
 /// How far back the previous request of a conversation is looked for.
 const MAX_EARLIER_ENDS: usize = 48;
 
-/// In items. Plain doubling would waste much of the memo's room.
+/// The fewest items that a full transcript grows by.
 const MIN_GROWTH: usize = 8;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -96,6 +96,7 @@ impl Transcript {
     }
 
     /// Makes room for one more item and, if that takes growing, for about `expected` more.
+    /// Plain doubling would waste much of the memo's room.
     pub(crate) fn make_room(&mut self, expected: usize) {
         let len = self.len();
         if len == self.items.capacity() {

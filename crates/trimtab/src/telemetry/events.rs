@@ -47,7 +47,7 @@ impl Events {
     pub(crate) fn emit(&self, origin: &Origin, event: &Event) {
         let notice =
             Notice { event: event.clone(), time: SystemTime::now(), origin: origin.clone() };
-        log::notice(notice.clone());
+        log::notice(&notice);
         self.sink.iter().for_each(|sink| sink.send(notice.clone()));
         self.recent.send_modify(|recent| {
             if recent.notices.len() == MAX_RECENT {

@@ -1,5 +1,6 @@
 //! The log, on standard error. A thread of its own writes it, so that no request waits for a reader.
 
+use std::cell::Cell;
 use std::fmt;
 use std::io::{self, Write};
 use std::time::{Duration, SystemTime};
@@ -9,6 +10,7 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::prelude::*;
+use trimtab_core::Event;
 
 use super::notice::Notice;
 
@@ -24,9 +26,14 @@ static QUEUE: Mutex<Queue> =
 static FILLED: Condvar = Condvar::new();
 static DRAINED: Condvar = Condvar::new();
 
+thread_local! {
+    /// The time of the next line, if that is not now.
+    static BACKDATED: Cell<Option<SystemTime>> = const { Cell::new(None) };
+}
+
 struct Queue {
     lines: Vec<u8>,
-    /// Events come as often as requests do, so their lines are made in batches too.
+    /// Cuts can come as often as requests do, so their lines are made in batches too.
     notices: Vec<Notice>,
     is_writing: bool,
 }
@@ -59,16 +66,26 @@ pub(crate) fn start(as_json: bool, level: Level) -> io::Result<Flush> {
     Ok(Flush)
 }
 
-pub(super) fn notice(notice: Notice) {
-    let mut queue = QUEUE.lock();
-    if queue.notices.len() < MAX_QUEUED_NOTICES {
-        queue.notices.push(notice);
+pub(super) fn notice(notice: &Notice) {
+    // Other events explain the lines around them, so they keep their place.
+    if !matches!(notice.event, Event::Trim { .. }) {
+        return notice.log();
+    }
+    if tracing::enabled!(Level::INFO)
+        && let mut queue = QUEUE.lock()
+        && queue.notices.len() < MAX_QUEUED_NOTICES
+    {
+        queue.notices.push(notice.clone());
         FILLED.notify_one();
     }
 }
 
 fn now(writer: &mut Writer) -> fmt::Result {
-    write!(writer, "{}", humantime::format_rfc3339_micros(SystemTime::now()))
+    write!(
+        writer,
+        "{}",
+        humantime::format_rfc3339_micros(BACKDATED.take().unwrap_or_else(SystemTime::now))
+    )
 }
 
 fn write_batches() {
@@ -80,7 +97,10 @@ fn write_batches() {
         queue.is_writing = true;
         let notices = std::mem::take(&mut queue.notices);
         drop(queue);
-        notices.iter().for_each(Notice::log);
+        for notice in notices {
+            BACKDATED.set(Some(notice.time));
+            notice.log();
+        }
         let lines = std::mem::take(&mut QUEUE.lock().lines);
         // There is nowhere left to report that the log cannot be written.
         let _ = io::stderr().write_all(&without_controls(lines));

@@ -1,5 +1,4 @@
-//! An event as it is told: a sentence for the log, and JSON for programs. Both are made by their
-//! readers' threads, so that a request pays for neither.
+//! An event as it is told: a sentence for the log, and JSON for programs.
 
 use std::fmt;
 use std::sync::Arc;
@@ -18,7 +17,7 @@ pub(crate) struct Origin {
     pub(crate) names: Arc<Names>,
 }
 
-/// An event with its circumstances. It displays as a line of JSON.
+/// An event with its circumstances. It displays as a line of JSON, made only for a reader.
 #[derive(Clone)]
 pub(crate) struct Notice {
     pub(super) event: Event,

@@ -10,11 +10,10 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::Tunnel;
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use rustls::pki_types::ServerName;
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsConnector;
 use tower_service::Service;
 
-use super::{BaseUrl, BoxError};
+use super::{BaseUrl, BoxError, Transport};
 use crate::tls::{self, ClientConfigs};
 
 /// Keeps NAT tables warm, and finds a dead peer, while a model thinks.
@@ -71,18 +70,13 @@ impl Connector {
             }
         };
         let Some(configs) = &self.tls else {
-            return Ok((Box::new(stream.into_inner()), false));
+            return Ok((Transport::new(stream.into_inner()), false));
         };
         let config = if http1_only { &configs.http1_only } else { &configs.any_version };
         let name = ServerName::try_from(self.url.host().to_owned())?;
         let stream =
             TlsConnector::from(Arc::clone(config)).connect(name, stream.into_inner()).await?;
         let is_http2 = stream.get_ref().1.alpn_protocol() == Some(tls::HTTP2);
-        Ok((Box::new(stream), is_http2))
+        Ok((Transport::new(stream), is_http2))
     }
 }
-
-pub(crate) type Transport = Box<dyn Stream>;
-
-pub(crate) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}

@@ -5,6 +5,7 @@ mod http1;
 mod payload;
 mod pool;
 mod reply;
+mod transport;
 mod url;
 
 use std::future::poll_fn;
@@ -21,9 +22,10 @@ pub(crate) use payload::Payload;
 pub(crate) use reply::Reply;
 pub(crate) use url::BaseUrl;
 
-use self::connect::{Connector, Transport};
+use self::connect::Connector;
 use self::pool::{Connection, Pool, Shared};
 use self::reply::Source;
+use self::transport::Transport;
 use crate::settings::{Limits, UpstreamSettings};
 
 pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -182,7 +184,9 @@ impl Upstream {
         let host =
             (!self.settings.headers.contains_key(&HOST)).then(|| (&HOST, self.url().host_header()));
         let credentials = proxy.flatten().map(|credentials| (&PROXY_AUTHORIZATION, credentials));
-        let headers = host.into_iter().chain(self.headers(head)).chain(credentials);
+        let others =
+            self.headers(head).filter(|(name, _)| credentials.is_none_or(|(own, _)| own != name));
+        let headers = host.into_iter().chain(others).chain(credentials);
         connection.begin(&head.method, &target, headers, payload);
         match poll_fn(|cx| connection.poll_head(cx)).await {
             Ok(response) => {

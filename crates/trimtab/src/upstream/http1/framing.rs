@@ -9,6 +9,8 @@ use hyper::HeaderMap;
 
 use super::{MAX_HEADERS, closed, head, malformed};
 
+const MAX_SIZE_LINE: usize = 256;
+
 /// What comes next.
 #[derive(Debug, PartialEq)]
 pub(super) enum Framing {
@@ -95,11 +97,7 @@ impl Framing {
                 (Step::Data(up_to(left) as usize), Self::with_length(left - up_to(left)))
             }
             Self::Chunked(Chunk::Size) => {
-                // httparse would take an empty line for the last chunk.
-                let line = httparse::parse_chunk_size(input).ok();
-                let line = line.filter(|_| input.first().is_some_and(u8::is_ascii_hexdigit));
-                let line = line.ok_or_else(|| malformed("a chunk has no size"))?;
-                let Status::Complete((length, size)) = line else { return Ok(None) };
+                let Some((length, size)) = size_line(input)? else { return Ok(None) };
                 let next = if size == 0 { Chunk::Trailers } else { Chunk::Data(size) };
                 (Step::Syntax(length), Self::Chunked(next))
             }
@@ -120,6 +118,22 @@ impl Framing {
         };
         *self = next;
         Ok(Some(step))
+    }
+}
+
+/// The length of a chunk's first line, and the size that it gives.
+fn size_line(input: &[u8]) -> io::Result<Option<(usize, u64)>> {
+    let line = &input[..input.len().min(MAX_SIZE_LINE)];
+    // httparse would take an empty line for the last chunk, and read past a bare line feed.
+    let has_digit = line.first().is_some_and(u8::is_ascii_hexdigit);
+    match httparse::parse_chunk_size(line) {
+        Ok(Status::Partial) if has_digit && line.len() < MAX_SIZE_LINE => Ok(None),
+        Ok(Status::Complete((length, size)))
+            if has_digit && !line[..length - 1].contains(&b'\n') =>
+        {
+            Ok(Some((length, size)))
+        }
+        _ => Err(malformed("a chunk has no valid size")),
     }
 }
 
@@ -204,9 +218,17 @@ mod tests {
 
     #[test]
     fn what_precedes_a_fault_is_delivered() {
-        for rest in
-            ["\r\n\r\n\r\n", "\r\nx\r\n", "\r\n-1\r\n", "\r\n11111111111111111\r\n", "!\r\n", "\n"]
-        {
+        let long = format!("\r\n1;{}\r\nx\r\n", "a".repeat(MAX_SIZE_LINE));
+        for rest in [
+            "\r\n\r\n\r\n",
+            "\r\nx\r\n",
+            "\r\n-1\r\n",
+            "\r\n11111111111111111\r\n",
+            "!\r\n",
+            "\n",
+            "\r\n2;x\nab\r\n",
+            &long,
+        ] {
             let wire = format!("2\r\nok{rest}");
             assert_eq!(
                 decode(Framing::CHUNKED, [wire.as_bytes()]),

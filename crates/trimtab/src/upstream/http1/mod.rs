@@ -24,7 +24,7 @@ use super::{Payload, Transport};
 
 /// Reads start small, since most streams trickle, and double while they come back full.
 const MIN_READ: usize = 4 << 10;
-/// Also bounds a response's head, a chunk's size line and the trailers.
+/// Also bounds a response's head and its trailers.
 const MAX_READ: usize = 128 << 10;
 const MAX_HEADERS: usize = 100;
 
@@ -137,18 +137,14 @@ impl Connection {
     /// Returns how much was read; 0 once the server has closed.
     fn poll_fill(&mut self, cx: &mut Context) -> Poll<io::Result<usize>> {
         if self.inbox.len() >= MAX_READ {
-            return Poll::Ready(Err(malformed("a head or a line is longer than 128 KiB")));
+            return Poll::Ready(Err(malformed("its headers are longer than 128 KiB")));
         }
         // While pieces of a buffer are still in use, the rest of it is filled before another is made.
         let room = |inbox: &BytesMut| inbox.capacity() - inbox.len();
         if !self.inbox.try_reclaim(self.read_size) && room(&self.inbox) < self.read_size / 4 {
             self.inbox.reserve(self.read_size);
         }
-        let read = match ready!(pin!(self.transport.read_buf(&mut self.inbox)).poll(cx)) {
-            // Many servers close without TLS's goodbye. HTTP's framing tells if anything is missing.
-            Err(error) if error.kind() == ErrorKind::UnexpectedEof => 0,
-            read => read?,
-        };
+        let read = ready!(pin!(self.transport.read_buf(&mut self.inbox)).poll(cx))?;
         self.has_received |= read > 0;
         if read >= self.read_size {
             self.read_size = (2 * self.read_size).min(MAX_READ);

@@ -13,6 +13,7 @@ use tokio::io::AsyncWrite;
 
 use crate::upstream::{Payload, Transport};
 
+const USUAL_HEAD: usize = 1 << 10;
 /// Copying a body this small behind its head is cheaper than a vectored write.
 const MAX_COPIED: u64 = 8 << 10;
 const MAX_SLICES: usize = 16;
@@ -26,15 +27,7 @@ pub(super) struct Upload {
     /// A body that is still arriving. It is read only as fast as it can be written.
     source: Option<Payload>,
     is_chunked: bool,
-    state: State,
-}
-
-#[derive(Clone, Copy, Default, PartialEq)]
-enum State {
-    Sending,
-    #[default]
-    Complete,
-    Abandoned,
+    is_sending: bool,
 }
 
 impl Upload {
@@ -46,10 +39,14 @@ impl Upload {
         headers: impl Iterator<Item = (&'a HeaderName, &'a HeaderValue)>,
         payload: Payload,
     ) {
+        // A server that expects no body would take the chunks of one for the next request.
+        let is_bodiless =
+            matches!(*method, Method::GET | Method::HEAD) && payload.size_hint().exact().is_none();
+        let payload = if is_bodiless { Vec::new().into() } else { payload };
         let length = payload.size_hint().exact();
         let head = &mut self.scratch;
-        // Asking for more than is left takes back the whole, now that the last head is sent.
-        let _ = head.try_reclaim(head.capacity() + 1);
+        let copied = length.filter(|&length| length <= MAX_COPIED);
+        head.reserve(USUAL_HEAD + copied.unwrap_or(0) as usize);
         head.extend_from_slice(method.as_str().as_bytes());
         head.put_u8(b' ');
         if let Some((scheme, authority)) = target.scheme().zip(target.authority()) {
@@ -74,9 +71,9 @@ impl Upload {
         }
         head.extend_from_slice(b"\r\n");
 
-        (self.is_chunked, self.state) = (length.is_none(), State::Sending);
+        (self.is_chunked, self.is_sending) = (length.is_none(), true);
         match payload {
-            Payload::Pieces(pieces) if length <= Some(MAX_COPIED) => {
+            Payload::Pieces(pieces) if copied.is_some() => {
                 pieces.iter().for_each(|piece| head.extend_from_slice(piece))
             }
             Payload::Pieces(pieces) => self.queue.extend(pieces),
@@ -91,26 +88,14 @@ impl Upload {
         transport: &mut Transport,
         cx: &mut Context,
     ) -> io::Result<()> {
-        if self.state != State::Sending {
-            return Ok(());
-        }
-        match self.poll_send(Pin::new(transport), cx) {
-            Poll::Pending => {}
-            Poll::Ready(Ok(())) => self.state = State::Complete,
-            // A server may refuse a request and close while it is still being sent. The refusal,
-            // or the reset, is then for the reading side to report.
-            Poll::Ready(Err(error))
-                if matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset) =>
-            {
-                *self = Self { state: State::Abandoned, ..Self::default() }
-            }
-            Poll::Ready(Err(error)) => return Err(error),
+        if self.is_sending {
+            self.is_sending = self.poll_send(Pin::new(transport), cx)?.is_pending();
         }
         Ok(())
     }
 
     pub(super) fn is_complete(&self) -> bool {
-        self.state == State::Complete
+        !self.is_sending
     }
 
     fn poll_send(
@@ -150,34 +135,23 @@ impl Upload {
         self.queue.front_mut().into_iter().for_each(|piece| piece.advance(written));
     }
 
+    /// Trailers are left out: they have not been through the checks that headers have.
     fn poll_refill(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
         let Some(source) = &mut self.source else { return Poll::Ready(Ok(())) };
         let frame = ready!(Pin::new(&mut *source).poll_frame(cx)).transpose();
-        let trailers = match frame.map_err(io::Error::other)?.map(|frame| frame.into_data()) {
-            Some(Ok(data)) => {
-                if !self.is_chunked {
-                    self.source.take_if(|source| source.is_end_stream());
-                    self.queue.extend(Some(data).filter(|data| !data.is_empty()));
-                } else if !data.is_empty() {
-                    self.queue.extend([
-                        format!("{:x}\r\n", data.len()).into(),
-                        data,
-                        "\r\n".into(),
-                    ]);
-                }
-                return Poll::Ready(Ok(()));
+        match frame.map_err(io::Error::other)?.and_then(|frame| frame.into_data().ok()) {
+            Some(data) if data.is_empty() => {}
+            Some(data) if self.is_chunked => {
+                self.queue.extend([format!("{:x}\r\n", data.len()).into(), data, "\r\n".into()])
             }
-            Some(Err(frame)) => frame.into_trailers().ok(),
-            None => None,
-        };
-        self.source = None;
-        if self.is_chunked {
-            let mut ending = BytesMut::from("0\r\n");
-            trailers
-                .iter()
-                .flatten()
-                .for_each(|(name, it)| field(&mut ending, name, it.as_bytes()));
-            self.queue.extend([ending.into(), "\r\n".into()]);
+            Some(data) => {
+                self.queue.push_back(data);
+                self.source.take_if(|source| source.is_end_stream());
+            }
+            None => {
+                self.queue.extend(self.is_chunked.then(|| "0\r\n\r\n".into()));
+                self.source = None;
+            }
         }
         Poll::Ready(Ok(()))
     }
