@@ -143,6 +143,7 @@ async fn a_reason_phrase_trailers_and_a_stated_empty_body_cross() {
     assert!(response.starts_with("HTTP/1.1 200 Gladly\r\n"), "{response}");
 
     say(&mut client, "GET /v1/models HTTP/1.1|host: a|transfer-encoding: chunked||0||").await;
+    let (mut server, _) = soon(listener.accept()).await.unwrap();
     let head = read_until(&mut server, "\r\n\r\n").await;
     assert!(!head.contains("content-length") && !head.contains("chunked"), "{head}");
 }
