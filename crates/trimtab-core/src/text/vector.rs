@@ -4,7 +4,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, u8x64};
 
 use super::tally::{Classes, RULE_CHARACTERS, Tally, VOWELS};
-use super::{Counts, script};
+use super::{Counts, Feature, script};
 use crate::json::escape;
 
 const BLOCK: usize = 64;
@@ -38,11 +38,11 @@ fn count_with<S: Simd>(simd: S, bytes: &[u8]) -> Option<(Counts, usize)> {
         };
         let raw = Raw::classify(simd, window);
 
-        let Extent { length, is_last, escaped, escapes } = match raw.simple_extent() {
-            // A backslash at the very end would escape the padding.
-            Some(extent) if extent.length <= rest.len() => extent,
-            _ => raw.extent(rest, &mut tally)?,
-        };
+        let Extent { length, is_last, escaped, escapes } =
+            match raw.simple_extent(rest.len(), &mut tally) {
+                Some(extent) => extent,
+                None => raw.extent(rest, &mut tally)?,
+            };
 
         if length > 0 {
             let literal = u64::MAX >> (BLOCK - length) & !escaped;
@@ -86,6 +86,7 @@ struct Raw {
     space: u64,
     rule: u64,
     letter_n: u64,
+    letter_t: u64,
     quote: u64,
     backslash: u64,
     control: u64,
@@ -106,6 +107,7 @@ impl Raw {
             space: block.simd_eq(b' ').to_bitmask(),
             rule: any_of(block, RULE_CHARACTERS),
             letter_n: block.simd_eq(b'n').to_bitmask(),
+            letter_t: block.simd_eq(b't').to_bitmask(),
             quote: block.simd_eq(b'"').to_bitmask(),
             backslash: block.simd_eq(b'\\').to_bitmask(),
             control: block.simd_lt(0x20).to_bitmask(),
@@ -114,16 +116,21 @@ impl Raw {
         }
     }
 
-    /// Most blocks have no escapes but `\n`, `\"` and `\\`, and those need no loop.
+    /// Most blocks have no escapes but `\n`, `\t`, `\"` and `\\`, and those need no loop.
     #[inline(always)]
-    fn simple_extent(&self) -> Option<Extent> {
+    fn simple_extent(&self, available: usize, tally: &mut Tally) -> Option<Extent> {
         let openers = every_other_of_each_run(self.backslash);
         let closing = self.quote & !(openers << 1);
         let whole = BLOCK - (openers >> (BLOCK - 1)) as usize;
         let length = whole.min(closing.trailing_zeros() as usize);
         let first = openers & ((1_u128 << length) - 1) as u64;
-        let breaks = first & self.letter_n >> 1;
+        let (breaks, tabs) = (first & self.letter_n >> 1, first & self.letter_t >> 1);
         let marks = first & (self.quote | self.backslash) >> 1;
+        // A backslash at the very end would escape the padding.
+        if breaks | tabs | marks != first || length > available {
+            return None;
+        }
+        tally.counts[Feature::Tabs] += tabs.count_ones();
         let both_bytes = |first: u64| first | first << 1;
         let escapes = Classes {
             first,
@@ -131,12 +138,7 @@ impl Raw {
             punctuation: both_bytes(marks),
             ..Classes::default()
         };
-        (breaks | marks == first).then_some(Extent {
-            length,
-            is_last: closing != 0,
-            escaped: both_bytes(first),
-            escapes,
-        })
+        Some(Extent { length, is_last: closing != 0, escaped: both_bytes(first), escapes })
     }
 
     /// An escape that crosses the end of the block is left for the next.
