@@ -1,5 +1,7 @@
 //! The event feed and `/models`.
 
+use tokio::io::BufReader;
+
 use crate::support::*;
 
 async fn follow(proxy: &Proxy, last_id: &str) -> TcpStream {
@@ -13,7 +15,7 @@ async fn follow(proxy: &Proxy, last_id: &str) -> TcpStream {
     feed
 }
 
-async fn next(feed: &mut TcpStream) -> (String, Value) {
+async fn next(feed: &mut (impl AsyncReadExt + Unpin)) -> (String, Value) {
     read_until(feed, "\nid: ").await;
     let id = read_until(feed, "\ndata: ").await.replace("\ndata: ", "");
     (id, read_until(feed, "\n").await.parse().unwrap())
@@ -47,10 +49,23 @@ async fn a_stalled_subscriber_holds_nothing_up() {
     let mock = Mock::accepting();
     let (proxy, client) =
         (mock.proxy(&["--window", "100", "--log-level", "error"]), Client::default());
-    let _stalled = follow(&proxy, "").await;
-    for seed in 0..3_000 {
-        let body = json!({"model": "m".repeat(100), "messages": chat(seed, 1)}).to_string();
+    let mut stalled = follow(&proxy, "").await;
+    read_until(&mut stalled, "retry").await;
+    // More than the kernel's buffers and the replay together can hold.
+    const EVENTS: usize = 14_000;
+    for seed in 0..EVENTS {
+        let body = json!({"model": "\n".repeat(128), "messages": chat(seed, 1)}).to_string();
         soon(client.post(&proxy.chat_url(), &[], body)).await.unwrap();
     }
-    assert_eq!(metric(&proxy, "plans_total", "moved").await, 3_000.0);
+    assert_eq!(metric(&proxy, "plans_total", "moved").await, EVENTS as f64);
+
+    // That it has missed some shows that the proxy could not write to it.
+    let mut feed = BufReader::new(stalled);
+    let mut next_id = async || next(&mut feed).await.0.parse::<usize>().unwrap();
+    let first = next_id().await;
+    let mut received = 1;
+    while next_id().await == first + received {
+        received += 1;
+        assert!(received < EVENTS, "the subscriber never stalled");
+    }
 }

@@ -6,7 +6,6 @@ use trimtab_sim::corpus::{self, read_lines};
 use trimtab_sim::scoreboard::{self, Score, estimates};
 use trimtab_sim::upstream::{Api, Tokenizer};
 
-use crate::replicas::Redis;
 use crate::support::*;
 
 /// The half that the priors were not fitted on.
@@ -60,9 +59,10 @@ async fn the_scoreboard_holds_with_no_window() {
 }
 
 #[tokio::test]
+#[cfg(unix)]
 #[ignore = "needs TRIMTAB_CORPUS and redis-server"]
 async fn no_request_fails_when_redis_is_killed_in_the_middle_of_the_scoreboard() {
-    let redis = Redis::start().await;
+    let redis = crate::replicas::Redis::start().await;
     let options = scoreboard::Options {
         replicas: 3,
         flags: vec!["--state".into(), redis.url()],

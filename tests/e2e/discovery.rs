@@ -5,17 +5,6 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use crate::support::*;
 
-/// Answers these paths, any chat, and nothing else.
-fn publishing(answers: Value) -> Mock {
-    Mock::new(move |request| {
-        match answers.get(request.head.uri.to_string().replace("&autoload=false", "")) {
-            Some(answer) => http::json(200, answer),
-            None if request.path().ends_with("/chat/completions") => ok(),
-            None => http::json(404, &json!({})),
-        }
-    })
-}
-
 fn listing(entry: Value) -> Value {
     json!({"/v1/models": {"data": [with(entry.clone(), "id", "another"), with(entry, "id", "gpt-4o")]}})
 }
@@ -73,9 +62,13 @@ async fn each_kind_of_server_gives_its_running_window() {
         ("Mistral", listing(json!({"max_context_length": 3_000}))),
         ("Together", json!({"/v1/models": [{"id": "gpt-4o", "context_length": 3_000}]})),
     ] {
-        let mock = publishing(answers);
-        assert_eq!(budget(&mock.proxy(&[])).await, (2_900, "provider_model_info".into()), "{name}");
-        let (code, report, _) = run(&mock.url(), &["doctor"]).await;
+        let mock = publishing(answers).await;
+        assert_eq!(
+            budget(&in_front_of(&mock, &[])).await,
+            (2_900, "provider_model_info".into()),
+            "{name}"
+        );
+        let (code, report, _) = run(&mock.uri(), &["doctor"]).await;
         assert!(
             code == Some(0)
                 && [name, "provider_model_info", "export OPENAI_BASE_URL="]
@@ -89,32 +82,33 @@ async fn each_kind_of_server_gives_its_running_window() {
 #[tokio::test]
 async fn the_catalog_never_speaks_for_a_self_hosted_server() {
     let (hosted, own) = (
-        publishing(listing(json!({"owned_by": "system"}))),
-        publishing(listing(json!({"owned_by": "vllm", "max_model_len": null}))),
+        publishing(listing(json!({"owned_by": "system"}))).await,
+        publishing(listing(json!({"owned_by": "vllm", "max_model_len": null}))).await,
     );
-    assert_eq!(budget(&hosted.proxy(&[])).await, (127_900, "catalog".into()));
-    let proxy = own.proxy(&[]);
+    assert_eq!(budget(&in_front_of(&hosted, &[])).await, (127_900, "catalog".into()));
+    let proxy = in_front_of(&own, &[]);
     assert_eq!(budget(&proxy).await, (199_900, "fallback".into()));
     logged(&proxy, "set it with --window").await;
-    assert!(run(&own.url(), &["doctor"]).await.1.contains("the window is a guess"));
+    assert!(run(&own.uri(), &["doctor"]).await.1.contains("the window is a guess"));
 }
 
 #[tokio::test]
 async fn a_crowd_causes_one_probe_with_its_credential_and_a_miss_is_remembered() {
     for answers in [listing(json!({"max_model_len": 3_000})), json!({})] {
-        let mock = publishing(answers);
-        let (proxy, body) = (mock.proxy(&[]), with(turns(0), "model", "gpt-4o").to_string());
+        let mock = publishing(answers).await;
+        let (proxy, body) =
+            (in_front_of(&mock, &[]), with(turns(0), "model", "gpt-4o").to_string());
         for _ in 0..2 {
             futures_util::future::join_all(
                 (0..20).map(|_| ask_with(&proxy, &[("authorization", "Bearer k")], body.clone())),
             )
             .await;
         }
-        let received = mock.take();
-        assert_eq!(received.iter().filter(|it| it.path() == "/v1/models").count(), 1);
+        let received = received(&mock).await;
+        assert_eq!(received.iter().filter(|it| it.url.path() == "/v1/models").count(), 1);
         assert!(
             received.len() <= 45
-                && received.iter().all(|it| it.header("authorization") == Some("Bearer k"))
+                && received.iter().all(|it| it.headers["authorization"] == "Bearer k")
         );
     }
 }
@@ -131,35 +125,34 @@ async fn a_probe_that_hangs_does_not_hold_up_the_request_for_good() {
 }
 
 /// `running` is its window once loaded, and 0 before.
-fn ollama(running: &Arc<AtomicU32>, loads_with: u32) -> Mock {
+async fn ollama(running: &Arc<AtomicU32>, loads_with: u32) -> MockServer {
     let running = Arc::clone(running);
-    Mock::new(move |request| match (request.path(), running.load(Ordering::Relaxed)) {
-        ("/api/generate", _) if request.json() == json!({"model": "m"}) => {
+    scripted(move |request| match (request.url.path(), running.load(Ordering::Relaxed)) {
+        ("/api/generate", _) if request.body_json::<Value>().unwrap() == json!({"model": "m"}) => {
             running.store(loads_with, Ordering::Relaxed);
-            ok()
+            reply(200, &json!({}))
         }
-        ("/api/ps", 0) => http::json(200, &json!({"models": []})),
+        ("/api/ps", 0) => reply(200, &json!({"models": []})),
         ("/api/ps", window) => {
-            http::json(200, &json!({"models": [{"name": "m:latest", "context_length": window}]}))
+            reply(200, &json!({"models": [{"name": "m:latest", "context_length": window}]}))
         }
-        ("/v1/models", _) => {
-            http::json(200, &json!({"data": [{"id": "m", "owned_by": "library"}]}))
-        }
-        ("/v1/chat/completions", window) => http::json(
+        ("/v1/models", _) => reply(200, &json!({"data": [{"id": "m", "owned_by": "library"}]})),
+        ("/v1/chat/completions", window) => reply(
             200,
             &json!({"usage": {"prompt_tokens": (request.body.len() as u32 / 6).min(window)}}),
         ),
-        _ => http::json(404, &json!({})),
+        _ => reply(404, &json!({})),
     })
+    .await
 }
 
 #[tokio::test]
 async fn ollama_is_made_to_load_the_model_and_else_assumed_small() {
     for (loads_with, expected) in [(8_000, 7_000), (0, 3_584)] {
-        let mock = ollama(&Arc::default(), loads_with);
-        assert!(run(&mock.url(), &["doctor"]).await.1.contains("OLLAMA_CONTEXT_LENGTH"));
+        let mock = ollama(&Arc::default(), loads_with).await;
+        assert!(run(&mock.uri(), &["doctor"]).await.1.contains("OLLAMA_CONTEXT_LENGTH"));
         let answer = ask(
-            &mock.proxy(&[]),
+            &in_front_of(&mock, &[]),
             &json!({"model": "m", "messages": [{"role": "user", "content": prose(1, 20_000)}]}),
         )
         .await;
@@ -170,8 +163,8 @@ async fn ollama_is_made_to_load_the_model_and_else_assumed_small() {
 #[tokio::test]
 async fn a_truncation_makes_it_ask_the_upstream_again() {
     let running = Arc::new(AtomicU32::new(32_000));
-    let mock = ollama(&running, 0);
-    let proxy = mock.proxy(&[]);
+    let mock = ollama(&running, 0).await;
+    let proxy = in_front_of(&mock, &[]);
     assert_eq!(ask(&proxy, &turns(60)).await.figure("budget"), Some(28_000));
     running.store(2_000, Ordering::Relaxed);
     ask(&proxy, &turns(61)).await;
@@ -200,12 +193,13 @@ async fn doctor_fails_for_an_upstream_that_is_down_or_is_trimtab() {
 async fn a_server_that_fails_at_first_is_asked_again() {
     let is_up = Arc::new(AtomicU32::new(0));
     let state = Arc::clone(&is_up);
-    let mock = Mock::new(move |request| match request.path() {
-        "/api/ps" if state.load(Ordering::Relaxed) == 0 => http::json(503, &json!({})),
-        "/api/ps" => http::json(200, &json!({"models": [{"name": "m", "context_length": 8_000}]})),
-        _ => ok(),
-    });
-    let proxy = mock.proxy(&[]);
+    let mock = scripted(move |request| match request.url.path() {
+        "/api/ps" if state.load(Ordering::Relaxed) == 0 => reply(503, &json!({})),
+        "/api/ps" => reply(200, &json!({"models": [{"name": "m", "context_length": 8_000}]})),
+        _ => reply(200, &json!({})),
+    })
+    .await;
+    let proxy = in_front_of(&mock, &[]);
     assert_eq!(ask(&proxy, &turns(0)).await.header("x-trimtab-budget-source"), "fallback");
     is_up.store(1, Ordering::Relaxed);
     eventually(async || ask(&proxy, &turns(0)).await.figure("budget") == Some(7_000)).await;
@@ -213,9 +207,38 @@ async fn a_server_that_fails_at_first_is_asked_again() {
 
 #[tokio::test]
 async fn doctor_does_not_make_a_router_load_its_models() {
-    let mock = publishing(listing(json!({"owned_by": "llamacpp"})));
-    run(&mock.url(), &["doctor"]).await;
+    let mock = publishing(listing(json!({"owned_by": "llamacpp"}))).await;
+    run(&mock.uri(), &["doctor"]).await;
     let queries: Vec<String> =
-        mock.take().iter().filter_map(|it| it.head.uri.query().map(str::to_owned)).collect();
+        received(&mock).await.iter().filter_map(|it| it.url.query().map(str::to_owned)).collect();
     assert!(queries.len() == 2 && queries.iter().all(|query| query.ends_with("autoload=false")));
+}
+
+#[tokio::test]
+async fn a_truncation_during_a_probe_is_not_forgotten_when_that_probe_ends() {
+    let (probes, gate) = (Arc::new(AtomicU32::new(0)), Arc::new(tokio::sync::Semaphore::new(1)));
+    let (asked, answers) = (Arc::clone(&probes), Arc::clone(&gate));
+    let mock = Mock::new(move |request| match request.path() {
+        "/api/ps" => {
+            let window = if asked.fetch_add(1, Ordering::Relaxed) < 2 { 32_000 } else { 2_000 };
+            let models = json!({"models": [{"name": "m", "context_length": window}]}).to_string();
+            let answers = Arc::clone(&answers);
+            http::events(stream::once(async move {
+                answers.acquire().await.unwrap().forget();
+                Ok(models.into())
+            }))
+        }
+        _ if request.header("x-refuse").is_some() => http::json(400, &json!("prompt is too long")),
+        _ => http::json(
+            200,
+            &json!({"usage": {"prompt_tokens": (request.body.len() / 6).min(2_000)}}),
+        ),
+    });
+    let proxy = mock.proxy(&[]);
+    // A refusal starts a second probe in the background, which is held up while a prompt is cut.
+    ask_with(&proxy, &[("x-refuse", "")], turns(0).to_string()).await;
+    ask(&proxy, &turns(60)).await;
+    gate.add_permits(9);
+    eventually(async || ask(&proxy, &turns(0)).await.figure("budget") == Some(1_750)).await;
+    assert_eq!(probes.load(Ordering::Relaxed), 3);
 }

@@ -111,3 +111,16 @@ async fn the_admin_port_uses_the_live_state_and_changes_none_of_it() {
     );
     assert_eq!(report["budget"]["source"], "overflow_error");
 }
+
+#[tokio::test]
+async fn it_needs_no_key_and_no_outbound_proxy() {
+    let (folder, mut command) = (Folder::new(), command("https://localhost:9"));
+    command.args([
+        "explain",
+        &folder.write("request", turns(1).to_string()),
+        "--api-key-env",
+        "UNSET_KEY",
+    ]);
+    command.env("ALL_PROXY", "socks5://127.0.0.1:9");
+    assert_eq!(finish(command).await.0, Some(0));
+}

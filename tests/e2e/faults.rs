@@ -59,7 +59,7 @@ async fn each_wait_has_its_own_limit() {
     .unwrap();
     assert!(ask(&no_handshake, &turns(0)).await.text().contains("connect_timeout"));
 
-    let (proxy, _server, body) = open_stream(&["--idle-timeout", "2s"]).await;
+    let (proxy, _server, body) = open_stream(&["--idle-timeout", "200ms"]).await;
     assert!(soon(body.collect()).await.is_err());
     logged(&proxy, "idle_timeout").await;
 }
@@ -103,7 +103,8 @@ async fn a_client_that_leaves_cancels_the_upstream_at_any_stage() {
 #[tokio::test]
 async fn a_stale_connection_costs_no_request_and_nothing_else_is_resent() {
     let (listener, url) = listen().await;
-    let proxy = Proxy::start(&url, &WINDOW).unwrap();
+    // A fifth of this is how soon a connection must fail to count as stale.
+    let proxy = Proxy::start(&url, &["--window", "2000", "--connect-timeout", "1h"]).unwrap();
     let upstream = async {
         let mut first = receive(&listener).await;
         first.write_all(OK).await.unwrap();
@@ -195,12 +196,12 @@ async fn a_short_soak_ends_every_request_clearly() {
 #[tokio::test]
 async fn a_request_that_the_server_had_begun_to_work_on_is_not_sent_again() {
     let (listener, url) = listen().await;
-    let proxy = Proxy::start(&url, &WINDOW).unwrap();
+    let proxy = Proxy::start(&url, &["--window", "2000", "--connect-timeout", "5s"]).unwrap();
     let upstream = async {
         let mut connection = receive(&listener).await;
         connection.write_all(OK).await.unwrap();
         read_request(&mut connection).await;
-        tokio::time::sleep(std::time::Duration::from_millis(2_100)).await;
+        tokio::time::sleep(std::time::Duration::from_millis(1_100)).await;
     };
     let client =
         async { [ask(&proxy, &turns(0)).await.status, ask(&proxy, &turns(0)).await.status] };

@@ -9,6 +9,7 @@ mod faults;
 mod framing;
 mod limits;
 mod recovery;
+mod released;
 mod replicas;
 mod security;
 mod settings;

@@ -45,12 +45,13 @@ async fn a_refusal_that_opens_a_200_stream_is_recovered_from() {
 
 #[tokio::test]
 async fn when_nothing_helps_the_client_gets_the_last_error_after_three_smaller_tries() {
-    let mock = Mock::new(|request| {
-        http::json(400, &json!({"error": "prompt is too long", "size": request.body.len()}))
-    });
-    let proxy = mock.proxy(&["--window", "90000"]);
+    let mock = scripted(|request| {
+        reply(400, &json!({"error": "prompt is too long", "size": request.body.len()}))
+    })
+    .await;
+    let proxy = in_front_of(&mock, &["--window", "90000"]);
     let answer = ask(&proxy, &turns(400)).await;
-    let sizes: Vec<usize> = mock.take().iter().map(|it| it.body.len()).collect();
+    let sizes: Vec<usize> = received(&mock).await.iter().map(|it| it.body.len()).collect();
     assert!(sizes.len() == 4 && sizes.is_sorted_by(|a, b| 10 * b < 9 * a), "{sizes:?}");
     assert_eq!(
         (answer.status, &answer.json()["size"], answer.figure("retries")),
@@ -123,4 +124,14 @@ async fn a_server_that_truncates_silently_cuts_at_most_4_of_150_prompts() {
     println!("{truncated} of 150 prompts were cut by the server");
     assert!((1..=4).contains(&truncated));
     logged(&proxy, "context:overflow").await;
+}
+
+#[tokio::test]
+async fn timings_that_asking_for_usage_has_moved_still_reach_the_client() {
+    const MOVED: &str = "data: {\"choices\":[],\"usage\":{\"prompt_tokens\":42},\"timings\":{\"cache_n\":30,\"prompt_n\":12}}\n\n";
+    let mock = Mock::new(|_| http::events(events_of(&[EVENT, MOVED])));
+    let text = ask(&mock.proxy(&WINDOW), &with(turns(0), "stream", true)).await.text();
+    let last: Value = text.strip_prefix(EVENT).unwrap()["data:".len()..].parse().unwrap();
+    assert!(last["timings"]["prompt_n"] == 12 && last["usage"].is_null(), "{text}");
+    assert_eq!(last["choices"][0]["delta"], json!({}));
 }

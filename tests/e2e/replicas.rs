@@ -1,7 +1,9 @@
 //! Replicas that share a real Redis.
+#![cfg(unix)]
 
 use std::process::{Command, Stdio};
 
+use tokio::net::UnixStream;
 use trimtab_sim::proxy::Process;
 
 use crate::support::*;
@@ -9,32 +11,36 @@ use crate::support::*;
 /// So that a busy machine does not make Redis look absent.
 const PATIENT: &str = "--redis-timeout=3s";
 
+/// It listens on a Unix socket, behind a port that stays bound through any restart.
 pub(crate) struct Redis {
     process: Process,
     port: u16,
+    folder: Folder,
 }
 
 impl Redis {
     pub(crate) async fn start() -> Self {
-        let port = listen().await.0.local_addr().unwrap().port();
-        Self::start_on(port).await
+        let (listener, folder) =
+            (std::net::TcpListener::bind("127.0.0.1:0").unwrap(), Folder::new());
+        let (port, socket) = (listener.local_addr().unwrap().port(), folder.path("socket"));
+        // On a thread of its own, since starting a proxy blocks this one.
+        std::thread::spawn(move || forward(listener, socket));
+        Self::start_in(folder, port).await
     }
 
-    async fn start_on(port: u16) -> Self {
-        let mut server = Command::new("redis-server");
-        server
-            .args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", ""])
-            .stdout(Stdio::null());
-        let redis = Self { process: Process(server.spawn().unwrap()), port };
-        eventually(async || TcpStream::connect(("127.0.0.1", port)).await.is_ok()).await;
-        redis
+    async fn start_in(folder: Folder, port: u16) -> Self {
+        let (mut server, socket) = (Command::new("redis-server"), folder.path("socket"));
+        server.args(["--port", "0", "--unixsocket", &socket, "--save", ""]).stdout(Stdio::null());
+        let process = Process(server.spawn().unwrap());
+        eventually(async || UnixStream::connect(&socket).await.is_ok()).await;
+        Self { process, port, folder }
     }
 
     /// Kills it, and a little later starts an empty one in its place.
     pub(crate) async fn restart(self) -> Self {
         drop(self.process);
         tokio::time::sleep(std::time::Duration::from_millis(300)).await;
-        Self::start_on(self.port).await
+        Self::start_in(self.folder, self.port).await
     }
 
     pub(crate) fn url(&self) -> String {
@@ -43,7 +49,7 @@ impl Redis {
 
     pub(crate) fn command(&self, arguments: &[&str]) -> String {
         let output = Command::new("redis-cli")
-            .args(["-p", &self.port.to_string()])
+            .args(["-s", &self.folder.path("socket")])
             .args(arguments)
             .output()
             .unwrap();
@@ -56,6 +62,17 @@ impl Redis {
         let answer = ask(proxy, body).await;
         eventually(async || self.command(&["KEYS", "*:conversation:*"]) != before).await;
         answer
+    }
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn forward(listener: std::net::TcpListener, socket: String) {
+    listener.set_nonblocking(true).unwrap();
+    let listener = TcpListener::from_std(listener).unwrap();
+    while let Ok((mut client, _)) = listener.accept().await {
+        let Ok(mut server) = UnixStream::connect(&socket).await else { continue };
+        client.set_nodelay(true).unwrap();
+        tokio::spawn(async move { tokio::io::copy_bidirectional(&mut client, &mut server).await });
     }
 }
 

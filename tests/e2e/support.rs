@@ -17,6 +17,7 @@ pub(crate) use trimtab_sim::http::{self, Answer, Body, Client, Server};
 pub(crate) use trimtab_sim::proxy::{Proxy, command};
 pub(crate) use trimtab_sim::upstream::{Behaviour, Overflow, Upstream};
 pub(crate) use trimtab_tests::{chat, prose};
+pub(crate) use wiremock::{MockServer, ResponseTemplate};
 
 /// Far longer than anything takes, so that a busy machine fails no test.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -90,6 +91,40 @@ impl Mock {
     pub(crate) fn last(&self) -> Received {
         self.take().pop().expect("the upstream has received a request")
     }
+}
+
+/// An upstream that answers these URLs with this JSON, accepts any chat, and has nothing else.
+pub(crate) async fn publishing(answers: Value) -> MockServer {
+    scripted(move |request| {
+        let url = &request.url.as_str()[request.url.origin().ascii_serialization().len()..];
+        match answers.get(url.replace("&autoload=false", "")) {
+            Some(answer) => reply(200, answer),
+            None if url.ends_with("/chat/completions") => reply(200, &json!({"choices": []})),
+            None => reply(404, &json!({})),
+        }
+    })
+    .await
+}
+
+/// An upstream whose replies are whole. Streams and faults need [`Mock`] or a raw socket.
+pub(crate) async fn scripted(
+    answer: impl Fn(&wiremock::Request) -> ResponseTemplate + Send + Sync + 'static,
+) -> MockServer {
+    let server = MockServer::builder().start().await;
+    wiremock::Mock::given(wiremock::matchers::any()).respond_with(answer).mount(&server).await;
+    server
+}
+
+pub(crate) fn reply(status: u16, body: &Value) -> ResponseTemplate {
+    ResponseTemplate::new(status).set_body_json(body)
+}
+
+pub(crate) fn in_front_of(server: &MockServer, flags: &[&str]) -> Proxy {
+    Proxy::start(&server.uri(), flags).unwrap()
+}
+
+pub(crate) async fn received(server: &MockServer) -> Vec<wiremock::Request> {
+    server.received_requests().await.unwrap()
 }
 
 pub(crate) fn ok() -> Response<Body> {

@@ -1,24 +1,29 @@
 //! Plays a long agent run against the simulated upstream, direct and through the proxy.
 
 use anyhow::{Result, ensure};
-use clap::Args;
+use clap::Parser;
 use serde_json::{Value, json};
 
 use crate::http::{Answer, Client};
-use crate::proxy::Proxy;
+use crate::proxy::{BINARY, Proxy};
 use crate::upstream::{Api, Behaviour, Upstream};
 
 const WINDOW: u32 = 8_192;
 const TURNS: usize = 60;
 
-#[derive(Args)]
-pub struct Options {
+/// Play a long agent run, direct and through the proxy
+#[derive(Parser)]
+#[command(bin_name = "cargo demo")]
+struct Options {
     /// Stay up afterwards, on the usual ports if they are free, for a client of your own
     #[arg(long)]
     stay: bool,
 }
 
-pub async fn run(options: &Options) -> Result<()> {
+#[tokio::main(flavor = "current_thread")]
+pub async fn run(binary: &str) -> Result<()> {
+    let options = Options::parse();
+    BINARY.get_or_init(|| binary.into());
     let behaviour = Behaviour::new(WINDOW);
     let upstream = Upstream::start(behaviour.clone(), 0)?;
     let folder = tempfile::tempdir()?;

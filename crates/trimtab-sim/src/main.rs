@@ -1,12 +1,10 @@
 use anyhow::Result;
 use clap::Parser;
-use trimtab_sim::{bench, demo, priors, scoreboard, soak, upstream};
+use trimtab_sim::{bench, priors, scoreboard, soak, upstream};
 
 /// Development tools for trimtab. All traffic stays on loopback.
 #[derive(Parser)]
 enum Command {
-    /// Play a long agent run, direct and through the proxy
-    Demo(demo::Options),
     /// Run the simulated upstream
     Serve(upstream::ServeOptions),
     /// Replay conversations through the proxy and score what it sends
@@ -24,7 +22,6 @@ enum Command {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     match Command::parse() {
-        Command::Demo(options) => demo::run(&options).await,
         Command::Serve(options) => upstream::serve(&options).await,
         Command::Scoreboard(options) => scoreboard::run(&options).await,
         Command::Estimates(options) => scoreboard::estimates::run(&options).await,

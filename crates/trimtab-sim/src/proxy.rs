@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, bail, ensure};
 use parking_lot::Mutex;
@@ -14,9 +14,12 @@ use crate::http::Client;
 /// Only this much of the log is kept.
 const MAX_LOG: usize = 4 << 20;
 
-static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
-    std::env::var_os("TRIMTAB_BIN").map_or_else(|| build().expect("trimtab builds"), PathBuf::from)
-});
+pub(crate) static BINARY: OnceLock<PathBuf> = OnceLock::new();
+
+fn binary() -> &'static Path {
+    let built = || build().expect("trimtab builds");
+    BINARY.get_or_init(|| std::env::var_os("TRIMTAB_BIN").map_or_else(built, PathBuf::from))
+}
 
 /// Builds it with the profile that this program was built with.
 fn build() -> Result<PathBuf> {
@@ -44,7 +47,7 @@ fn build() -> Result<PathBuf> {
 
 /// The binary, cut off from the user's own settings and state.
 pub fn command(upstream: &str) -> Command {
-    let mut command = Command::new(&*BINARY);
+    let mut command = Command::new(binary());
     for (name, _) in std::env::vars_os() {
         let upper = name.to_string_lossy().to_uppercase();
         if upper.starts_with("TRIMTAB_")

@@ -20,13 +20,14 @@ use tokio::time::{sleep, timeout};
 use crate::demo::source_file;
 use crate::http::{self, Answer, Body, Client, Server};
 use crate::proxy::Proxy;
+use crate::quantile;
 
 const CLIENTS: usize = 64;
 const RESTARTS: usize = 10;
 const TIMEOUT_FLAGS: [&str; 4] = ["--first-byte-timeout", "1s", "--idle-timeout", "1s"];
 const PATIENCE: Duration = Duration::from_secs(30);
-/// Memory may rise by this share from the third quarter's peak to the fourth's.
-const FLAT: f64 = 0.03;
+/// Memory may rise by this much for each request, once the caches are full.
+const MAX_BYTES_KEPT: f64 = 64.0;
 
 /// What a request asks the upstream to do, and in how many of a thousand.
 const ACTS: [(&str, u32); 10] = [
@@ -44,24 +45,34 @@ const ACTS: [(&str, u32); 10] = [
 
 #[derive(Args)]
 pub struct Options {
-    #[arg(long, default_value_t = 200_000)]
+    #[arg(long, default_value_t = 600_000)]
     pub requests: usize,
 }
 
 pub async fn run(options: &Options) -> Result<()> {
     let report = soak(options.requests).await?;
     report.endings.iter().for_each(|(ending, count)| println!("{count:>8}  {ending}"));
-    let [first, second, third, fourth] = report.peak_megabytes;
+    let kept = bytes_kept(&report.megabytes, options.requests);
+    let level = quantile(&report.megabytes, 0.9);
     println!(
-        "Peak memory by quarter: {first:.0}, {second:.0}, {third:.0} and {fourth:.0} MB. All gauges are back at zero."
+        "Memory levels off at {level:.0} MB, and then moves by {kept:.0} bytes a request. All gauges are back at zero."
     );
-    ensure!(fourth <= (1.0 + FLAT) * third, "memory is still rising");
+    ensure!(kept <= MAX_BYTES_KEPT, "memory is still rising");
     Ok(())
+}
+
+/// The slope of memory after the first third, in which the caches fill. As the median of the slopes
+/// between all samples that lie half that stretch apart, it is not moved by peaks.
+fn bytes_kept(megabytes: &[f64], requests: usize) -> f64 {
+    let (settled, apart) = (&megabytes[megabytes.len() / 3..], megabytes.len() / 3);
+    let rises: Vec<f64> = settled.iter().zip(&settled[apart..]).map(|(a, b)| b - a).collect();
+    1e6 * quantile(&rises, 0.5) / (requests / 3) as f64
 }
 
 pub struct Report {
     pub endings: BTreeMap<&'static str, usize>,
-    pub peak_megabytes: [f64; 4],
+    /// The resident memory, at every hundredth request.
+    pub megabytes: Vec<f64>,
 }
 
 pub async fn soak(requests: usize) -> Result<Report> {
@@ -69,7 +80,7 @@ pub async fn soak(requests: usize) -> Result<Report> {
     let proxy =
         Proxy::start(&upstream.url(), &[&["--window", "3000"][..], &TIMEOUT_FLAGS].concat())?;
     let (sent, endings) = (Cell::new(0), RefCell::new(BTreeMap::new()));
-    let (client, peaks) = (Client::default(), RefCell::new([0.0_f64; 4]));
+    let (client, megabytes) = (Client::default(), RefCell::new(Vec::new()));
     let clients = try_join_all((0..CLIENTS as u64).map(async |seed| {
         let mut user = User {
             random: fastrand::Rng::with_seed(seed),
@@ -84,8 +95,7 @@ pub async fn soak(requests: usize) -> Result<Report> {
                 .context("a request hung")??;
             *endings.borrow_mut().entry(ending).or_insert(0) += 1;
             if nonce.is_multiple_of(100) {
-                let peak = &mut peaks.borrow_mut()[4 * nonce / requests];
-                *peak = peak.max(proxy.process.megabytes("VmRSS").unwrap_or(0.0));
+                megabytes.borrow_mut().push(proxy.process.megabytes("VmRSS").unwrap_or(0.0));
             }
         }
         anyhow::Ok(())
@@ -117,7 +127,7 @@ pub async fn soak(requests: usize) -> Result<Report> {
             .await
             .with_context(|| format!("{gauge} is not back at zero"))??;
     }
-    Ok(Report { endings: endings.into_inner(), peak_megabytes: peaks.into_inner() })
+    Ok(Report { endings: endings.into_inner(), megabytes: megabytes.into_inner() })
 }
 
 struct User {
@@ -226,4 +236,22 @@ async fn misbehave(request: Request<Incoming>) -> Result<Response<Body>> {
             http::json(200, &json!({"choices": [{"message": {"content": nonce}}], "usage": usage}))
         }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_leak_is_told_from_filling_caches_and_noise() {
+        for (leak, is_found) in [(0.0, false), (100.0, true)] {
+            let mut random = fastrand::Rng::with_seed(1);
+            let level = |at: u32| {
+                let requests = f64::from(100 * at);
+                (requests / 500.0).min(190.0) + 20.0 * random.f64() + leak * requests / 1e6
+            };
+            let megabytes: Vec<f64> = (0..6_000).map(level).collect();
+            assert_eq!(bytes_kept(&megabytes, 600_000) > MAX_BYTES_KEPT, is_found);
+        }
+    }
 }

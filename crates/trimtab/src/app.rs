@@ -38,7 +38,7 @@ impl App {
 /// The settings, and the clients made from them.
 pub(crate) struct Config {
     pub(crate) settings: Settings,
-    /// Never empty. The first takes whatever no other's models match.
+    /// In the order of the settings.
     pub(crate) upstreams: Vec<Arc<Upstream>>,
 }
 
@@ -47,22 +47,5 @@ impl Config {
         let upstreams =
             settings.upstreams.iter().map(|it| Upstream::new(it, settings.limits).map(Arc::new));
         Ok(Self { upstreams: upstreams.collect::<Result<_>>()?, settings })
-    }
-
-    /// The upstream for a request, and the model's name: the body's, else an Azure deployment's.
-    pub(crate) fn route<'a: 'm, 'm>(
-        &'a self,
-        model: Option<&'m str>,
-        path: &'m str,
-    ) -> (&'a Arc<Upstream>, &'m str) {
-        let first = &self.upstreams[0];
-        let model = model.or_else(|| first.url().deployment(path)).unwrap_or_default();
-        let matches = self.upstreams.iter().rev().filter_map(|upstream| {
-            Some((
-                upstream.settings.models.iter().filter_map(|glob| glob.rank(model)).max()?,
-                upstream,
-            ))
-        });
-        (matches.max_by_key(|&(rank, _)| rank).map_or(first, |(_, upstream)| upstream), model)
     }
 }

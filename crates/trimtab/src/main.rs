@@ -4,14 +4,15 @@ mod admin;
 mod app;
 mod commands;
 mod discovery;
-mod explain;
+mod net;
+mod offline;
 mod proxy;
+mod resolve;
 mod server;
 mod settings;
 mod state;
 mod telemetry;
 mod text_file;
-mod tls;
 mod upstream;
 
 use std::process::ExitCode;

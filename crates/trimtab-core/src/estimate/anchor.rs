@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::cache::Tiered;
+use crate::base::cache::Tiered;
 
 pub(crate) type Anchors = Tiered<Anchor>;
 

@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Estimate;
 use super::covariance::Covariance;
-use super::priors::PRIORS;
-use super::{Estimate, Vector};
-use crate::text::{Counts, Feature};
+use crate::base::rates::{PRIORS, Vector};
+use crate::base::text::{Counts, Feature};
 
 /// How far all text rates differ together between models, as a standard deviation.
 const SHARED_SPREAD: f64 = 0.07;

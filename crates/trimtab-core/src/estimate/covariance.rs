@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Vector;
-use crate::simd::vectorized;
-use crate::text::{FEATURES, Feature};
+use crate::base::rates::Vector;
+use crate::base::simd::vectorized;
+use crate::base::text::{FEATURES, Feature};
 
 /// A symmetric matrix with one row for each feature.
 #[derive(Clone, Debug, Serialize, Deserialize)]

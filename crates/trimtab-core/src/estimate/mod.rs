@@ -3,17 +3,12 @@
 mod anchor;
 mod calibration;
 mod covariance;
-mod priors;
 mod prompt;
-mod text_priors;
-mod vector;
 mod verdict;
 
 pub(crate) use anchor::{Anchor, Anchors, Shortfall};
 pub(crate) use calibration::{Calibration, SURPRISE};
-pub(crate) use priors::nominal;
 pub(crate) use prompt::{Basis, Prompt};
-pub(crate) use vector::{Compact, Vector};
 pub(crate) use verdict::{History, Verdict, judge};
 
 /// In tokens.

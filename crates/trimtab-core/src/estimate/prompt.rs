@@ -1,23 +1,13 @@
 //! Estimates a request as a plan would leave it.
 
-use std::ops::Range;
-use std::sync::LazyLock;
-
-use super::{Anchor, Anchors, Calibration, Estimate, Vector, nominal};
-use crate::hash::join;
-use crate::plan::{Fate, Plan, clip};
-use crate::read::Request;
-use crate::simd::vectorized;
-use crate::splice::CLEARED;
-use crate::text::{self, Counts, Feature};
-use crate::transcript::{Item, Role};
-
-static CLEARED_COUNTS: LazyLock<Counts> = LazyLock::new(|| {
-    let mut counts = text::counts_of(CLEARED.trim_matches('"').as_bytes());
-    counts[Feature::Messages] = 1;
-    counts[Feature::Results] = 1;
-    counts
-});
+use super::{Anchor, Anchors, Calibration, Estimate};
+use crate::base::hash::join;
+use crate::base::rates::{Vector, nominal};
+use crate::base::text::{Counts, Feature};
+use crate::edit::{self, Edit};
+use crate::model::plan::{Fate, Plan};
+use crate::model::request::Request;
+use crate::model::transcript::Role;
 
 /// A system prompt whose size moves by no more than this, or this share, counts as the same one.
 const SYSTEM_DRIFT_TOKENS: f64 = 12.0;
@@ -104,16 +94,13 @@ impl<'a> Prompt<'a> {
         if fate == Fate::Dropped {
             return 0.0;
         }
-        let mut counts = self.counts(&self.request.transcript[index], fate);
+        let mut counts = Counts::default();
+        Edit { request: self.request, items: index..index + 1, fate }.count(&mut counts);
         if Some(index) < self.request.transcript.newest_user() {
             let reasoning = std::mem::take(&mut counts[Feature::OpenReasoning]);
             counts.charge(Feature::PastReasoning, reasoning);
         }
         self.calibration.cost_of(&counts).max(0.0)
-    }
-
-    pub(crate) fn cleared_cost(&self) -> f64 {
-        self.calibration.cost_of(&CLEARED_COUNTS)
     }
 
     fn fixed(&self) -> Counts {
@@ -124,25 +111,16 @@ impl<'a> Prompt<'a> {
 
     fn add_from(&self, mut sum: Counts, plan: &Plan, length: usize) -> Vector {
         let transcript = &self.request.transcript;
-        let sent = |indexes: Range<usize>| {
-            let stretches = plan.stretches(transcript.lead(), indexes);
-            stretches.filter(|&(_, fate)| fate != Fate::Dropped)
-        };
-        for (range, fate) in sent(length..transcript.len()) {
-            match fate {
-                Fate::Kept => vectorized!(for item in transcript.range(range) {
-                    sum += &item.counts;
-                }),
-                _ => transcript.range(range).for_each(|item| sum += &self.counts(item, fate)),
-            }
-        }
+        edit::edits(self.request, plan, length..transcript.len()).for_each(|it| it.count(&mut sum));
         let mut sum = Vector::from(&sum);
         let Some(user) = transcript.newest_user().filter(|&user| user >= length) else {
             return sum;
         };
         let turn = length.checked_sub(1).and_then(|last| transcript[last].turn);
         let open_since = turn.map_or(transcript.lead(), |turn| turn as usize);
-        for item in sent(open_since..user).flat_map(|(range, _)| transcript.range(range)) {
+        let sent =
+            edit::edits(self.request, plan, open_since..user).filter(|it| it.fate != Fate::Dropped);
+        for item in sent.flat_map(|edit| transcript.range(edit.items)) {
             let reasoning @ 1.. = item.counts.get(Feature::OpenReasoning) else { continue };
             sum.close_reasoning(reasoning.into());
             // Encrypted reasoning that the server may now drop makes this a change of unknown size.
@@ -151,17 +129,6 @@ impl<'a> Prompt<'a> {
             }
         }
         sum
-    }
-
-    /// The counts of an item that is not dropped.
-    fn counts(&self, item: &Item, fate: Fate) -> Counts {
-        match (fate, self.request.text_span(item)) {
-            (Fate::Cleared, Some(_)) => CLEARED_COUNTS.clone(),
-            (Fate::Clipped(share), Some(text)) => {
-                clip::counts(&self.request.body, text, share, item.counts.unpack())
-            }
-            _ => item.counts.unpack(),
-        }
     }
 
     /// What an anchor says about this request's prefix, unless it is void.

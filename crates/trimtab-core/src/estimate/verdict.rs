@@ -1,7 +1,7 @@
 //! Decides whether a reported count describes the prompt that was sent.
 
 use super::{Basis, Calibration, Estimate, Shortfall};
-use crate::text::Feature;
+use crate::base::text::Feature;
 
 /// A count is short, or inflated, only beyond this many deviations.
 const SHORT_DEVIATIONS: f64 = 4.0;

@@ -2,13 +2,15 @@
 
 use std::sync::{Arc, LazyLock};
 
-use super::Fitter;
-use crate::Policy;
-use crate::estimate::{Basis, Estimate, Prompt, Vector};
-use crate::hash::join;
-use crate::plan::{self, Entry, Fate, Limits, Plan};
-use crate::policy::Mode;
-use crate::transcript::{Call, Role};
+use crate::base::hash::join;
+use crate::base::rates::Vector;
+use crate::edit;
+use crate::estimate::{Basis, Estimate, Prompt};
+use crate::ladder::{self, Entry, Limits};
+use crate::memory::Memory;
+use crate::model::plan::{Fate, Plan};
+use crate::model::policy::{Mode, Policy};
+use crate::model::transcript::{Call, Role};
 
 /// A plan is given up once the budget is this many times the one it was made for.
 const OUTGROWN: f64 = 1.25;
@@ -35,7 +37,7 @@ pub(super) struct Choice {
 }
 
 pub(super) struct Chooser<'a> {
-    pub(super) fitter: &'a Fitter,
+    pub(super) memory: &'a Memory,
     pub(super) prompt: Prompt<'a>,
     pub(super) policy: &'a Policy,
     pub(super) budget: u32,
@@ -85,12 +87,12 @@ impl Chooser<'_> {
         let (basis, original);
         if self.policy.mode == Mode::Observe {
             // It is the uncut request that gets sent, and so measured.
-            let mut uncut = self.prompt.estimate(&UNCUT, &self.fitter.anchors);
+            let mut uncut = self.prompt.estimate(&UNCUT, &self.memory.anchors);
             original = uncut.estimate;
             uncut.estimate.mean -= removed.mean;
             basis = uncut;
         } else {
-            basis = self.prompt.estimate(plan, &self.fitter.anchors);
+            basis = self.prompt.estimate(plan, &self.memory.anchors);
             // The variance matters only if the whole request might fit.
             if plan.is_cut() && self.fits(basis.estimate + removed) {
                 removed = calibration.estimate(&counts);
@@ -112,7 +114,7 @@ impl Chooser<'_> {
         let transcript = &self.prompt.request.transcript;
         (transcript.lead() + 1..=transcript.len()).rev().find_map(|length| {
             let key = join(self.prompt.scope, transcript.identity(length));
-            self.fitter.plans.get(&key).filter(|plan| self.may_reuse(plan))
+            self.memory.plans.get(&key).filter(|plan| self.may_reuse(plan))
         })
     }
 
@@ -133,18 +135,16 @@ impl Chooser<'_> {
             budget,
             room: budget - fixed,
             ceiling: budget * estimate.mean / estimate.upper(self.policy.margin) - fixed,
-            cleared_cost: correction * prompt.cleared_cost(),
             may_clip_user: self.may_clip_user,
         };
         let lead = prompt.request.transcript.lead();
-        let clipped_cost =
-            |at, share| correction * prompt.item_cost(lead + at, Fate::Clipped(share));
+        let price = |at, fate| correction * prompt.item_cost(lead + at, fate);
         let start = self.entries(&from.plan, correction);
 
         let mut further = None;
         for _ in 0..MAX_ROUNDS {
             let mut entries = start.clone();
-            plan::extend(&mut entries, limits, self.policy, &clipped_cost);
+            ladder::extend(&mut entries, limits, self.policy, &price);
             if entries.iter().zip(&start).any(|(now, before)| now.fate != before.fate) {
                 further = Some(self.finish(&from, &before, &entries, correction));
             }
@@ -172,7 +172,7 @@ impl Chooser<'_> {
                 fate,
                 cost: correction * self.prompt.item_cost(index, fate),
                 may_clear: item.role == Role::Tool
-                    && item.text.is_some()
+                    && !item.value.is_empty()
                     && !kept_tools.contains(&item.tool),
             }
         };
@@ -187,7 +187,7 @@ impl Chooser<'_> {
         let transcript = &prompt.request.transcript;
         let fates: Vec<Fate> = entries.iter().map(|entry| entry.fate).collect();
         let mut plan = Plan::new(transcript, &fates, self.unsigns);
-        plan.budget = self.budget;
+        (plan.budget, plan.digest) = (self.budget, edit::digest(prompt.request, &plan));
         for (index, entry) in
             (transcript.lead()..).zip(entries).filter(|(_, it)| it.fate != Fate::Kept)
         {
@@ -200,7 +200,7 @@ impl Chooser<'_> {
         plan.removed = removed.into();
 
         // A plan that had to be made is unlikely to have an anchor, unless this request is a retry.
-        let basis = prompt.anchored(&plan, transcript.len(), &self.fitter.anchors);
+        let basis = prompt.anchored(&plan, transcript.len(), &self.memory.anchors);
         let basis = basis.unwrap_or_else(|| {
             // Either the sum of what stays or the difference from what was; whichever is surer.
             let mut change = before.clone();

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::announce::News;
 use super::choose::Choice;
-use super::{Conversation, Exchange, Receipt};
-use crate::Event;
-use crate::hash::join;
+use super::{Exchange, Receipt};
+use crate::base::hash::join;
+use crate::memory::{Conversation, News};
+use crate::model::event::Event;
 
 /// What came of a request that the upstream accepted.
 #[non_exhaustive]
@@ -21,28 +21,33 @@ pub struct Delivery {
 
 impl Exchange<'_> {
     /// Records that the upstream accepted the body.
-    pub fn delivered(mut self) -> Delivery {
+    pub fn delivered(self) -> Delivery {
         let receipt = Receipt::new(&self);
-        if let Some((refused, guess)) = self.trial.take() {
-            self.update_evidence(|evidence, expires| evidence.note_bounds(refused, guess, expires));
+        if let Some((refused, guess)) = self.attempt.beliefs.trial {
+            let evidence = &mut receipt.account.lock().evidence;
+            evidence.refresh(receipt.window, receipt.now);
+            evidence.note_bounds(refused, guess, receipt.expiry);
         }
         // One conversation's ceiling is no change for the caller's others.
-        let is_usual = self.ceiling.is_none();
-        let callers =
-            is_usual.then(|| receipt.account.lock().last_budget.replace(self.budget)).flatten();
-        let conversations = self.earlier.as_ref().map(|(_, it)| it.budget);
+        let is_usual = self.attempt.beliefs.ceiling.is_none();
+        let callers = is_usual
+            .then(|| receipt.account.lock().last_budget.replace(self.attempt.budget))
+            .flatten();
+        let conversations = self.context.earlier.as_ref().map(|(_, it)| it.budget);
         let news = {
             let mut model = receipt.model.lock();
             // A resend that went through shows that the guess about its refusal was right.
-            if self.resends > 0 {
-                model.knowledge.habits.refuses_usage_until = self.habits.refuses_usage_until;
-                model.knowledge.habits.binds_reasoning |= self.habits.binds_reasoning;
+            if self.attempt.beliefs.resends > 0 {
+                model.knowledge.habits.refuses_usage_until =
+                    self.attempt.beliefs.habits.refuses_usage_until;
+                model.knowledge.habits.binds_reasoning |=
+                    self.attempt.beliefs.habits.binds_reasoning;
             }
-            model.announcer.weigh(self.budget, conversations, callers, self.now)
+            model.announcer.weigh(self.attempt.budget, conversations, callers, self.context.now)
         };
         let mut events = Vec::new();
         if let News::Announce { previous_budget } = news {
-            events.push(Event::Budget { budget: self.budget, previous_budget });
+            events.push(Event::Budget { budget: self.attempt.budget, previous_budget });
         }
         events.extend(self.trim_event());
         self.remember();
@@ -50,12 +55,13 @@ impl Exchange<'_> {
     }
 
     fn trim_event(&self) -> Option<Event> {
-        let Choice { plan, is_new, basis, original } = &self.choice;
-        let last = self.earlier.as_ref().map(|(_, it)| it.plan.as_ref().map(|plan| plan.digest));
+        let Choice { plan, is_new, basis, original } = &self.attempt.choice;
+        let last =
+            self.context.earlier.as_ref().map(|(_, it)| it.plan.as_ref().map(|plan| plan.digest));
         let has_moved = last.map_or(*is_new, |last| last != Some(plan.digest));
         (plan.is_cut() && has_moved).then(|| Event::Trim {
-            mode: self.policy.mode,
-            effective_budget: self.budget.effective_budget,
+            mode: self.context.policy.mode,
+            effective_budget: self.attempt.budget.effective_budget,
             estimate_before: original.tokens(),
             estimate_after: basis.estimate.tokens(),
             dropped: plan.messages.dropped,
@@ -68,33 +74,30 @@ impl Exchange<'_> {
     }
 
     fn remember(&self) {
-        let (fitter, plan) = (self.fitter, &self.choice.plan);
-        if self.choice.is_new {
-            fitter.plans.insert(join(self.scope, plan.identity()), Arc::clone(plan));
+        let (memory, plan) = (&self.context.fitter.memory, &self.attempt.choice.plan);
+        if self.attempt.choice.is_new {
+            memory.plans.insert(join(self.context.scope, plan.identity()), Arc::clone(plan));
         }
         // The entry moves along with its conversation, so another that opens alike does not find it.
-        let key = self.conversation_key();
-        if let Some((earlier, _)) = self.earlier.as_ref().filter(|(earlier, _)| *earlier != key) {
-            fitter.conversations.remove(*earlier);
+        let key = self.context.conversation_key();
+        if let Some((earlier, _)) =
+            self.context.earlier.as_ref().filter(|(earlier, _)| *earlier != key)
+        {
+            memory.conversations.remove(*earlier);
         }
         let conversation = Conversation {
             id: self.conversation(),
-            budget: self.budget,
+            budget: self.attempt.budget,
             plan: plan.is_cut().then(|| Arc::clone(plan)),
-            ceiling: self.ceiling,
+            ceiling: self.attempt.beliefs.ceiling,
         };
-        fitter.conversations.insert(key, conversation, self.is_returning());
-    }
-
-    pub(super) fn conversation_key(&self) -> u64 {
-        let transcript = &self.request.transcript;
-        join(self.scope, transcript.identity(transcript.settled()))
+        memory.conversations.insert(key, conversation, self.is_returning());
     }
 
     /// Whether this is more than a one-shot request. Those that share worked examples look like
     /// one conversation whose last message keeps changing, so only growth counts.
     pub(super) fn is_returning(&self) -> bool {
-        let has_grown = |(key, _): &(u64, _)| *key != self.conversation_key();
-        self.earlier.as_ref().is_some_and(has_grown) || self.choice.plan.is_cut()
+        let has_grown = |(key, _): &(u64, _)| *key != self.context.conversation_key();
+        self.context.earlier.as_ref().is_some_and(has_grown) || self.attempt.choice.plan.is_cut()
     }
 }

@@ -3,8 +3,8 @@
 use serde::Serialize;
 
 use super::Exchange;
-use crate::Role;
-use crate::plan::Fate;
+use crate::model::plan::Fate;
+use crate::model::transcript::{Message, Role};
 
 /// What each part of a request costs, and what becomes of it.
 #[derive(Clone, Debug, Serialize)]
@@ -38,32 +38,38 @@ pub struct MessageCost {
 impl Exchange<'_> {
     /// Prices every message. Unlike fitting, this takes time in proportion to the whole request.
     pub fn breakdown(&self) -> Breakdown {
-        let calibration = self.calibration();
-        let (prompt, request) = (self.prompt(&calibration), self.request);
+        let calibration = self.context.calibration();
+        let (prompt, request) =
+            (self.context.prompt(&calibration, &self.attempt.beliefs.habits), self.context.request);
         let transcript = &request.transcript;
-        let message = |(index, fate)| MessageCost {
-            role: transcript[index].role,
-            tokens: prompt.item_cost(index, Fate::Kept).round() as u32,
-            sent_tokens: prompt.item_cost(index, fate).round() as u32,
-            fate: match fate {
-                Fate::Kept => "kept",
-                Fate::Clipped(_) => "clipped",
-                Fate::Cleared => "cleared",
-                Fate::Dropped => "dropped",
-            },
-            content: request.text_span(&transcript[index]),
+        let message = |message: &Message| {
+            let items = message.items.start as usize..message.items.end as usize;
+            let fates: Vec<_> = self.attempt.choice.plan.fates(transcript.lead(), items).collect();
+            let cost = |of: fn(Fate) -> Fate| {
+                fates.iter().map(|&(at, fate)| prompt.item_cost(at, of(fate))).sum::<f64>().round()
+                    as u32
+            };
+            let has = |wanted: fn(&Fate) -> bool| fates.iter().any(|(_, fate)| wanted(fate));
+            let first = &transcript[fates[0].0];
+            MessageCost {
+                role: first.role,
+                tokens: cost(|_| Fate::Kept),
+                sent_tokens: cost(|fate| fate),
+                fate: match () {
+                    () if !has(|&fate| fate != Fate::Kept) => "kept",
+                    () if !has(|&fate| fate != Fate::Dropped) => "dropped",
+                    () if has(|&fate| fate == Fate::Cleared) => "cleared",
+                    () => "clipped",
+                },
+                content: (!first.value.is_empty()).then(|| request.span(&first.value)),
+            }
         };
         let mut fixed = request.frame.counts.clone();
         fixed += &request.instructions.counts;
         Breakdown {
             fixed_tokens: prompt.calibration.cost_of(&fixed).round() as u32,
-            margin: (self.policy.margin * self.sent().deviation()).round() as u32,
-            messages: self
-                .choice
-                .plan
-                .fates(transcript.lead(), 0..transcript.len())
-                .map(message)
-                .collect(),
+            margin: (self.context.policy.margin * self.attempt.sent.deviation()).round() as u32,
+            messages: transcript.messages().iter().map(message).collect(),
         }
     }
 }

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use super::model::{Account, Model};
 use super::{Fitter, Receipt, Sample};
+use crate::base::text::Feature;
 use crate::estimate::{self, Anchor, Basis, Estimate, History, SURPRISE, Shortfall, Verdict};
-use crate::text::Feature;
-use crate::{Event, OverflowKind, Source, Usage};
+use crate::memory::{Account, Model};
+use crate::model::budget::Source;
+use crate::model::event::{Event, OverflowKind};
+use crate::model::usage::Usage;
 
 /// New messages that cost this many times the most that their text could hold something else too.
 const HIDDEN_CONTENT: f64 = 2.5;
@@ -159,7 +161,7 @@ impl Pupil<'_> {
             shortfall: Some(Shortfall { counted: count as f32, is_sighting: sightings > 0 }),
             ..self.blank_anchor()
         };
-        self.fitter.anchors.insert(*anchor_key, expected, self.receipt.is_returning);
+        self.fitter.memory.anchors.insert(*anchor_key, expected, self.receipt.is_returning);
         (sightings > 0).then(|| {
             let evidence = &mut self.account.evidence;
             evidence.note_truncation(basis.estimate.tokens(), count, sightings, *expiry);
@@ -178,7 +180,7 @@ impl Pupil<'_> {
 
     fn anchor(&self, count: u32) {
         let Receipt { anchor_key, settled, is_returning, .. } = *self.receipt;
-        let anchors = &self.fitter.anchors;
+        let anchors = &self.fitter.memory.anchors;
         let anchor = Anchor {
             tokens: count as f32,
             completion: self.usage.completion.unwrap_or(0),

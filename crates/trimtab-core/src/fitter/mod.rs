@@ -1,26 +1,21 @@
-//! Ties the stages together, and holds what is remembered between requests.
+//! Runs the stages in order.
 
-mod announce;
+mod attempt;
 mod choose;
+mod context;
 mod deliver;
 mod exchange;
 mod explain;
 mod learn;
-mod model;
 mod receipt;
 mod recover;
 mod sample;
 mod share;
 mod snapshot;
 
-use std::convert::Infallible;
-use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
-use parking_lot::Mutex;
-use quick_cache::sync::Cache;
-use serde::{Deserialize, Serialize};
 
 pub use deliver::Delivery;
 pub use exchange::{Exchange, Outgoing};
@@ -32,32 +27,22 @@ pub use sample::Sample;
 pub use share::{Footprint, Record, RecordKey};
 pub use snapshot::Snapshot;
 
-use self::model::{Account, Model};
-use crate::cache::{self, Tiered};
-use crate::estimate::Anchors;
-use crate::hash::Hasher;
-use crate::plan::Plan;
+use self::attempt::{Attempt, Beliefs};
+use self::context::Context;
+use crate::base::hash::Hasher;
+use crate::base::unreadable::Unreadable;
+use crate::memory::Memory;
+use crate::model::budget::Window;
+use crate::model::policy::Policy;
+use crate::model::request::{Caller, Format, Request};
 use crate::read::Reader;
-use crate::{Budget, Caller, Format, Policy, Request, Unreadable, Window};
-
-const MAX_MODELS: usize = 512;
-const MAX_ACCOUNTS: usize = 32_768;
-const MAX_PLANS: usize = 16_384;
-const MAX_CONVERSATIONS: usize = 32_768;
-const MAX_ANCHORS: usize = 65_536;
-/// Conversations and anchors that only a first request has left.
-const MAX_FIRST_REQUESTS: usize = 32_768;
 
 /// Fits requests to their models' windows, and learns from the replies.
 ///
 /// Share one between all threads. Its memory is bounded, and holds hashes and counts only.
 pub struct Fitter {
     reader: Reader,
-    models: Cache<u64, Arc<Mutex<Model>>>,
-    accounts: Cache<u64, Arc<Mutex<Account>>>,
-    conversations: Tiered<Conversation>,
-    plans: Cache<u64, Arc<Plan>>,
-    anchors: Anchors,
+    memory: Memory,
 }
 
 /// Where a request is going.
@@ -83,33 +68,10 @@ impl<'a> Target<'a> {
     }
 }
 
-/// What a conversation's last delivered request ran on.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-struct Conversation {
-    id: u64,
-    budget: Budget,
-    plan: Option<Arc<Plan>>,
-    ceiling: Option<Ceiling>,
-}
-
-/// A window for one conversation alone, which an upstream refused by a measure of its own.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-struct Ceiling {
-    tokens: u32,
-    expires: u64,
-}
-
 impl Fitter {
     /// `key` seeds every hash. Make it random and keep it secret from callers.
     pub fn new(key: u128) -> Self {
-        Self {
-            reader: Reader::new(Hasher::new(key)),
-            models: cache::bounded(MAX_MODELS),
-            accounts: cache::bounded(MAX_ACCOUNTS),
-            conversations: Tiered::new(MAX_CONVERSATIONS, MAX_FIRST_REQUESTS),
-            plans: cache::bounded(MAX_PLANS),
-            anchors: Tiered::new(MAX_ANCHORS, MAX_FIRST_REQUESTS),
-        }
+        Self { reader: Reader::new(Hasher::new(key)), memory: Memory::new() }
     }
 
     /// The caller who presents `credential`, which is not kept.
@@ -130,7 +92,8 @@ impl Fitter {
         policy: &'a Policy,
         now: SystemTime,
     ) -> Exchange<'a> {
-        Exchange::new(self, request, target, policy, seconds(now))
+        let context = Context::new(self, request, target, policy, seconds(now));
+        Exchange { attempt: Attempt::new(&context, Beliefs::remembered(&context), None), context }
     }
 
     fn model_key(&self, target: &Target) -> u64 {
@@ -143,11 +106,6 @@ impl std::fmt::Debug for Fitter {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         formatter.debug_struct("Fitter").finish_non_exhaustive()
     }
-}
-
-fn entry<T: Default>(cache: &Cache<u64, Arc<Mutex<T>>>, key: u64) -> Arc<Mutex<T>> {
-    let Ok(entry) = cache.get_or_insert_with(&key, || Ok::<_, Infallible>(Arc::default()));
-    entry
 }
 
 fn seconds(time: SystemTime) -> u64 {

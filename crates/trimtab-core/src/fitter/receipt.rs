@@ -1,18 +1,16 @@
 //! What outlives a request, so that its reply can be learned from.
 
-use std::sync::Arc;
-
-use parking_lot::Mutex;
-
-use super::model::{Account, Model};
-use super::{Exchange, Sample, entry};
+use super::{Exchange, Sample};
 use crate::estimate::{Anchor, Basis, Estimate};
-use crate::{Caller, Usage, Window};
+use crate::memory::{Account, Model, Shared, entry};
+use crate::model::budget::Window;
+use crate::model::request::Caller;
+use crate::model::usage::Usage;
 
 /// All that is needed to learn from a reply, once the request itself is gone.
 pub struct Receipt {
-    pub(super) model: Arc<Mutex<Model>>,
-    pub(super) account: Arc<Mutex<Account>>,
+    pub(super) model: Shared<Model>,
+    pub(super) account: Shared<Account>,
     pub(super) caller: Caller,
     pub(super) basis: Basis,
     pub(super) tools_cost: f64,
@@ -31,36 +29,37 @@ pub struct Receipt {
 
 impl Receipt {
     pub(super) fn new(exchange: &Exchange) -> Self {
-        let calibration = exchange.calibration();
-        let (fitter, prompt) = (exchange.fitter, exchange.prompt(&calibration));
-        let transcript = &exchange.request.transcript;
-        let plan = exchange.sent_plan();
-        let basis = if exchange.is_trimming() {
-            exchange.choice.basis.clone()
+        let Exchange { context, attempt } = exchange;
+        let (memory, request, calibration) =
+            (&context.fitter.memory, context.request, context.calibration());
+        let prompt = context.prompt(&calibration, &attempt.beliefs.habits);
+        let (transcript, plan) = (&request.transcript, attempt.sent_plan(context));
+        let basis = if context.is_trimming() {
+            attempt.choice.basis.clone()
         } else {
-            prompt.estimate(plan, &fitter.anchors)
+            prompt.estimate(plan, &memory.anchors)
         };
         let settled = transcript.settled();
         let may_be_rewritten = basis.anchor.is_none_or(|anchor| anchor.variance > 0.0)
             && (transcript.lead() + plan.cut()..transcript.len()).contains(&settled);
         let tail = || prompt.calibration.estimate(&prompt.after(plan, settled));
         Self {
-            model: exchange
+            model: context
                 .model
                 .clone()
-                .unwrap_or_else(|| entry(&fitter.models, exchange.model_key)),
-            account: exchange
+                .unwrap_or_else(|| entry(&memory.models, context.model_key)),
+            account: context
                 .account
                 .clone()
-                .unwrap_or_else(|| entry(&fitter.accounts, exchange.scope)),
-            caller: exchange.request.caller,
+                .unwrap_or_else(|| entry(&memory.accounts, context.scope)),
+            caller: request.caller,
             basis,
-            tools_cost: prompt.calibration.cost_of(&exchange.request.frame.counts),
-            allowance: exchange.sent_allowance(),
-            window: exchange.base_window(),
-            now: exchange.now,
-            expiry: exchange.expiry(),
-            searches: exchange.request.searches,
+            tools_cost: prompt.calibration.cost_of(&request.frame.counts),
+            allowance: attempt.allowance,
+            window: context.base_window(),
+            now: context.now,
+            expiry: context.expiry(),
+            searches: request.searches,
             was_accepted: true,
             is_returning: exchange.is_returning(),
             anchor_key: prompt.key(plan, transcript.len()),

@@ -1,13 +1,13 @@
 //! Learns from a refusal and prepares a request that avoids it.
 
-use std::sync::Arc;
-
 use memchr::memmem;
 
-use super::{Ceiling, Exchange, Receipt, Sample};
-use crate::overflow::{Cause, Overflow};
-use crate::text::Feature;
-use crate::{Event, OverflowKind, Refusal, Usage};
+use super::{Attempt, Beliefs, Exchange, Receipt, Sample};
+use crate::base::text::Feature;
+use crate::memory::{Ceiling, entry};
+use crate::model::event::{Event, OverflowKind};
+use crate::model::usage::Usage;
+use crate::overflow::{Cause, Overflow, Refusal};
 
 const MAX_RESENDS: u32 = 3;
 
@@ -31,79 +31,79 @@ pub struct Recovery {
 impl Exchange<'_> {
     /// Records that the upstream refused the body, and fits the request again if that can help.
     pub fn refused(&mut self, refusal: &Refusal) -> Recovery {
-        let may_resend = self.resends < MAX_RESENDS;
-        let recovery = match &refusal.0 {
+        let beliefs = Beliefs { resends: self.resends() + 1, ..self.attempt.beliefs };
+        let may_resend = beliefs.resends <= MAX_RESENDS;
+        let mut recovery = Recovery::default();
+        let next = match &refusal.0 {
             Cause::Overflow(overflow) => {
-                self.overflowed(overflow, may_resend && self.is_trimming())
+                self.overflowed(overflow, beliefs, may_resend, &mut recovery)
             }
-            Cause::UsageOption => {
-                Recovery { resend: may_resend && self.stop_asking(), ..Recovery::default() }
-            }
-            Cause::SignedReasoning => {
-                Recovery { resend: may_resend && self.unsign(), ..Recovery::default() }
-            }
+            Cause::UsageOption => self.without_asking(beliefs),
+            Cause::SignedReasoning => self.unsigned(beliefs),
         };
-        self.resends += u32::from(recovery.resend);
+        if let Some(next) = next.filter(|_| may_resend) {
+            (self.attempt, recovery.resend) = (next, true);
+        }
         recovery
     }
 
-    fn stop_asking(&mut self) -> bool {
-        let was_asking = self.usage_request().is_some();
-        if was_asking {
-            self.habits.refuses_usage_until = self.expiry();
-        }
-        was_asking
+    fn without_asking(&self, mut beliefs: Beliefs) -> Option<Attempt> {
+        let Self { context, attempt } = self;
+        attempt.usage_request(context)?;
+        beliefs.habits.refuses_usage_until = context.expiry();
+        Some(Attempt::of(context, beliefs, attempt.budget, attempt.choice.clone()))
     }
 
-    fn unsign(&mut self) -> bool {
-        if !self.is_trimming() || !self.choice.plan.is_cut() {
-            return false;
+    fn unsigned(&self, mut beliefs: Beliefs) -> Option<Attempt> {
+        let Self { context, attempt: Attempt { budget, choice, .. } } = self;
+        if !context.is_trimming() || !choice.plan.is_cut() {
+            return None;
         }
-        self.habits.binds_reasoning = true;
-        let unsigned = self.chooser(&self.calibration()).unsigned(&self.choice);
-        let differs = unsigned.plan.digest != self.choice.plan.digest;
-        if differs {
-            self.choice = unsigned;
-        }
-        differs
+        beliefs.habits.binds_reasoning = true;
+        let unsigned = beliefs.chooser(context, &context.calibration(), budget).unsigned(choice);
+        let differs = unsigned.plan.digest != choice.plan.digest;
+        differs.then(|| Attempt::of(context, beliefs, *budget, unsigned))
     }
 
-    fn overflowed(&mut self, overflow: &Overflow, may_resend: bool) -> Recovery {
-        let estimate = self.estimate();
-        let allowance = self.sent_allowance();
+    fn overflowed(
+        &self,
+        overflow: &Overflow,
+        mut beliefs: Beliefs,
+        may_resend: bool,
+        recovery: &mut Recovery,
+    ) -> Option<Attempt> {
+        let (context, estimate) = (&self.context, self.estimate());
         // An error can quote the request, and with it whatever limit the user's text mentions.
-        let is_echo = memmem::find(&self.request.body, overflow.quote.as_bytes()).is_some();
+        let is_echo = memmem::find(&context.request.body, overflow.quote.as_bytes()).is_some();
         let limit = overflow.limit.filter(|_| !is_echo);
         if let Some(limit) = limit {
-            self.update_evidence(|it, expires| {
-                it.note_limit(limit, overflow.limits_input_only, expires)
-            });
+            let account = entry(&context.fitter.memory.accounts, context.scope);
+            let evidence = &mut account.lock().evidence;
+            evidence.refresh(context.base_window(), context.now);
+            evidence.note_limit(limit, overflow.limits_input_only, context.expiry());
+            beliefs.evidence = *evidence;
         }
         let (count, sample) = self.learn_count(overflow, limit);
-        let refused = count.unwrap_or(estimate).saturating_add(allowance);
-
-        let as_sent = (self.budget, self.choice.clone(), self.ceiling, self.trial);
-        let stated_window = self.window();
-        let resend = may_resend && self.shrink(overflow, limit, refused, count.is_some());
-        if !resend {
-            (self.budget, self.choice, self.ceiling, self.trial) = as_sent;
-        }
-        let window = if resend { self.window() } else { stated_window };
-        let event = Event::Overflow {
+        let next = (may_resend && context.is_trimming())
+            .then(|| self.smaller(overflow, beliefs, limit, count))
+            .flatten();
+        let window = next.as_ref().map_or(beliefs, |next| next.beliefs).window(context);
+        recovery.sample = sample;
+        recovery.event = Some(Event::Overflow {
             kind: OverflowKind::Refused,
             estimate,
             reported_tokens: count,
             stated_limit: limit,
             window: window.tokens,
             source: window.source,
-            resent: resend,
-        };
-        Recovery { resend, event: Some(event), sample }
+            resent: next.is_some(),
+        });
+        next
     }
 
     /// Takes an exact count in a refusal as a sample, and returns it if it can be trusted.
     fn learn_count(
-        &mut self,
+        &self,
         overflow: &Overflow,
         limit: Option<u32>,
     ) -> (Option<u32>, Option<Sample>) {
@@ -112,13 +112,11 @@ impl Exchange<'_> {
         };
         // Some servers stop counting just past the limit.
         let is_at_limit = limit.is_some_and(|limit| count.abs_diff(limit) < limit / 100);
-        if is_at_limit && f64::from(count) < self.sent().upper(-1.0) {
+        if is_at_limit && f64::from(count) < self.attempt.sent.upper(-1.0) {
             return (None, Some(Sample::InexactError));
         }
         let usage = Usage { prompt: Some(count), ..Usage::default() };
-        let receipt = Receipt::new(self).refused();
-        self.model = Some(Arc::clone(&receipt.model));
-        let sample = self.fitter.learn(receipt, Some(&usage)).sample;
+        let sample = self.context.fitter.learn(Receipt::new(self).refused(), Some(&usage)).sample;
         if sample.is_believed() {
             (Some(count), Some(sample))
         } else {
@@ -126,58 +124,54 @@ impl Exchange<'_> {
         }
     }
 
-    /// Fits the request again and says whether that made it smaller than `refused`.
-    fn shrink(
-        &mut self,
+    /// An attempt that is smaller than the one refused, whose exact size may be known as `count`.
+    fn smaller(
+        &self,
         overflow: &Overflow,
+        mut beliefs: Beliefs,
         limit: Option<u32>,
-        refused: u32,
-        is_exact: bool,
-    ) -> bool {
-        let (estimate, allowance) = (self.sent().mean, self.sent_allowance());
-        let last = (self.choice.plan.digest, allowance);
+        count: Option<u32>,
+    ) -> Option<Attempt> {
+        let Self { context, attempt: last } = self;
+        let (estimate, round) = (last.sent.mean, last.beliefs.resends);
+        let refused = count.unwrap_or(last.sent.tokens()).saturating_add(last.allowance);
         // A file can hold any number of tokens, so the size of its request is no bound on anything.
-        let rest = &self.choice.basis.rest;
+        let rest = &last.choice.basis.rest;
         let has_unmeasured_media = rest[Feature::Opaque]
             > rest[Feature::OpenReasoning].max(0.0) + rest[Feature::PastReasoning];
         let is_passing = overflow.is_shared_cache || has_unmeasured_media && limit.is_none();
-        let share = if is_exact { 1.0 } else { CLEARLY_SMALLER };
-        let is_smaller = |exchange: &Self| {
-            let allowance = exchange.sent_allowance();
-            (exchange.choice.plan.digest, allowance) != last
-                && exchange.sent().mean + f64::from(allowance) < share * f64::from(refused)
+        let expires = if is_passing { context.now } else { context.expiry() };
+        let lower_ceiling = |beliefs: &mut Beliefs, tokens: f64| {
+            let tokens = (tokens as u32).min(beliefs.ceiling.map_or(u32::MAX, |it| it.tokens));
+            beliefs.ceiling = Some(Ceiling { tokens: tokens.max(1), expires });
         };
         match (limit, overflow.guess) {
             (None, _) if !overflow.is_shared_cache => {
-                let guess = self.evidence.guess_below(refused, self.resends);
+                let guess = beliefs.evidence.guess_below(refused, round);
                 if has_unmeasured_media {
-                    self.lower_ceiling(guess.into())
+                    lower_ceiling(&mut beliefs, guess.into());
                 } else {
-                    self.trial = Some((refused, guess))
+                    beliefs.trial = Some((refused, guess));
                 }
             }
             // The upstream goes by a guess of its own, so this conversation must pass that too.
             (Some(limit), Some(guess)) if f64::from(guess) > estimate => {
-                let reserve = f64::from(allowance.min(limit / 2));
-                self.lower_ceiling(
-                    (f64::from(limit) - reserve) * estimate / f64::from(guess) + reserve,
-                );
+                let reserve = f64::from(last.allowance.min(limit / 2));
+                let prompt = (f64::from(limit) - reserve) * estimate / f64::from(guess);
+                lower_ceiling(&mut beliefs, prompt + reserve);
             }
             _ => {}
         }
-        self.refit();
-        if !is_smaller(self) {
-            self.lower_ceiling(BACK_OFF[self.resends as usize] * f64::from(refused));
-            self.refit();
+        let share = if count.is_some() { 1.0 } else { CLEARLY_SMALLER };
+        let is_smaller = |next: &Attempt| {
+            (next.choice.plan.digest, next.allowance) != (last.choice.plan.digest, last.allowance)
+                && next.sent.mean + f64::from(next.allowance) < share * f64::from(refused)
+        };
+        let next = Attempt::new(context, beliefs, Some(&last.choice));
+        if is_smaller(&next) {
+            return Some(next);
         }
-        if let Some(ceiling) = self.ceiling.as_mut().filter(|_| is_passing) {
-            ceiling.expires = self.now;
-        }
-        is_smaller(self)
-    }
-
-    fn lower_ceiling(&mut self, tokens: f64) {
-        let tokens = (tokens as u32).min(self.ceiling.map_or(u32::MAX, |it| it.tokens)).max(1);
-        self.ceiling = Some(Ceiling { tokens, expires: self.expiry() });
+        lower_ceiling(&mut beliefs, BACK_OFF[round as usize] * f64::from(refused));
+        Some(Attempt::new(context, beliefs, Some(&next.choice))).filter(is_smaller)
     }
 }

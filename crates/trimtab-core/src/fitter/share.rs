@@ -9,13 +9,13 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use super::model::Knowledge;
-use super::{Conversation, Exchange, Fitter, Target, entry, seconds};
-use crate::Request;
+use super::{Exchange, Fitter, Target, seconds};
+use crate::base::hash::join;
 use crate::estimate::Anchor;
-use crate::hash::join;
+use crate::memory::{Conversation, Knowledge, entry};
+use crate::model::plan::Plan;
+use crate::model::request::Request;
 use crate::overflow::Evidence;
-use crate::plan::Plan;
 
 /// How many earlier ends of a conversation are asked for.
 const MAX_ENDS: usize = 6;
@@ -84,16 +84,25 @@ struct Latest {
 impl Exchange<'_> {
     /// Take this just before [`delivered`](Self::delivered), for [`Fitter::records`].
     pub fn footprint(&self) -> Footprint {
-        let transcript = &self.request.transcript;
-        let (conversation, calibration) = (self.conversation_key(), self.calibration());
+        let transcript = &self.context.request.transcript;
+        let (conversation, calibration) =
+            (self.context.conversation_key(), self.context.calibration());
         Footprint {
-            model: self.model_key,
-            scope: self.scope,
+            model: self.context.model_key,
+            scope: self.context.scope,
             conversation,
-            earlier: self.earlier.as_ref().map(|&(key, _)| key).filter(|&key| key != conversation),
-            anchors: [transcript.len(), transcript.settled()]
-                .map(|end| self.prompt(&calibration).key(self.sent_plan(), end)),
-            has_new_plan: self.choice.is_new,
+            earlier: self
+                .context
+                .earlier
+                .as_ref()
+                .map(|&(key, _)| key)
+                .filter(|&key| key != conversation),
+            anchors: [transcript.len(), transcript.settled()].map(|end| {
+                self.context
+                    .prompt(&calibration, &self.attempt.beliefs.habits)
+                    .key(self.attempt.sent_plan(&self.context), end)
+            }),
+            has_new_plan: self.attempt.choice.is_new,
         }
     }
 }
@@ -104,7 +113,11 @@ impl Fitter {
         let model_key = self.model_key(target);
         let scope = join(model_key, request.caller.0);
         let mut keys = vec![RecordKey(Kind::Evidence, scope)];
-        if self.models.get(&model_key).is_none_or(|model| is_due(&mut model.lock().fetched_at, now))
+        if self
+            .memory
+            .models
+            .get(&model_key)
+            .is_none_or(|model| is_due(&mut model.lock().fetched_at, now))
         {
             keys.push(RecordKey(Kind::Model, model_key));
         }
@@ -124,7 +137,7 @@ impl Fitter {
         match kind {
             Kind::Model => {
                 let theirs: Knowledge = serde_json::from_slice(value)?;
-                let model = entry(&self.models, key);
+                let model = entry(&self.memory.models, key);
                 let ours = &mut model.lock().knowledge;
                 if theirs.lessons > ours.lessons {
                     *ours = theirs;
@@ -132,7 +145,7 @@ impl Fitter {
             }
             Kind::Evidence => {
                 let (revision, evidence): (u64, Evidence) = serde_json::from_slice(value)?;
-                let account = entry(&self.accounts, key);
+                let account = entry(&self.memory.accounts, key);
                 let mut account = account.lock();
                 if revision > account.shared.0 && account.evidence == account.shared.1 {
                     (account.evidence, account.shared) = (evidence, (revision, evidence));
@@ -141,15 +154,15 @@ impl Fitter {
             }
             Kind::Conversation => {
                 let Latest { conversation, anchors } = serde_json::from_slice(value)?;
-                self.conversations.insert(key, conversation, true);
+                self.memory.conversations.insert(key, conversation, true);
                 anchors
                     .into_iter()
-                    .for_each(|(key, anchor)| self.anchors.insert(key, anchor, true));
+                    .for_each(|(key, anchor)| self.memory.anchors.insert(key, anchor, true));
             }
             Kind::Plan => {
                 let plan: Arc<Plan> = serde_json::from_slice(value)?;
-                if let Some(conversation) = self.conversations.get(key) {
-                    self.conversations.insert(
+                if let Some(conversation) = self.memory.conversations.get(key) {
+                    self.memory.conversations.insert(
                         key,
                         Conversation { plan: Some(plan), ..conversation },
                         true,
@@ -163,12 +176,14 @@ impl Fitter {
     /// What other replicas should know, once a request has been delivered or learned from.
     pub fn records(&self, footprint: &Footprint, now: SystemTime) -> Vec<Record> {
         let mut records = Vec::new();
-        if let Some(conversation) = self.conversations.get(footprint.conversation) {
+        if let Some(conversation) = self.memory.conversations.get(footprint.conversation) {
             let plan = conversation.plan.as_ref().filter(|_| footprint.has_new_plan);
             let plan_key = RecordKey(Kind::Plan, footprint.conversation);
             records.extend(plan.map(|plan| Record::SetIfAbsent(plan_key, json(plan))));
-            let anchors =
-                footprint.anchors.iter().filter_map(|&key| Some((key, self.anchors.get(key)?)));
+            let anchors = footprint
+                .anchors
+                .iter()
+                .filter_map(|&key| Some((key, self.memory.anchors.get(key)?)));
             let mut latest = Latest { conversation, anchors: anchors.collect() };
             latest.anchors.dedup_by_key(|&mut (key, _)| key);
             records.push(Record::Set(
@@ -179,7 +194,7 @@ impl Fitter {
         records.extend(
             footprint.earlier.map(|key| Record::Remove(RecordKey(Kind::Conversation, key))),
         );
-        if let Some(account) = self.accounts.get(&footprint.scope) {
+        if let Some(account) = self.memory.accounts.get(&footprint.scope) {
             let mut account = account.lock();
             // What is unchanged is stored again now and then, in case the store has lost it.
             if is_due(&mut account.stored_at, now) | (account.evidence != account.shared.1) {
@@ -190,7 +205,7 @@ impl Fitter {
                 ));
             }
         }
-        if let Some(model) = self.models.get(&footprint.model) {
+        if let Some(model) = self.memory.models.get(&footprint.model) {
             let mut model = model.lock();
             if model.knowledge.lessons > 0 && is_due(&mut model.stored_at, now) {
                 records.push(Record::Set(

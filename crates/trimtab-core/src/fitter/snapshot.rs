@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::model::Knowledge;
-use super::{Fitter, entry};
+use super::Fitter;
+use crate::memory::{Knowledge, entry};
 use crate::overflow::Evidence;
 
 /// Serialise it to keep it. It means something only to a [`Fitter`] with the same key.
@@ -16,8 +16,10 @@ pub struct Snapshot {
 impl Fitter {
     /// Copies what has been learned.
     pub fn snapshot(&self) -> Snapshot {
-        let models = self.models.iter().map(|(key, model)| (key, model.lock().knowledge.clone()));
-        let evidence = self.accounts.iter().map(|(key, account)| (key, account.lock().evidence));
+        let models =
+            self.memory.models.iter().map(|(key, model)| (key, model.lock().knowledge.clone()));
+        let evidence =
+            self.memory.accounts.iter().map(|(key, account)| (key, account.lock().evidence));
         let mut snapshot = Snapshot {
             models: models.collect(),
             evidence: evidence.filter(|(_, evidence)| evidence.has_findings()).collect(),
@@ -30,10 +32,10 @@ impl Fitter {
     /// Takes over what a snapshot holds.
     pub fn restore(&self, snapshot: Snapshot) {
         for (key, knowledge) in snapshot.models {
-            entry(&self.models, key).lock().knowledge = knowledge;
+            entry(&self.memory.models, key).lock().knowledge = knowledge;
         }
         for (key, evidence) in snapshot.evidence {
-            entry(&self.accounts, key).lock().evidence = evidence;
+            entry(&self.memory.accounts, key).lock().evidence = evidence;
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::budget::{Source, Window};
+use crate::model::budget::{Source, Window};
 
 /// No window is guessed below this. A server that always reports some tiny count is not truncating.
 const MIN_GUESS: u32 = 256;

@@ -4,29 +4,16 @@ use std::sync::Arc;
 
 use quick_cache::sync::Cache;
 
-use crate::cache;
-use crate::hash::Hasher;
-use crate::json::{Cursor, Result};
-use crate::text::{Counts, Feature};
+use crate::base::cache;
+use crate::base::hash::Hasher;
+use crate::base::json::{Cursor, Result};
+use crate::base::text::{Counts, Feature};
+use crate::model::request::Fixed;
 
 const MAX_OPENINGS: usize = 2_048;
 /// Values are filed by their first bytes, and several can open alike.
 const OPENING: usize = 512;
 const MAX_PER_OPENING: usize = 4;
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Fixed {
-    pub(crate) counts: Counts,
-    /// 0 where there is nothing.
-    pub(crate) hash: u64,
-}
-
-impl Fixed {
-    pub(super) fn add(&mut self, other: &Self) {
-        self.counts += &other.counts;
-        self.hash = self.hash.wrapping_add(other.hash);
-    }
-}
 
 /// Recognises a value that was read before, by its length and hash.
 pub(super) struct Memo {
@@ -51,7 +38,7 @@ impl Memo {
         }
 
         let mut counts = Counts::default();
-        count_schema(cursor, &mut counts)?;
+        cursor.structure(&mut counts)?;
         let value = &rest[..cursor.position() - start];
         if counts[Feature::SchemaNodes] == 0 || matches!(value, b"null" | b"\"\"") {
             return Ok(Fixed::default());
@@ -64,23 +51,4 @@ impl Memo {
         }
         Ok(fixed)
     }
-}
-
-/// Counts keys and values, but not the layout between them, which templates replace by their own.
-fn count_schema(cursor: &mut Cursor, counts: &mut Counts) -> Result<()> {
-    match cursor.peek() {
-        b'[' => return cursor.array(|cursor| count_schema(cursor, counts)),
-        b'{' => {
-            return cursor.sequence(b'{', b'}', |cursor| {
-                counts[Feature::SchemaNodes] += 1;
-                cursor.text(counts)?;
-                cursor.expect(b':')?;
-                count_schema(cursor, counts)
-            });
-        }
-        b'"' => drop(cursor.text(counts)?),
-        _ => drop(crate::text::count(cursor.raw()?, counts)),
-    }
-    counts[Feature::SchemaNodes] += 1;
-    Ok(())
 }

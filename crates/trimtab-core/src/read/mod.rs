@@ -1,148 +1,24 @@
 //! Reads a request body into a [`Request`], whatever its wire format.
 
 mod fixed;
+mod memo;
 
 use std::borrow::Cow;
 use std::sync::Arc;
 
 use bytes::Bytes;
 
-pub(crate) use fixed::Fixed;
-
-use crate::hash::{Hasher, join};
-use crate::json::{Cursor, Result, Span};
-use crate::text::{Counts, Feature};
-use crate::transcript::memo::Memo;
-use crate::transcript::{Draft, Item, MAX_ITEMS, Role, Transcript};
-use crate::wire::{Field, Format, Wire};
+use self::memo::Memo;
+use crate::base::hash::{Hasher, join};
+use crate::base::json::{Cursor, Result};
+use crate::base::text::Feature;
+use crate::base::unreadable::Unreadable;
+use crate::model::request::{Caller, Format, Request};
+use crate::model::transcript::{Drafts, MAX_ITEMS, Transcript};
+use crate::wire::{Field, Gather, Wire};
 
 /// No format has more fields that matter, so a request with more repeats some.
 const MAX_FIELDS: u32 = 24;
-
-/// Why a body cannot be fitted. A proxy forwards such a body as it came.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum Unreadable {
-    /// The body is not a JSON object in UTF-8.
-    #[error("the body is not a valid JSON object")]
-    Malformed,
-    /// The body nests more than 128 levels deep.
-    #[error("the body nests more than 128 levels deep")]
-    TooDeep,
-    /// The body holds more than 100,000 messages.
-    #[error("the body holds more than 100,000 messages")]
-    TooManyMessages,
-    /// The list of messages is missing or empty, or holds something other than objects.
-    #[error("the body has no list of message objects")]
-    NoMessages,
-    /// A field that matters appears twice, and servers differ on which one counts.
-    #[error("the body repeats a field")]
-    RepeatedField,
-    /// By this field, the server holds part of the history or has been asked to manage it.
-    #[error("the server holds or manages the history ({0})")]
-    OnServer(&'static str),
-}
-
-impl Unreadable {
-    /// A stable name, for metrics.
-    pub fn label(self) -> &'static str {
-        match self {
-            Self::Malformed => "malformed",
-            Self::TooDeep => "too_deep",
-            Self::TooManyMessages => "too_many_messages",
-            Self::NoMessages => "no_messages",
-            Self::RepeatedField => "repeated_field",
-            Self::OnServer(field) => field,
-        }
-    }
-}
-
-/// Stands for a credential. What is learned about conversations and windows stays with its caller.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Caller(pub(crate) u64);
-
-/// A request body that has been read.
-#[derive(Clone, Default, PartialEq)]
-pub struct Request {
-    pub(crate) body: Bytes,
-    pub(crate) format: Format,
-    pub(crate) caller: Caller,
-    pub(crate) transcript: Arc<Transcript>,
-    /// Where the transcript's spans are counted from.
-    pub(crate) list_start: usize,
-    /// Where the body's closing brace stands.
-    pub(crate) end: usize,
-    /// Tools, output schemas and the request's own overhead.
-    pub(crate) frame: Fixed,
-    /// A system prompt that is given outside the list.
-    pub(crate) instructions: Fixed,
-    pub(crate) allowances: Vec<(u32, Span)>,
-    pub(crate) stream_options: Option<Span>,
-    /// The server is asked to add search results to the prompt.
-    pub(crate) searches: bool,
-    model: Option<String>,
-    is_stream: bool,
-    fields: u32,
-}
-
-impl Request {
-    /// The model that the body names.
-    pub fn model(&self) -> Option<&str> {
-        self.model.as_deref()
-    }
-
-    /// The API that it is written for.
-    pub fn format(&self) -> Format {
-        self.format
-    }
-
-    /// Who sent it.
-    pub fn caller(&self) -> Caller {
-        self.caller
-    }
-
-    /// Whether the reply is asked for as a stream of events.
-    pub fn is_stream(&self) -> bool {
-        self.is_stream
-    }
-
-    /// The most output that the request allows.
-    pub(crate) fn allowance(&self) -> Option<u32> {
-        self.allowances.iter().map(|&(tokens, _)| tokens).max()
-    }
-
-    pub(crate) fn span(&self, item: &Item) -> Span {
-        self.list_start + item.span.start as usize..self.list_start + item.span.end as usize
-    }
-
-    pub(crate) fn text_span(&self, item: &Item) -> Option<Span> {
-        let start = self.span(item).start;
-        item.text.as_ref().map(|text| start + text.start as usize..start + text.end as usize)
-    }
-
-    /// Identifies the system prompt, wherever it is given.
-    pub(crate) fn system_hash(&self) -> u64 {
-        join(self.instructions.hash, self.transcript.lead_content())
-    }
-
-    pub(crate) fn system_counts(&self) -> Counts {
-        let mut counts = self.instructions.counts.clone();
-        self.transcript.range(0..self.transcript.lead()).for_each(|item| counts += &item.counts);
-        counts
-    }
-}
-
-impl std::fmt::Debug for Request {
-    // Written out so that no prompt text reaches a log.
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter
-            .debug_struct("Request")
-            .field("format", &self.format)
-            .field("model", &self.model)
-            .field("messages", &self.transcript.len())
-            .finish_non_exhaustive()
-    }
-}
 
 pub(crate) struct Reader {
     pub(crate) hasher: Hasher,
@@ -162,7 +38,15 @@ impl Reader {
         }
         let mut request = Request { format, caller, ..Request::default() };
         let mut cursor = Cursor::new(&body);
-        cursor.object(|cursor, key| self.field(&mut request, cursor, &unescaped(key)))?;
+        let mut fields = 0;
+        cursor.object(|cursor, key| {
+            let field = format.wire().field(&unescaped(key), cursor.clone())?;
+            fields += u32::from(!matches!(field, Field::Other));
+            if fields > MAX_FIELDS {
+                return Err(Unreadable::RepeatedField);
+            }
+            self.field(&mut request, cursor, field)
+        })?;
         request.end = cursor.position() - 1;
         cursor.finish()?;
         if request.transcript.len() == 0 {
@@ -176,13 +60,10 @@ impl Reader {
         Ok(request)
     }
 
-    fn field(&self, request: &mut Request, cursor: &mut Cursor, key: &[u8]) -> Result<()> {
+    fn field(&self, request: &mut Request, cursor: &mut Cursor, field: Field) -> Result<()> {
         let wire = request.format.wire();
         let scope = join(request.caller.0, request.format as u64);
-        let field = wire.field(key, cursor.clone())?;
-        request.fields += u32::from(!matches!(field, Field::Other));
         match field {
-            _ if request.fields > MAX_FIELDS => return Err(Unreadable::RepeatedField),
             Field::Items | Field::Prompt if request.list_start != 0 => {
                 return Err(Unreadable::RepeatedField);
             }
@@ -231,43 +112,40 @@ impl Reader {
     fn list(&self, wire: &dyn Wire, scope: u64, cursor: &mut Cursor) -> Result<Arc<Transcript>> {
         let start = cursor.position();
         let list = &cursor.bytes()[start..];
-        let mut recall = self.lists.recall(&self.hasher, scope, list);
-        let transcript = &mut recall.transcript;
-        let mut end = transcript.last().map_or(0, |last| last.span.end as usize);
+        let (mut known, mut drafts) =
+            (self.lists.recognise(&self.hasher, scope, list), Drafts::default());
+        let transcript = &mut known.transcript;
+        let mut end = transcript.messages().last().map_or(0, |last| last.place.end as usize);
         cursor.seek(start + end);
         while cursor.eat(if end == 0 { b'[' } else { b',' }) {
             if cursor.peek() != b'{' {
                 return Err(Unreadable::NoMessages);
             }
-            if transcript.len() == MAX_ITEMS {
+            let message_start = cursor.position() - start;
+            wire.message(cursor, Gather::new(&mut drafts, &self.hasher, start))?;
+            if transcript.len() + drafts.items.len() > MAX_ITEMS {
                 return Err(Unreadable::TooManyMessages);
             }
-            let item_start = cursor.position() - start;
-            let draft = wire.item(cursor, &self.hasher)?;
-            let item_end = cursor.position() - start;
-            let bytes_hash = self.hasher.bytes(&list[end..item_end]);
-            let per_item = item_end / (transcript.len() + 1);
-            transcript.make_room((list.len() - item_end) / per_item);
-            transcript.push(&draft, item_start as u32..item_end as u32, bytes_hash);
-            end = item_end;
+            let message_end = cursor.position() - start;
+            let bytes_hash = self.hasher.bytes(&list[end..message_end]);
+            let per_item = message_end / (transcript.len() + 1);
+            transcript.make_room((list.len() - message_end) / per_item);
+            transcript.push(&mut drafts, message_start as u32..message_end as u32, bytes_hash);
+            end = message_end;
         }
         if end == 0 {
             return Err(Unreadable::NoMessages);
         }
         cursor.expect(b']')?;
-        Ok(self.lists.remember(&self.hasher, list, recall))
+        Ok(self.lists.remember(&self.hasher, list, known))
     }
 
     /// A bare string that stands for one user message.
     fn prompt(&self, cursor: &mut Cursor) -> Result<Arc<Transcript>> {
-        let mut draft = Draft { role: Role::User, ..Draft::default() };
-        let text = cursor.text(&mut draft.counts)?;
-        let span = 0..text.len() as u32 + 2;
-        draft.counts[Feature::Messages] = 1;
-        draft.text_hash = self.hasher.extend(0, text);
-        draft.text = Some(span.clone());
+        let (start, mut drafts) = (cursor.position(), Drafts::default());
+        Gather::new(&mut drafts, &self.hasher, start).prompt(cursor)?;
         let mut transcript = Transcript::default();
-        transcript.push(&draft, span, 0);
+        transcript.push(&mut drafts, 0..(cursor.position() - start) as u32, 0);
         Ok(Arc::new(transcript))
     }
 }

@@ -1,59 +1,17 @@
 //! Reads replies for their usage while they pass by.
 
-mod events;
+mod opening;
 mod stream;
 
-pub use stream::{Opening, StreamReader};
+pub use opening::Opening;
+pub use stream::StreamReader;
 
-use crate::hash;
-use crate::wire::Format;
-
-/// What an upstream says that a request cost.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Usage {
-    pub(crate) prompt: Option<u32>,
-    pub(crate) cached: Option<u32>,
-    pub(crate) cache_written: Option<u32>,
-    /// The cache is reported in Anthropic's terms, where it is no part of the prompt's count.
-    pub(crate) has_separate_cache: bool,
-    pub(crate) completion: Option<u32>,
-    pub(crate) reasoning: Option<u32>,
-    /// Stands for the model that the reply names; 0 if it names none.
-    pub(crate) served: u64,
-    /// The server ran a tool of its own, so the count holds more than the request did.
-    pub(crate) searched: bool,
-    /// The server is of a kind that cuts long prompts silently.
-    pub(crate) may_truncate: bool,
-    /// The server reports its counts unasked.
-    pub(crate) has_timings: bool,
-    /// The event holds usage and no part of the answer.
-    pub(crate) stands_alone: bool,
-    /// No event can follow this one.
-    pub(crate) is_final: bool,
-}
+use crate::model::request::Format;
+use crate::model::usage::Usage;
 
 impl Usage {
     /// Finds the usage in a whole JSON reply.
     pub fn of_reply(format: Format, body: &[u8]) -> Option<Self> {
         format.wire().usage(body).ok().flatten()
-    }
-
-    /// The size of the prompt, cached tokens included.
-    pub fn prompt_tokens(&self) -> Option<u32> {
-        self.prompt
-    }
-
-    /// How much of the prompt the upstream had cached.
-    pub fn cached_tokens(&self) -> Option<u32> {
-        self.cached
-    }
-
-    /// Tokens that were read from the upstream's cache or written to it.
-    pub(crate) fn cache_traffic(&self) -> u32 {
-        self.cached.unwrap_or(0).saturating_add(self.cache_written.unwrap_or(0))
-    }
-
-    pub(crate) fn served_by(&mut self, model: &[u8]) {
-        self.served = if model.is_empty() { 0 } else { hash::name(model) };
     }
 }

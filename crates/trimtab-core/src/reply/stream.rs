@@ -1,14 +1,11 @@
 //! Watches a stream of events for usage, and takes out the event that asking for it caused.
 
-use std::sync::LazyLock;
-
 use bytes::Bytes;
 use memchr::memmem::Finder;
 
-use super::{Usage, events};
-use crate::json::Cursor;
-use crate::overflow::Refusal;
-use crate::wire::Format;
+use crate::base::json::Cursor;
+use crate::model::request::Format;
+use crate::model::usage::Usage;
 
 /// An event that is still unfinished at this size is relayed unread. The Responses API repeats the
 /// whole reply in the event that carries usage, hence the generous figure.
@@ -16,51 +13,6 @@ const MAX_EVENT: usize = 2 << 20;
 
 /// A usage event is small, so an unfinished event larger than this is not held back.
 const MAX_HELD: usize = 16 << 10;
-
-/// Only events with an object under one of these keys are parsed.
-static KEYS: LazyLock<[Finder; 2]> =
-    LazyLock::new(|| [Finder::new(b"\"usage\""), Finder::new(b"\"timings\"")]);
-
-/// How a stream with a successful status begins.
-#[derive(Debug)]
-#[non_exhaustive]
-pub enum Opening {
-    /// Nothing telling has arrived yet.
-    Undecided,
-    /// The reply has begun.
-    Reply,
-    /// The first event that matters is an error.
-    Error(Option<Refusal>),
-}
-
-impl Opening {
-    /// Judges the first bytes of a stream.
-    pub fn of(format: Format, mut head: &[u8]) -> Self {
-        while let Some(end) = events::first_end(0, head) {
-            let (event, rest) = head.split_at(end);
-            let data = events::data(event);
-            if !data.trim_ascii().is_empty() && !format.wire().is_preamble(&data) {
-                let is_error = event.starts_with(b"error:") || reports_error(&data);
-                return if is_error { Self::Error(Refusal::of(200, &data)) } else { Self::Reply };
-            }
-            head = rest;
-        }
-        Self::Undecided
-    }
-}
-
-fn reports_error(json: &[u8]) -> bool {
-    let mut is_error = false;
-    let read = Cursor::new(json).members(|cursor, key| {
-        is_error |= match key {
-            b"error" => cursor.is_set()?,
-            b"type" | b"object" => matches!(cursor.word()?, b"error" | b"response.failed"),
-            _ => cursor.skip().map(|()| false)?,
-        };
-        Ok(())
-    });
-    read.is_ok() && is_error
-}
 
 /// Reads a stream in whatever pieces it arrives.
 #[derive(Debug)]
@@ -114,15 +66,15 @@ impl StreamReader {
     pub fn push(&mut self, mut piece: Bytes, mut relay: impl FnMut(Bytes)) {
         let Some(&last_byte) = piece.last() else { return };
         let before = std::mem::replace(&mut self.last_byte, last_byte);
-        self.saw_done |= piece.trim_ascii_end().ends_with(b" [DONE]")
-            && events::last_end(&piece) == Some(piece.len());
+        let framing = self.format.wire().framing();
+        self.saw_done |= self.format.wire().ends_stream(&piece);
         let mut relay = |bytes: Bytes| {
             if !bytes.is_empty() {
                 relay(bytes);
             }
         };
         if self.progress != Progress::BetweenEvents {
-            let Some(end) = events::first_end(before, &piece) else {
+            let Some(end) = framing.first_end(before, &piece) else {
                 return self.extend(piece, &mut relay);
             };
             self.extend(piece.split_to(end), &mut relay);
@@ -131,11 +83,11 @@ impl StreamReader {
             let line_feed = piece.split_to(1);
             relay(if self.hid_last { Bytes::new() } else { line_feed });
         }
-        if let blank_lines @ 1.. = events::blank_lines(&piece) {
+        if let length @ 1.. = blank_lines(&piece) {
             self.hid_last = false;
-            relay(piece.split_to(blank_lines));
+            relay(piece.split_to(length));
         }
-        if let Some(end) = events::last_end(&piece) {
+        if let Some(end) = framing.last_end(&piece) {
             self.whole_events(piece.split_to(end), &mut relay);
         }
         if !piece.is_empty() {
@@ -174,14 +126,17 @@ impl StreamReader {
         let event = std::mem::take(&mut self.partial);
         let was_held = self.progress == Progress::Holding;
         self.progress = Progress::BetweenEvents;
-        let is_hidden = next_report(&event).is_some() && self.read(&event);
-        self.hid_last = was_held && is_hidden;
-        if was_held && !is_hidden { event.into() } else { Bytes::new() }
+        let mut keys = self.format.wire().report_keys().iter();
+        let is_report = keys.any(|key| reports(key, &event).next().is_some());
+        let stand_in = is_report.then(|| self.read(&event)).flatten().filter(|_| was_held);
+        self.hid_last = stand_in.is_some();
+        stand_in.unwrap_or(if was_held { event } else { Vec::new() }).into()
     }
 
     fn whole_events(&mut self, mut events: Bytes, relay: &mut impl FnMut(Bytes)) {
+        let (keys, framing) = (self.format.wire().report_keys(), self.format.wire().framing());
         // Each key is searched for once, so that a report on every event stays linear.
-        let mut reports: Vec<usize> = KEYS.iter().flat_map(|key| reports(key, &events)).collect();
+        let mut reports: Vec<usize> = keys.iter().flat_map(|key| reports(key, &events)).collect();
         reports.sort_unstable();
         let all = events.clone();
         let mut read_to = 0;
@@ -189,11 +144,12 @@ impl StreamReader {
             if at < read_to {
                 continue;
             }
-            let start = read_to + events::last_end(&all[read_to..at]).unwrap_or(0);
-            let start = start + events::blank_lines(&all[start..]);
-            read_to = events::first_end(0, &all[at..]).map_or(all.len(), |end| at + end);
-            if self.read(&all[start..read_to]) {
+            let start = read_to + framing.last_end(&all[read_to..at]).unwrap_or(0);
+            let start = start + blank_lines(&all[start..]);
+            read_to = framing.first_end(0, &all[at..]).map_or(all.len(), |end| at + end);
+            if let Some(stand_in) = self.read(&all[start..read_to]) {
                 relay(all.slice(all.len() - events.len()..start));
+                relay(stand_in.into());
                 events = all.slice(read_to..);
             }
         }
@@ -201,21 +157,22 @@ impl StreamReader {
         relay(events);
     }
 
-    /// Notes an event's usage and says whether the event is to be hidden.
-    fn read(&mut self, event: &[u8]) -> bool {
-        let Some(mut usage) = Usage::of_reply(self.format, &events::data(event)) else {
-            return false;
-        };
+    /// Notes an event's usage. If the event is to be hidden, returns what takes its place.
+    fn read(&mut self, event: &[u8]) -> Option<Vec<u8>> {
+        let wire = self.format.wire();
+        let usage = Usage::of_reply(self.format, &wire.framing().data(event))?;
         let is_hidden = self.hides_usage && usage.stands_alone && event.len() <= MAX_HELD;
-        let earlier = self.usage.take();
-        usage.searched |= earlier.as_ref().is_some_and(|earlier| earlier.searched);
-        self.usage = earlier.filter(|_| usage.prompt.unwrap_or(0) == 0).or(Some(usage));
-        is_hidden
+        self.usage = Some(match self.usage.take() {
+            Some(earlier) => wire.merge(earlier, usage),
+            None => usage,
+        });
+        is_hidden.then(|| wire.unasked(event))
     }
 }
 
-fn next_report(event: &[u8]) -> Option<usize> {
-    KEYS.iter().find_map(|key| reports(key, event).next())
+/// The length of the line breaks that `bytes` opens with, which belong to no event.
+fn blank_lines(bytes: &[u8]) -> usize {
+    bytes.iter().take_while(|byte| matches!(byte, b'\n' | b'\r')).count()
 }
 
 /// Where `key` stands with an object for its value.

@@ -1,72 +1,43 @@
 //! Message content: a string or a list of parts. Formats and vendors mix each other's part types,
 //! so parts are told apart by their keys and one vocabulary serves all.
 
+use super::gather::Gather;
 use super::media::{self, Detail};
-use crate::estimate;
-use crate::hash::Hasher;
-use crate::json::{Cursor, Result, Span};
-use crate::text::{self, Counts, Feature};
-use crate::transcript::{Draft, Role};
+use crate::base::json::{Cursor, Result};
+use crate::base::text::Feature;
+use crate::model::transcript::{Call, Draft, Place, Role, Tie};
 
-/// Gathers what the model may see of one item.
-pub(super) struct Gather<'h> {
-    pub(super) draft: Draft,
-    hasher: &'h Hasher,
-    item_start: usize,
-    /// Gateways repeat the same reasoning under several keys; the longest stands for all.
-    reasoning: Option<Box<Counts>>,
-    has_encrypted_reasoning: bool,
+/// What a part's keys have shown it to be.
+#[derive(Default)]
+struct Part<'a> {
+    kind: &'a [u8],
+    call: Call,
+    answers: Option<u32>,
+    value: Place,
+    image_url: &'a [u8],
+    detail: Detail,
 }
 
-impl<'h> Gather<'h> {
-    pub(super) fn new(cursor: &Cursor, hasher: &'h Hasher) -> Self {
-        Self {
-            draft: Draft::default(),
-            hasher,
-            item_start: cursor.position(),
-            reasoning: None,
-            has_encrypted_reasoning: false,
-        }
-    }
-
-    pub(super) fn finish(mut self) -> Draft {
-        if let Some(reasoning) = self.reasoning.as_deref() {
-            self.draft.counts += reasoning;
-            self.draft.counts.charge(Feature::OpenReasoning, estimate::nominal(reasoning) as u32);
-        }
-        if self.has_encrypted_reasoning {
-            self.draft.counts.charge(Feature::Opaque, media::ENCRYPTED_REASONING);
-            self.draft.counts.charge(Feature::OpenReasoning, media::ENCRYPTED_REASONING);
-        }
-        self.draft
-    }
-
-    /// Reads the value that holds the item's own text, which a plan may clip or clear.
+impl Gather<'_> {
+    /// Reads the value that holds a message's own content.
     pub(super) fn content(&mut self, cursor: &mut Cursor) -> Result<()> {
-        let start = cursor.start() - self.item_start;
+        let start = cursor.start();
         match cursor.peek() {
-            b'[' => cursor.array(|cursor| self.part(cursor))?,
-            b'"' => self.text(cursor).map(|text| self.inline_reasoning(text))?,
-            _ => return self.part(cursor),
+            b'[' => cursor.array(|cursor| self.block(cursor))?,
+            b'"' => self.prose(cursor).map(|text| self.inline_reasoning(text))?,
+            _ => return self.unknown(cursor),
         }
-        self.draft.text = Some(start as u32..(cursor.position() - self.item_start) as u32);
+        self.draft.value = self.place(start..cursor.position());
         Ok(())
-    }
-
-    /// Reads a string as text and returns it. Any other value is read as [`Self::unknown`].
-    pub(super) fn text<'a>(&mut self, cursor: &mut Cursor<'a>) -> Result<&'a [u8]> {
-        if cursor.peek() != b'"' {
-            return self.unknown(cursor).map(|()| &[][..]);
-        }
-        let text = cursor.text(&mut self.draft.counts)?;
-        self.identify(text);
-        Ok(text)
     }
 
     /// Reads a value of unknown shape: its strings are text, unless they look like encoded media.
     pub(super) fn unknown(&mut self, cursor: &mut Cursor) -> Result<()> {
         match cursor.peek() {
-            b'{' => self.part(cursor),
+            b'{' => {
+                let mark = self.mark();
+                self.part(cursor).map(|_| self.protect_since(mark))
+            }
             b'[' => cursor.array(|cursor| self.unknown(cursor)),
             b'"' if media::looks_encoded(&cursor.bytes()[cursor.position() + 1..]) => {
                 let encoded = cursor.string()?;
@@ -80,74 +51,44 @@ impl<'h> Gather<'h> {
         }
     }
 
-    pub(super) fn reasoning(&mut self, cursor: &mut Cursor) -> Result<()> {
-        let start = cursor.start();
-        let mut counts = Counts::default();
-        self.count_reasoning(cursor, &mut counts)?;
-        let value = &cursor.bytes()[start..cursor.position()];
-        self.draft.aside_hash = self.hasher.extend(self.draft.aside_hash, value);
-        let longest = self.reasoning.as_deref().map_or(0.0, estimate::nominal);
-        if estimate::nominal(&counts) > longest {
-            self.reasoning = Some(Box::new(counts));
+    /// Reads one part of a message. A result becomes an item of its own.
+    fn block(&mut self, cursor: &mut Cursor) -> Result<()> {
+        let (start, mark, before) = (cursor.start(), self.mark(), self.draft.counts.clone());
+        let part = self.part(cursor)?;
+        let blocks = self.place(start..cursor.position());
+        if let Some(id) = part.answers.filter(|_| part.kind == b"tool_result") {
+            let tie = Tie::Answers(id);
+            let result =
+                Draft { role: Role::Tool, tie, blocks, value: part.value, ..Draft::default() };
+            self.split_off(result, mark, before);
+            return Ok(());
         }
+        if part.kind == b"tool_use" {
+            self.call(part.call);
+        }
+        if !part.value.is_empty() {
+            self.protect_since(mark);
+        }
+        let earlier = &self.draft.blocks;
+        self.draft.blocks = if earlier.is_empty() { blocks } else { earlier.start..blocks.end };
         Ok(())
     }
 
-    pub(super) fn encrypted_reasoning(&mut self, cursor: &mut Cursor) -> Result<()> {
-        let encrypted = cursor.word()?;
-        if !encrypted.is_empty() {
-            self.draft.aside_hash = self.hasher.extend(self.draft.aside_hash, encrypted);
-            self.has_encrypted_reasoning = true;
-        }
-        Ok(())
-    }
-
-    /// What is signed may be a summary, and the signature then carries the whole.
-    fn signature(&mut self, cursor: &mut Cursor) -> Result<()> {
-        self.encrypted_reasoning(cursor)?;
-        self.draft.is_signed = self.has_encrypted_reasoning;
-        Ok(())
-    }
-
-    /// Makes `bytes` part of the item's identity without counting them.
-    pub(super) fn identify(&mut self, bytes: &[u8]) {
-        if !bytes.is_empty() {
-            self.draft.text_hash = self.hasher.extend(self.draft.text_hash, bytes);
-        }
-    }
-
-    /// Some models write their reasoning into the content, and their templates take it out again.
-    fn inline_reasoning(&mut self, text: &[u8]) {
-        if text.starts_with(b"<think>")
-            && let Some(end) = memchr::memmem::find(text, b"</think>")
-        {
-            let tokens = estimate::nominal(&text::counts_of(&text[..end]));
-            self.draft.counts.charge(Feature::OpenReasoning, tokens as u32);
-        }
-    }
-
-    fn count_reasoning(&mut self, cursor: &mut Cursor, counts: &mut Counts) -> Result<()> {
-        match cursor.peek() {
-            b'"' => cursor.text(counts).map(drop),
-            b'[' => cursor.array(|cursor| self.count_reasoning(cursor, counts)),
-            _ => cursor.members(|cursor, key| match key {
-                b"text" | b"thinking" | b"summary" | b"content" => {
-                    self.count_reasoning(cursor, counts)
-                }
-                b"signature" | b"data" => self.signature(cursor),
-                _ => cursor.skip(),
-            }),
-        }
-    }
-
-    fn part(&mut self, cursor: &mut Cursor) -> Result<()> {
+    fn part<'a>(&mut self, cursor: &mut Cursor<'a>) -> Result<Part<'a>> {
+        let mut part = Part::default();
         if cursor.peek() != b'{' {
-            return self.unknown(cursor);
+            return self.unknown(cursor).map(|()| part);
         }
-        let mut image = Image::default();
         cursor.object(|cursor, key| match key {
-            b"text" | b"refusal" => self.text(cursor).map(drop),
-            b"image_url" | b"detail" => image.read(cursor, key),
+            b"type" => cursor.word().map(|kind| part.kind = kind),
+            b"text" => self.prose(cursor).map(drop),
+            b"refusal" => self.text(cursor).map(drop),
+            b"id" => cursor.word().map(|id| part.call.id = Call::short_hash(id)),
+            b"name" => self.text(cursor).map(|name| part.call.tool = Call::short_hash(name)),
+            b"input" => self.arguments(cursor),
+            b"tool_use_id" => cursor.word().map(|id| part.answers = Some(Call::short_hash(id))),
+            b"content" => self.inner_content(cursor).map(|value| part.value = value),
+            b"image_url" | b"detail" => part.read_image(cursor, key),
             b"thinking" | b"reasoning" => self.reasoning(cursor),
             b"signature" => self.signature(cursor),
             b"input_audio" | b"audio_url" => self.opaque(cursor, media::AUDIO),
@@ -155,21 +96,28 @@ impl<'h> Gather<'h> {
             b"file" | b"file_data" | b"file_id" | b"file_url" | b"document_url" => {
                 self.opaque(cursor, media::FILE)
             }
-            b"type"
-            | b"cache_control"
-            | b"prompt_cache_breakpoint"
-            | b"annotations"
-            | b"logprobs"
-            | b"id" => cursor.skip(),
+            b"cache_control" | b"prompt_cache_breakpoint" | b"annotations" | b"logprobs" => {
+                cursor.skip()
+            }
             _ => self.unknown(cursor),
         })?;
-        if !image.url.is_empty() {
-            self.identify(image.url);
-            self.draft.aside_hash ^= image.detail as u64;
-            let (feature, tokens) = media::image(image.url, image.detail);
+        if !part.image_url.is_empty() {
+            self.identify(part.image_url);
+            self.draft.aside_hash ^= part.detail as u64;
+            let (feature, tokens) = media::image(part.image_url, part.detail);
             self.draft.counts.charge(feature, tokens);
         }
-        Ok(())
+        Ok(part)
+    }
+
+    fn inner_content(&mut self, cursor: &mut Cursor) -> Result<Place> {
+        let start = cursor.start();
+        match cursor.peek() {
+            b'[' => cursor.array(|cursor| self.part(cursor).map(drop))?,
+            b'"' => drop(self.prose(cursor)?),
+            _ => self.unknown(cursor)?,
+        }
+        Ok(self.place(start..cursor.position()))
     }
 
     fn opaque(&mut self, cursor: &mut Cursor, tokens: u32) -> Result<()> {
@@ -182,19 +130,13 @@ impl<'h> Gather<'h> {
     }
 }
 
-#[derive(Default)]
-struct Image<'a> {
-    url: &'a [u8],
-    detail: Detail,
-}
-
-impl<'a> Image<'a> {
-    fn read(&mut self, cursor: &mut Cursor<'a>, key: &[u8]) -> Result<()> {
+impl<'a> Part<'a> {
+    fn read_image(&mut self, cursor: &mut Cursor<'a>, key: &[u8]) -> Result<()> {
         match key {
             b"image_url" if cursor.peek() == b'{' => {
-                cursor.object(|cursor, key| self.read(cursor, key))?;
+                cursor.object(|cursor, key| self.read_image(cursor, key))?;
             }
-            b"image_url" | b"url" => self.url = cursor.word()?,
+            b"image_url" | b"url" => self.image_url = cursor.word()?,
             b"detail" => self.detail = Detail::named(cursor.word()?),
             _ => cursor.skip()?,
         }
@@ -212,20 +154,4 @@ pub(super) fn role(name: &[u8]) -> Role {
     ];
     let known = roles.into_iter().find(|(known, _)| name.eq_ignore_ascii_case(known.as_bytes()));
     known.map_or(Role::Assistant, |(_, role)| role)
-}
-
-/// Where the texts inside the content value at `span` stand, without their quotes.
-pub(crate) fn texts(body: &[u8], span: Span) -> Vec<Span> {
-    let inside = |span: Span| span.start + 1..span.end - 1;
-    if body[span.start] == b'"' {
-        return vec![inside(span)];
-    }
-    let mut texts = Vec::new();
-    let found = Cursor::at(body, span.start).elements(|cursor| {
-        cursor.members(|cursor, key| {
-            let is_text = key == b"text" && cursor.peek() == b'"';
-            cursor.span().map(|span| texts.extend(is_text.then(|| inside(span))))
-        })
-    });
-    found.map_or_else(|_| Vec::new(), |()| texts)
 }

@@ -3,7 +3,7 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 
-use crate::text::Feature;
+use crate::base::text::Feature;
 
 pub(super) const AUDIO: u32 = 400;
 pub(super) const FILE: u32 = 1_000;

@@ -1,42 +1,53 @@
-//! Wire formats. Only the code in this folder knows their field names.
+//! Wire formats. Only the code in this folder knows their paths, fields, framing and errors.
 
 mod chat;
-pub(crate) mod content;
+mod content;
+mod gather;
 mod media;
+mod openai;
 mod responses;
+mod sse;
 
-use crate::hash::Hasher;
-use crate::json::{Cursor, Result, Span};
-use crate::read::Request;
-use crate::reply::Usage;
-use crate::splice::Patch;
-use crate::transcript::Draft;
+use std::borrow::Cow;
 
-/// The API that a request is written for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Format {
-    /// `POST /chat/completions`.
-    #[default]
-    Chat,
-    /// `POST /responses`.
-    Responses,
-}
+use memchr::memmem::Finder;
+
+pub(crate) use gather::Gather;
+
+use crate::base::json::{Cursor, Result, Span};
+use crate::base::patch::{self, Patch};
+use crate::model::request::{Format, Request};
+use crate::model::usage::Usage;
+
+/// In the order of [`Format`]'s variants.
+const WIRES: &[(Format, &dyn Wire)] =
+    &[(Format::Chat, &chat::Chat), (Format::Responses, &responses::Responses)];
 
 impl Format {
     /// The format that is posted to `path`, if it is one that can be fitted.
     pub fn of_path(path: &str) -> Option<Self> {
         let path = path.trim_end_matches('/');
-        [Self::Chat, Self::Responses]
-            .into_iter()
-            .find(|format| path.ends_with(format.wire().path()))
+        WIRES.iter().find(|(_, wire)| wire.serves(path)).map(|&(format, _)| format)
+    }
+
+    /// The format of a saved request body, and that body. A bare list of messages is made into one.
+    pub fn of_saved(json: &str) -> Option<(Self, String)> {
+        let is_list = json.trim_start().starts_with('[');
+        // Later formats are told by what is peculiar to them, and Chat takes the rest.
+        WIRES.iter().rev().find_map(|&(format, wire)| {
+            let body =
+                if is_list { format!("{{\"{}\":{json}}}", wire.list()) } else { json.into() };
+            wire.recognises(Cursor::new(body.as_bytes()), is_list).then_some((format, body))
+        })
+    }
+
+    /// An error in this API's envelope. `code` is `context_length_exceeded` for an overflow.
+    pub fn error_body(self, status: u16, code: &str, message: &str) -> String {
+        self.wire().error_body(status, code, message)
     }
 
     pub(crate) fn wire(self) -> &'static dyn Wire {
-        match self {
-            Self::Chat => &chat::Chat,
-            Self::Responses => &responses::Responses,
-        }
+        WIRES[self as usize].1
     }
 }
 
@@ -62,24 +73,49 @@ pub(crate) enum Field {
     Other,
 }
 
+/// What an event of a stream says about how the request went.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Sign {
+    /// It only announces a reply, so a refusal may still follow.
+    Preamble,
+    Reply,
+    Error,
+}
+
 pub(crate) trait Wire: Sync {
-    /// How the paths of its requests end.
-    fn path(&self) -> &'static str;
+    /// Whether its requests are posted to this path.
+    fn serves(&self, path: &str) -> bool;
+
+    /// The field that holds its messages.
+    fn list(&self) -> &'static str;
+
+    /// Whether a saved body is in this format. With `is_bare`, only its messages can tell.
+    fn recognises(&self, body: Cursor, is_bare: bool) -> bool;
 
     /// Classifies a top-level field, or says why it makes the request unreadable.
     fn field(&self, key: &[u8], value: Cursor) -> Result<Field>;
 
     /// Reads one object of the list.
-    fn item(&self, cursor: &mut Cursor, hasher: &Hasher) -> Result<Draft>;
+    fn message(&self, cursor: &mut Cursor, gather: Gather) -> Result<()>;
 
-    /// The edits, in order, that take signed reasoning out of the item at `span`.
+    /// The patches that take the flagged blocks out of a message that keeps others.
+    fn remove_blocks(&self, blocks: &[(Span, bool)]) -> Vec<Patch> {
+        patch::remove_entries(blocks)
+    }
+
+    /// The patches that take signed reasoning out of the message at `span`.
     fn unsign(&self, _body: &[u8], _span: Span) -> Result<Vec<Patch>> {
         Ok(Vec::new())
     }
 
-    /// The edit that makes a stream report usage, unless it would anyway.
+    /// The patch that makes a stream report usage, unless it would anyway.
     fn ask_for_usage(&self, _request: &Request) -> Option<Patch> {
         None
+    }
+
+    /// What a client gets in place of an event that [`Self::ask_for_usage`] caused.
+    fn unasked(&self, _event: &[u8]) -> Vec<u8> {
+        Vec::new()
     }
 
     /// The smallest output allowance that the API accepts.
@@ -87,11 +123,45 @@ pub(crate) trait Wire: Sync {
         1
     }
 
+    fn framing(&self) -> &'static dyn Framing {
+        &sse::Events
+    }
+
+    /// Only events with an object under one of these keys are read for their usage.
+    fn report_keys(&self) -> &'static [Finder<'static>];
+
+    /// Whether these bytes close with the event that follows all others.
+    fn ends_stream(&self, _bytes: &[u8]) -> bool {
+        false
+    }
+
     /// Reads the usage in a whole reply or in one event of a stream.
     fn usage(&self, json: &[u8]) -> Result<Option<Usage>>;
 
-    /// Whether an event only announces a reply, so that a refusal may still follow it.
-    fn is_preamble(&self, _json: &[u8]) -> bool {
+    /// What two events of a stream say together.
+    fn merge(&self, earlier: Usage, mut later: Usage) -> Usage {
+        later.searched |= earlier.searched;
+        if later.prompt.unwrap_or(0) == 0 { earlier } else { later }
+    }
+
+    fn sign(&self, json: &[u8]) -> Sign;
+
+    fn error_body(&self, status: u16, code: &str, message: &str) -> String;
+}
+
+/// How a stream is divided into events.
+pub(crate) trait Framing: Sync {
+    /// The end of the first event that finishes in `bytes`, which follow the byte `before`.
+    fn first_end(&self, before: u8, bytes: &[u8]) -> Option<usize>;
+
+    /// The end of the last event that finishes in `bytes`, which open with an event.
+    fn last_end(&self, bytes: &[u8]) -> Option<usize>;
+
+    /// The JSON that an event carries.
+    fn data<'a>(&self, event: &'a [u8]) -> Cow<'a, [u8]>;
+
+    /// Whether the framing alone marks an event as an error.
+    fn is_error(&self, _event: &[u8]) -> bool {
         false
     }
 }

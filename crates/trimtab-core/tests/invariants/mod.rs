@@ -1,5 +1,6 @@
 //! What must hold for any bytes. The fuzz targets and the seeded tests both call these.
 
+use std::collections::HashMap;
 use std::sync::LazyLock;
 use std::time::SystemTime;
 
@@ -49,7 +50,8 @@ pub fn reader(data: &[u8]) {
     }
 }
 
-/// What is spliced is JSON, has only lost messages, and is the same bytes if nothing was edited.
+/// What is spliced is JSON, has only lost messages, keeps calls with their results,
+/// and is the same bytes if nothing was edited.
 pub fn splice(data: &[u8]) {
     let Some((&[size, options], body)) = data.split_first_chunk() else { return };
     let mut policy = Policy::default();
@@ -75,13 +77,52 @@ pub fn splice(data: &[u8]) {
         let sent: Value = serde_json::from_slice(&sent).expect("a splice is JSON");
         let length = |list: &Value| list.as_array().map_or(1, Vec::len);
         assert_eq!(length(&sent[list]) + exchange.cuts().dropped as usize, length(&original[list]));
+        let (before, after) = (pairings(&original[list]), pairings(&sent[list]));
+        for (id, _) in before.iter().filter(|(_, uses)| uses[..] == [Use::Call, Use::Result]) {
+            assert!(after.get(id).is_none_or(|uses| uses.len() == 2), "{id} has lost its pair");
+        }
         let is_editable =
             |key: &str| key == list || key == "stream_options" || key.starts_with("max_");
         assert!(original.iter().all(|(key, value)| is_editable(key) || sent[key] == *value));
     }
 }
 
-/// However a stream is split, the same bytes are relayed and the same usage is found.
+#[derive(PartialEq)]
+enum Use {
+    Call,
+    Result,
+}
+
+/// How each call's id is used, in order.
+fn pairings(messages: &Value) -> HashMap<&str, Vec<Use>> {
+    let mut uses: HashMap<&str, Vec<Use>> = HashMap::new();
+    for message in messages.as_array().into_iter().flatten() {
+        let calls = message["tool_calls"].as_array().into_iter().flatten().map(|call| &call["id"]);
+        let mut found: Vec<_> = calls.map(|id| (id, Use::Call)).collect();
+        match message["type"].as_str().or(message["role"].as_str()) {
+            Some("function_call") => found.push((&message["call_id"], Use::Call)),
+            Some("function_call_output") => found.push((&message["call_id"], Use::Result)),
+            Some("tool") => found.push((&message["tool_call_id"], Use::Result)),
+            _ => {}
+        }
+        for (id, kind) in found {
+            if let Some(id) = id.as_str().filter(|id| !id.is_empty()) {
+                uses.entry(id).or_default().push(kind);
+            }
+        }
+    }
+    uses
+}
+
+/// The lines of every event that does not speak of usage.
+fn answer_lines(stream: &[u8]) -> Vec<String> {
+    let text = String::from_utf8_lossy(stream).replace("\r\n", "\n").replace('\r', "\n");
+    let answers = text.split("\n\n").filter(|it| !it.contains("usage") && !it.contains("timings"));
+    answers.flat_map(str::lines).filter(|line| !line.is_empty()).map(str::to_owned).collect()
+}
+
+/// However a stream is split, all of the answer is relayed, in the same bytes, and
+/// the same usage is found.
 pub fn stream(data: &[u8]) {
     let Some((&size, stream)) = data.split_first() else { return };
     for (format, hides) in [(Format::Chat, false), (Format::Chat, true), (Format::Responses, false)]
@@ -97,6 +138,7 @@ pub fn stream(data: &[u8]) {
         let whole = run(usize::MAX);
         assert_eq!(run(usize::from(size) + 1), whole);
         assert!(hides || whole.0 == stream);
+        assert_eq!(answer_lines(&whole.0), answer_lines(stream));
         let _ = (Opening::of(format, stream), Usage::of_reply(format, stream));
     }
 }

@@ -2,7 +2,6 @@
 
 use std::path::Path;
 use std::str::FromStr;
-use std::sync::Arc;
 
 use tiktoken_rs::CoreBPE;
 
@@ -15,7 +14,8 @@ pub struct Tokenizer {
 #[derive(Clone)]
 enum Kind {
     Tiktoken(fn() -> &'static CoreBPE),
-    File(Arc<tokenizers::Tokenizer>),
+    #[cfg(feature = "tokenizer-files")]
+    File(std::sync::Arc<tokenizers::Tokenizer>),
 }
 
 impl Tokenizer {
@@ -25,6 +25,7 @@ impl Tokenizer {
         let (part, rest) = text.split_at(text.floor_char_boundary(PART));
         let count = match &self.kind {
             Kind::Tiktoken(encoding) => encoding().count_ordinary(part),
+            #[cfg(feature = "tokenizer-files")]
             Kind::File(tokenizer) => {
                 tokenizer.encode_fast(part, false).map_or(part.len(), |tokens| tokens.len())
             }
@@ -48,10 +49,13 @@ impl FromStr for Tokenizer {
             "o200k" => return Ok(Self::default()),
             "cl100k" => Kind::Tiktoken(tiktoken_rs::cl100k_base_singleton),
             "r50k" => Kind::Tiktoken(tiktoken_rs::r50k_base_singleton),
+            #[cfg(not(feature = "tokenizer-files"))]
+            _ => return Err("expected o200k, cl100k or r50k".into()),
+            #[cfg(feature = "tokenizer-files")]
             path => {
                 let wrong =
                     |error| format!("expected o200k, cl100k, r50k or a tokenizer.json: {error}");
-                Kind::File(Arc::new(tokenizers::Tokenizer::from_file(path).map_err(wrong)?))
+                Kind::File(tokenizers::Tokenizer::from_file(path).map_err(wrong)?.into())
             }
         };
         Ok(Self {

@@ -10,11 +10,12 @@ use trimtab_core::Window;
 
 use super::{Body, as_json, parameter, respond, whole};
 use crate::app::App;
-use crate::discovery::Found;
-use crate::explain::{Explanation, Subject, input};
+use crate::net::credentials;
+use crate::offline::explain::{Explanation, Subject};
+use crate::offline::saved;
 use crate::proxy::intake::{self, Reservation};
 use crate::proxy::{Error, headers};
-use crate::upstream::Upstream;
+use crate::resolve::Route;
 
 const MAX_BUDGETS: usize = 64;
 
@@ -43,38 +44,26 @@ fn explain(app: &App, parts: &Parts, body: &[u8]) -> Result<Explanation, Error> 
     let budgets = budgets.map_err(|_| {
         Error::Invalid("budgets must be whole numbers above 0, as in 100,80,60".into())
     })?;
-    let documents = input::documents(body).map_err(|error| Error::Invalid(error.to_string()))?;
+    let documents = saved::documents(body).map_err(|error| Error::Invalid(error.to_string()))?;
     let Ok([document]) = <[_; 1]>::try_from(documents) else {
         return Err(Error::Invalid("it holds several requests; post one at a time".into()));
     };
 
     let (config, fitter) = (app.config(), app.fitter());
-    let caller = fitter.caller(&headers::credentials(&parts.headers));
+    let caller = fitter.caller(&credentials::all(&parts.headers));
     let request = fitter
         .read(document.format, caller, document.body)
         .map_err(|it| Error::Invalid(it.to_string()))?;
-    let (upstream, model) = config.route(request.model(), "");
-    let settings = config.settings.models.get(model);
-    let found = (settings.window.map(Found::configured))
-        .or_else(|| app.discovery.peek(upstream, model, caller))
-        .or_else(|| last_used(app, upstream, model).map(Found::configured))
-        .unwrap_or_else(|| Found::unasked(upstream, model));
-    let policy = headers::overridden(&settings.policy, &parts.headers)?;
-    let target = found.target(upstream, model);
-    Ok(Subject {
-        fitter: &fitter,
-        request: &request,
-        upstream: upstream.name(),
-        target,
-        policy: &policy,
+    let mut route = Route::new(&config.settings, request.model(), "");
+    headers::amend(&mut route.policy, &parts.headers)?;
+    let (known_to, found) = app.discovery.peek(&route.upstream.url, route.model, caller).unzip();
+    let mut target = route.target(found);
+    // For someone who asks without the credential that the proxy has been seeing.
+    if let Some(other) = known_to.filter(|&other| other != caller) {
+        let budget = route.budget(&fitter, other, found);
+        let window = target.window.insert(Window::new(budget.window, budget.source));
+        window.input_limit = budget.input_limit;
     }
-    .explain(&budgets))
-}
-
-/// For someone who asks without the credential that the proxy has been seeing.
-fn last_used(app: &App, upstream: &Upstream, model: &str) -> Option<Window> {
-    let budget = app.metrics.find(upstream.name(), model)?.summary()?.budget;
-    let mut window = Window::new(budget.window, budget.source);
-    window.input_limit = budget.input_limit;
-    Some(window)
+    let (upstream, policy) = (&route.upstream.name, &route.policy);
+    Ok(Subject { fitter: &fitter, request: &request, upstream, target, policy }.explain(&budgets))
 }

@@ -17,8 +17,10 @@ use hyper::{Method, Request, Response, StatusCode};
 use serde::Serialize;
 use serde_json::json;
 use subtle::ConstantTimeEq;
+use trimtab_core::Format;
 
 use crate::app::App;
+use crate::net::credentials;
 use crate::proxy::{Error, guard};
 use crate::settings::Access;
 
@@ -37,7 +39,7 @@ pub(crate) async fn handle(app: Arc<App>, request: Request<Incoming>) -> Respons
     let (request, body) = request.into_parts();
     let mut response = route(app, request, body)
         .await
-        .unwrap_or_else(|error| error.into_response::<String>().map(whole));
+        .unwrap_or_else(|error| error.into_response::<String>(Format::Chat).map(whole));
     for (name, value) in [
         (header::CACHE_CONTROL, "no-store"),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
@@ -87,7 +89,7 @@ fn check_token(access: &Access, request: &Parts) -> Result<(), Error> {
     let is_in_query =
         parameter(request, "token").is_some_and(|it| it.as_bytes().ct_eq(token.as_bytes()).into());
     let is_presented =
-        is_in_query || guard::presents_one_of(std::slice::from_ref(token), &request.headers);
+        is_in_query || credentials::presents_one_of(std::slice::from_ref(token), &request.headers);
     if is_presented { Ok(()) } else { Err(Error::WrongAdminToken) }
 }
 

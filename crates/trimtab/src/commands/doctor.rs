@@ -4,19 +4,20 @@ use std::fmt::Write as _;
 use std::io::Write as _;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use futures_util::future::join_all;
 use hyper::header::{AUTHORIZATION, HeaderMap, HeaderValue, VIA};
 use hyper::{Method, StatusCode};
-use trimtab_core::{Budget, Fitter, Format, Source};
+use trimtab_core::{Budget, Fitter, Source};
 
 use super::serve::base_url;
 use crate::app::Config;
 use crate::discovery::{self, Found, Kind, OLLAMA_DEFAULT, Probe};
 use crate::proxy::guard::DOCTOR_VIA;
+use crate::resolve::Route;
 use crate::settings::Sources;
 use crate::state;
 use crate::upstream::Upstream;
@@ -82,10 +83,10 @@ async fn examine(
     }
     let mut warnings = Vec::new();
     let listed = list_models(&probe, &mut warnings).await?;
-    let is_ours = |model: &&String| Arc::ptr_eq(config.route(Some(model), "").0, upstream);
+    let route = |model| Route::new(&config.settings, Some(model), "");
     let models: Vec<&String> = if options.model.is_empty() { &listed } else { &options.model }
         .iter()
-        .filter(is_ours)
+        .filter(|model| route(model).upstream.name == upstream.name())
         .collect();
     let shown = &models[..models.len().min(MAX_LISTED)];
     let may_load = !options.model.is_empty();
@@ -100,9 +101,7 @@ async fn examine(
     {
         warnings.push(format!("it does not list {model:?}; check the name."));
     }
-    // Fitting a request brings in what the state file has learned.
     let caller = fitter.caller(super::users_credential().unwrap_or_default().as_bytes());
-    let sample = fitter.read(Format::Chat, caller, r#"{"messages":[{"role":"user"}]}"#.into())?;
 
     let mut report = format!("  It answers like {}.\n", kind.name());
     if !shown.is_empty() {
@@ -110,10 +109,7 @@ async fn examine(
             shown.iter().map(|model| model.escape_debug().count()).max().unwrap_or(0).max(5);
         writeln!(report, "\n  {:width$}  {:>9}  {:>9}  source", "model", "window", "budget")?;
         for (model, (found, _)) in shown.iter().zip(findings) {
-            let settings = config.settings.models.get(model);
-            let found_or_set = Found { window: settings.window.or(found.window), ..found };
-            let target = found_or_set.target(upstream, model);
-            let budget = *fitter.fit(&sample, target, &settings.policy, SystemTime::now()).budget();
+            let budget = route(model).budget(fitter, caller, Some(found));
             let name = model.escape_debug().to_string();
             writeln!(
                 report,

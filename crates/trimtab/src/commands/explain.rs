@@ -8,9 +8,9 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::Args;
 
-use crate::app::Config;
-use crate::discovery::Found;
-use crate::explain::{Subject, input, text};
+use crate::offline::explain::{Subject, text};
+use crate::offline::saved;
+use crate::resolve::Route;
 use crate::settings::Sources;
 use crate::state;
 
@@ -38,9 +38,9 @@ fn budget(text: &str) -> Result<NonZeroU32, &'static str> {
 }
 
 pub(super) fn run(options: &Options, sources: &Sources) -> Result<ExitCode> {
-    let config = Config::new(sources.load()?)?;
-    config.settings.warnings.iter().for_each(|warning| eprintln!("trimtab: {warning}"));
-    let fitter = state::read_only(&config.settings.state)?;
+    let settings = sources.load_without_keys()?;
+    settings.warnings.iter().for_each(|warning| eprintln!("trimtab: {warning}"));
+    let fitter = state::read_only(&settings.state)?;
     let caller = fitter.caller(super::users_credential().unwrap_or_default().as_bytes());
 
     let (name, bytes) = if options.file.as_os_str() == "-" {
@@ -49,7 +49,7 @@ pub(super) fn run(options: &Options, sources: &Sources) -> Result<ExitCode> {
     } else {
         (options.file.display().to_string(), std::fs::read(&options.file))
     };
-    let documents = input::documents(&bytes.with_context(|| format!("cannot read {name}"))?)
+    let documents = saved::documents(&bytes.with_context(|| format!("cannot read {name}"))?)
         .context(name.clone())?;
 
     let mut out = BufWriter::new(io::stdout().lock());
@@ -58,18 +58,9 @@ pub(super) fn run(options: &Options, sources: &Sources) -> Result<ExitCode> {
         let place = || if count > 1 { format!("{name}, request {number}") } else { name.clone() };
         let request =
             fitter.read(document.format, caller, document.body.clone()).with_context(place)?;
-        let (upstream, model) = config.route(options.model.as_deref().or(request.model()), "");
-        let settings = config.settings.models.get(model);
-        let found =
-            settings.window.map_or_else(|| Found::unasked(upstream, model), Found::configured);
-        let target = found.target(upstream, model);
-        let subject = Subject {
-            fitter: &fitter,
-            request: &request,
-            upstream: upstream.name(),
-            target,
-            policy: &settings.policy,
-        };
+        let route = Route::new(&settings, options.model.as_deref().or(request.model()), "");
+        let (upstream, target, policy) = (&route.upstream.name, route.target(None), &route.policy);
+        let subject = Subject { fitter: &fitter, request: &request, upstream, target, policy };
         let explanation = subject.explain(&options.budgets);
         if options.emit {
             out.write_all(&explanation.sent.concat())?;

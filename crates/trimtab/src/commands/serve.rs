@@ -15,11 +15,12 @@ use tokio::sync::watch;
 use super::signals::{Signal, Signals};
 use crate::app::{App, Config};
 use crate::discovery::Discovery;
+use crate::net::tls;
 use crate::server::Server;
 use crate::settings::{Limits, Settings, Sources};
 use crate::state::Store;
 use crate::telemetry::{Events, Metrics, log};
-use crate::{admin, proxy, tls};
+use crate::{admin, proxy};
 
 const MAX_ADMIN_CONNECTIONS: usize = 256;
 const SWEEP_EVERY: Duration = Duration::from_secs(5);
@@ -28,7 +29,7 @@ const MAX_BLOCKING_THREADS: usize = 32;
 
 pub(super) fn run(sources: Sources) -> Result<ExitCode> {
     let settings = sources.load()?;
-    let _log = log::start(settings.logs_json, settings.log_level)?;
+    let _log = log::start(settings.logs_json, settings.log_level);
     // A stream takes two descriptors, and the usual soft limit is 1,024.
     if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
         tracing::debug!("cannot raise the limit on open files: {error}");

@@ -1,11 +1,11 @@
 //! What is known of a model's window, from the best source that has an answer.
 
 use serde_json::Value;
-use trimtab_core::{Source, Target, Window};
+use trimtab_core::{Source, Window};
 
 use super::answers::{self, Answer, Kind};
 use super::{Probe, catalog};
-use crate::upstream::Upstream;
+use crate::net::BaseUrl;
 
 /// What Ollama runs a model with on most machines, unless it is told otherwise.
 pub(crate) const OLLAMA_DEFAULT: u32 = 4_096;
@@ -18,13 +18,9 @@ pub(crate) struct Found {
 }
 
 impl Found {
-    pub(crate) fn configured(window: Window) -> Self {
-        Self { kind: Kind::Unknown, window: Some(window) }
-    }
-
     /// All that can be said without asking: the catalog speaks for a host that is known to be hosted.
-    pub(crate) fn unasked(upstream: &Upstream, model: &str) -> Self {
-        let provider = catalog::provider_at(upstream.url().host());
+    pub(crate) fn unasked(url: &BaseUrl, model: &str) -> Self {
+        let provider = catalog::provider_at(url.host());
         Self {
             kind: Kind::Unknown,
             window: provider.and_then(|_| catalog::window(provider, model)),
@@ -47,7 +43,7 @@ impl Found {
         let says_less =
             |last: &Self| last.is_published() || has_failed && answer.kind == Kind::Unknown;
         let kept = last.filter(|last| asked != Asked::Found && says_less(last));
-        (kept.unwrap_or_else(|| Self::from_answer(answer, &probe.upstream, model)), asked)
+        (kept.unwrap_or_else(|| Self::from_answer(answer, probe.upstream.url(), model)), asked)
     }
 
     pub(crate) fn is_published(&self) -> bool {
@@ -56,7 +52,7 @@ impl Found {
 
     fn from_answer(
         Answer { kind, window, input_limit }: Answer,
-        upstream: &Upstream,
+        url: &BaseUrl,
         model: &str,
     ) -> Self {
         let window = match window {
@@ -70,19 +66,9 @@ impl Found {
                 Some(Window::new(OLLAMA_DEFAULT, Source::Fallback))
             }
             None if kind.is_self_hosted() => None,
-            None => catalog::window(
-                kind.provider().or(catalog::provider_at(upstream.url().host())),
-                model,
-            ),
+            None => catalog::window(kind.provider().or(catalog::provider_at(url.host())), model),
         };
         Self { kind, window }
-    }
-
-    pub(crate) fn target<'a>(&self, upstream: &'a Upstream, model: &'a str) -> Target<'a> {
-        let mut target = Target::new(upstream.url().as_str(), model, self.window);
-        target.may_truncate = self.kind == Kind::Ollama;
-        target.reports_usage = self.kind == Kind::LlamaCpp;
-        target
     }
 }
 

@@ -20,11 +20,13 @@ pub(crate) use answers::Kind;
 pub(crate) use finding::{Asked, Found, OLLAMA_DEFAULT, model_ids};
 pub(crate) use probe::{Probe, read_json};
 
-use crate::proxy::headers::is_credential;
+use crate::net::BaseUrl;
+use crate::net::credentials::is_credential;
 use crate::upstream::Upstream;
 
 /// One for each upstream, model and credential.
 const MAX_SLOTS: usize = 16_384;
+const MAX_MODELS: usize = 512;
 const MAX_PROBES_AT_ONCE: usize = 64;
 
 const REFRESH_AFTER: Duration = Duration::from_secs(60);
@@ -38,6 +40,8 @@ const PATIENT_ATTEMPTS: u32 = 3;
 
 pub(crate) struct Discovery {
     slots: Cache<u64, Slot>,
+    /// For each upstream and model, the caller who last began to use it.
+    newest_callers: Cache<u64, Caller>,
     hasher: RandomState,
     shared: Arc<Shared>,
 }
@@ -50,26 +54,39 @@ struct Shared {
 impl Discovery {
     pub(crate) fn new(probes: IntCounterVec) -> Self {
         let shared = Arc::new(Shared { turns: Semaphore::new(MAX_PROBES_AT_ONCE), probes });
-        Self { slots: Cache::new(MAX_SLOTS), hasher: RandomState::new(), shared }
+        Self {
+            slots: Cache::new(MAX_SLOTS),
+            newest_callers: Cache::new(MAX_MODELS),
+            hasher: RandomState::new(),
+            shared,
+        }
     }
 
-    pub(crate) fn slot(&self, upstream: &Upstream, model: &str, caller: Caller) -> Slot {
+    pub(crate) fn slot(&self, url: &BaseUrl, model: &str, caller: Caller) -> Slot {
         let new = || {
-            Ok::<_, Infallible>(Slot(Arc::new((
-                watch::Sender::default(),
-                Arc::clone(&self.shared),
-            ))))
+            self.newest_callers.insert(self.key(url, model, None), caller);
+            let shared = Arc::clone(&self.shared);
+            Ok::<_, Infallible>(Slot(Arc::new((watch::Sender::default(), shared))))
         };
-        let Ok(slot) = self.slots.get_or_insert_with(&self.key(upstream, model, caller), new);
+        let Ok(slot) = self.slots.get_or_insert_with(&self.key(url, model, Some(caller)), new);
         slot
     }
 
-    pub(crate) fn peek(&self, upstream: &Upstream, model: &str, caller: Caller) -> Option<Found> {
-        self.slots.peek(&self.key(upstream, model, caller))?.state().borrow().found
+    /// What was found for this caller or else for another, and for whom.
+    pub(crate) fn peek(
+        &self,
+        url: &BaseUrl,
+        model: &str,
+        caller: Caller,
+    ) -> Option<(Caller, Found)> {
+        let callers = [Some(caller), self.newest_callers.peek(&self.key(url, model, None))];
+        callers.into_iter().find_map(|caller| {
+            caller.zip(self.slots.peek(&self.key(url, model, caller))?.state().borrow().found)
+        })
     }
 
-    fn key(&self, upstream: &Upstream, model: &str, caller: Caller) -> u64 {
-        self.hasher.hash_one((upstream.url().as_str(), model, caller))
+    fn key(&self, url: &BaseUrl, model: &str, caller: Option<Caller>) -> u64 {
+        self.hasher.hash_one((url.as_str(), model, caller))
     }
 }
 
@@ -87,6 +104,8 @@ struct State {
     misses: u32,
     /// Requests may go on with the last finding while it is refreshed.
     is_trusted: bool,
+    /// It was contradicted after the running probe began, so that one's answer may be stale too.
+    is_doubted: bool,
 }
 
 impl Slot {
@@ -99,8 +118,13 @@ impl Slot {
         let state = *self.state().borrow();
         let is_due =
             |state: &State| !state.is_asking && state.due.is_none_or(|due| due <= Instant::now());
-        let claim =
-            |state: &mut State| is_due(state) && !std::mem::replace(&mut state.is_asking, true);
+        let claim = |state: &mut State| {
+            let is_claimed = is_due(state);
+            if is_claimed {
+                (state.is_asking, state.is_doubted) = (true, false);
+            }
+            is_claimed
+        };
         if is_due(&state) && self.state().send_if_modified(claim) {
             // Anthropic and OpenAI want their own headers beside a key.
             let is_needed = |name: &HeaderName| {
@@ -124,7 +148,9 @@ impl Slot {
 
     /// The upstream has contradicted the finding, so the next request waits for a new one.
     pub(crate) fn doubt(&self) {
-        self.state().send_modify(|state| (state.due, state.is_trusted) = (None, false));
+        self.state().send_modify(|state| {
+            (state.due, state.is_trusted, state.is_doubted) = (None, false, true);
+        });
     }
 
     /// After a refusal, a window that the upstream published may have changed.
@@ -141,9 +167,10 @@ impl Slot {
         // A flood of new names must not become a flood of probes; those that find no turn go without.
         let (found, asked) = match shared.turns.try_acquire() {
             Ok(_turn) => Found::ask(&probe, &model, last, may_load).await,
-            Err(_) => {
-                (last.unwrap_or_else(|| Found::unasked(&probe.upstream, &model)), Asked::Failed)
-            }
+            Err(_) => (
+                last.unwrap_or_else(|| Found::unasked(probe.upstream.url(), &model)),
+                Asked::Failed,
+            ),
         };
         let result = match asked {
             Asked::Found => "found",
@@ -166,13 +193,11 @@ impl Slot {
                 "the upstream did not answer when asked for a model's window"
             );
         }
-        let due = Some(Instant::now() + lasts);
-        self.state().send_replace(State {
-            found: Some(found),
-            due,
-            is_asking: false,
-            misses,
-            is_trusted,
+        self.state().send_modify(|state| {
+            (state.found, state.misses, state.is_asking) = (Some(found), misses, false);
+            if !state.is_doubted {
+                (state.due, state.is_trusted) = (Some(Instant::now() + lasts), is_trusted);
+            }
         });
     }
 

@@ -13,7 +13,8 @@ use tokio::time::{Instant, timeout};
 
 use super::answers::{self, Answer, Kind};
 use super::catalog;
-use crate::upstream::{Failure, Head, Reply, Upstream};
+use crate::net::Failure;
+use crate::upstream::{Head, Reply, Upstream};
 
 /// For a whole round of questions.
 const ASK_LIMIT: Duration = Duration::from_secs(2);

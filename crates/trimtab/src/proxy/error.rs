@@ -1,10 +1,11 @@
-//! trimtab's own errors. Each says who failed and what to do, in OpenAI's envelope.
+//! trimtab's own errors. Each says who failed and what to do, in the envelope of the client's API.
 
 use hyper::header::{CONTENT_TYPE, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE};
 use hyper::{Response, StatusCode};
-use serde_json::json;
+use trimtab_core::Format;
 
-use crate::upstream::{Failure, Upstream};
+use crate::net::Failure;
+use crate::upstream::Upstream;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
@@ -84,12 +85,10 @@ impl Error {
         }
     }
 
-    pub(crate) fn into_response<B: From<String>>(self) -> Response<B> {
+    pub(crate) fn into_response<B: From<String>>(self, format: Format) -> Response<B> {
         let (status, code) = self.status_and_code();
-        let kind = if status.is_server_error() { "server_error" } else { "invalid_request_error" };
-        let param = matches!(self, Self::DoesNotFit { .. }).then_some("messages");
-        let error = json!({"message": format!("trimtab: {self}"), "type": kind, "param": param, "code": code});
-        let mut response = Response::new(json!({"error": error}).to_string().into());
+        let body = format.error_body(status.as_u16(), code, &format!("trimtab: {self}"));
+        let mut response = Response::new(body.into());
         *response.status_mut() = status;
         let headers = response.headers_mut();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));

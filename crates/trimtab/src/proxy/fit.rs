@@ -13,9 +13,11 @@ use super::intake::Reservation;
 use super::learn::Learner;
 use super::tap::Tap;
 use super::{Call, Error, Relay, batch, headers};
-use crate::discovery::{Found, Slot};
+use crate::discovery::Slot;
+use crate::net::Failure;
+use crate::resolve::Route;
 use crate::telemetry::{Held, Origin, Outcome, RequestId, Tally};
-use crate::upstream::{Failure, Head, Reply, Upstream};
+use crate::upstream::{Head, Reply, Upstream};
 
 /// A stream can open with a refusal, so its head is held until its first event, or this long.
 const HOLD_STREAM: Duration = Duration::from_secs(2);
@@ -60,25 +62,25 @@ enum Answer {
 impl Call<'_> {
     pub(super) async fn fit(mut self, read: Read<'_>) -> Result<Response<Relay>, Error> {
         let (app, config, uri) = (self.app, self.config, self.request.uri.clone());
-        let (upstream, model) = config.route(read.request.model(), uri.path());
-        let settings = config.settings.models.get(model);
-        let policy = headers::overridden(&settings.policy, &self.request.headers)?;
+        let mut route = Route::new(&config.settings, read.request.model(), uri.path());
+        headers::amend(&mut route.policy, &self.request.headers)?;
+        let (upstream, model) = (&config.upstreams[route.index], route.model);
         let mut head = self.take_head(upstream)?;
         head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         head.headers.remove(CONTENT_LENGTH);
         let tally = app.metrics.tally(upstream.name(), Some(model));
 
-        let (found, slot) = match settings.window {
-            Some(window) => (Found::configured(window), None),
-            None => {
-                let slot = app.discovery.slot(upstream, model, read.request.caller());
-                (slot.get(upstream, model, &head.headers).await, Some(slot))
-            }
+        let slot = route
+            .is_worth_asking()
+            .then(|| app.discovery.slot(upstream.url(), model, read.request.caller()));
+        let found = match &slot {
+            Some(slot) => Some(slot.get(upstream, model, &head.headers).await),
+            None => None,
         };
-        let (fitter, target) = (app.fitter(), found.target(upstream, model));
+        let (fitter, target) = (app.fitter(), route.target(found));
         app.store.fetch(&fitter, read.request, &target).await;
         let started = Instant::now();
-        let mut exchange = fitter.fit(read.request, target, &policy, SystemTime::now());
+        let mut exchange = fitter.fit(read.request, target, &route.policy, SystemTime::now());
         let origin = Origin {
             request_id: RequestId::new(),
             conversation: exchange.conversation(),
@@ -265,7 +267,12 @@ impl Trip<'_> {
 
     fn fail(mut self, exchange: &Exchange, outcome: Outcome, error: Error) -> Response<Relay> {
         self.tally.failed(outcome, self.has_overflowed);
-        let mut response = super::refuse(self.call.app, error, Some(self.origin.request_id));
+        let mut response = super::refuse(
+            self.call.app,
+            self.read.request.format(),
+            error,
+            Some(self.origin.request_id),
+        );
         self.report(exchange, &mut response);
         response
     }

@@ -6,9 +6,9 @@ use hyper::Method;
 use hyper::header::{ACCESS_CONTROL_REQUEST_METHOD, HOST, HeaderMap, HeaderValue, ORIGIN, VIA};
 use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
-use subtle::{Choice, ConstantTimeEq};
 
-use super::{Error, headers};
+use super::Error;
+use crate::net::credentials::presents_one_of;
 use crate::settings::Access;
 use crate::upstream::OWN_VIA;
 
@@ -81,17 +81,4 @@ fn check_origin(access: &Access, headers: &HeaderMap) -> Result<(), Error> {
 fn is_listed(list: &[String], name: &str) -> bool {
     list.iter()
         .any(|listed| listed == "*" || listed.trim_end_matches('/').eq_ignore_ascii_case(name))
-}
-
-/// Compares with every key, in time that does not depend on how much of one is right.
-pub(crate) fn presents_one_of(keys: &[String], headers: &HeaderMap) -> bool {
-    let mut is_known = Choice::from(0);
-    for (_, value) in headers.iter().filter(|(name, _)| headers::is_credential(name)) {
-        let presented = match value.as_bytes().split_at_checked("bearer ".len()) {
-            Some((scheme, token)) if scheme.eq_ignore_ascii_case(b"bearer ") => token.trim_ascii(),
-            _ => value.as_bytes(),
-        };
-        keys.iter().for_each(|key| is_known |= key.as_bytes().ct_eq(presented));
-    }
-    is_known.into()
 }

@@ -7,6 +7,7 @@ use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use trimtab_core::{Exchange, Policy};
 
 use super::Error;
+use crate::net::credentials::is_credential;
 use crate::settings::MODES;
 use crate::telemetry::RequestId;
 
@@ -44,10 +45,6 @@ fn is_hop_by_hop(name: &str) -> bool {
     )
 }
 
-pub(crate) fn is_credential(name: &HeaderName) -> bool {
-    matches!(name.as_str(), "authorization" | "api-key" | "x-api-key" | "x-goog-api-key")
-}
-
 pub(super) fn remove_hop_by_hop(headers: &mut HeaderMap) {
     remove(headers, |_| false);
 }
@@ -82,20 +79,8 @@ fn remove(headers: &mut HeaderMap, is_unwanted: impl Fn(&HeaderName) -> bool) {
     }
 }
 
-/// All that says who the caller is.
-pub(crate) fn credentials(headers: &HeaderMap) -> Cow<'_, [u8]> {
-    let mut values =
-        headers.iter().filter(|(name, _)| is_credential(name)).map(|(_, it)| it.as_bytes());
-    let first = Cow::Borrowed(values.next().unwrap_or_default());
-    values.fold(first, |all, value| [&all, &b"\n"[..], value].concat().into())
-}
-
-/// The policy, as a request's own headers change it.
-pub(crate) fn overridden<'a>(
-    policy: &'a Policy,
-    headers: &HeaderMap,
-) -> Result<Cow<'a, Policy>, Error> {
-    let mut policy = Cow::Borrowed(policy);
+/// Changes the policy as a request's own headers ask.
+pub(crate) fn amend(policy: &mut Cow<Policy>, headers: &HeaderMap) -> Result<(), Error> {
     let text = |name| {
         headers.get(name).map(|value: &HeaderValue| value.to_str().unwrap_or_default().trim())
     };
@@ -113,7 +98,7 @@ pub(crate) fn overridden<'a>(
         policy.to_mut().mode =
             known.ok_or_else(|| Error::Invalid(format!("{MODE} must be trim or observe")))?.1;
     }
-    Ok(policy)
+    Ok(())
 }
 
 /// Says in a response how its request was fitted.

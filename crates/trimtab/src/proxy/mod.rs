@@ -30,6 +30,8 @@ use self::fit::Read;
 use self::guard::Admission;
 use self::intake::Reservation;
 use crate::app::{App, Config};
+use crate::net::credentials;
+use crate::resolve::Route;
 use crate::server::Lease;
 use crate::telemetry::{Held, Outcome, RequestId};
 use crate::upstream::{Head, Payload, Upstream};
@@ -56,6 +58,7 @@ pub(crate) async fn handle(
 ) -> Response<Relay> {
     let config = app.config();
     let (mut request, body) = request.into_parts();
+    let format = Format::of_path(request.uri.path()).filter(|_| request.method == Method::POST);
     let access = &config.settings.access;
     // The upstream never sees a preflight that client keys apply to, so its answers lack these.
     let has_client_keys = !access.client_keys.is_empty();
@@ -69,7 +72,7 @@ pub(crate) async fn handle(
         Ok(Admission::Full) => {
             let in_flight = Held::new(&app.metrics.requests_in_flight);
             Call { app: &app, config: &config, request: &mut request, lease: &lease, in_flight }
-                .dispatch(body)
+                .dispatch(format, body)
                 .await
         }
         Ok(Admission::Preflight) => Ok(preflight(&request)),
@@ -78,7 +81,8 @@ pub(crate) async fn handle(
             Err(error)
         }
     };
-    let mut response = outcome.unwrap_or_else(|error| refuse(&app, error, None));
+    let mut response =
+        outcome.unwrap_or_else(|error| refuse(&app, format.unwrap_or_default(), error, None));
     if let Some(origin) = origin {
         response.headers_mut().entry(header::ACCESS_CONTROL_ALLOW_ORIGIN).or_insert(origin);
     }
@@ -88,11 +92,13 @@ pub(crate) async fn handle(
 }
 
 impl<'a> Call<'a> {
-    async fn dispatch(self, body: Incoming) -> Result<Response<Relay>, Error> {
+    async fn dispatch(
+        self,
+        format: Option<Format>,
+        body: Incoming,
+    ) -> Result<Response<Relay>, Error> {
         let (app, config) = (self.app, self.config);
         let limits = &config.settings.limits;
-        let format = Format::of_path(self.request.uri.path())
-            .filter(|_| self.request.method == Method::POST);
         if format.is_none() && !self.is_worth_holding(&body) {
             let upstream = self.route(&[]);
             return self.pass(upstream, Payload::stream(body), Outcome::Passed).await;
@@ -141,7 +147,7 @@ impl<'a> Call<'a> {
 
     async fn read(&self, format: Format, body: Bytes) -> Result<trimtab_core::Request, Unreadable> {
         let fitter = self.app.fitter();
-        let caller = fitter.caller(&headers::credentials(&self.request.headers));
+        let caller = fitter.caller(&credentials::all(&self.request.headers));
         if body.len() <= MAX_INLINE_READ {
             return fitter.read(format, caller, body);
         }
@@ -172,7 +178,8 @@ impl<'a> Call<'a> {
         let mut query = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
         let in_query = query.find(|(key, _)| key == "model").map(|(_, model)| model.into_owned());
         let model = serde_json::from_slice(json).ok().map(|named: Named| named.model).or(in_query);
-        self.config.route(model.as_deref(), uri.path()).0
+        &self.config.upstreams
+            [Route::new(&self.config.settings, model.as_deref(), uri.path()).index]
     }
 
     fn take_head(&mut self, upstream: &Upstream) -> Result<Head, Error> {
@@ -191,10 +198,10 @@ impl<'a> Call<'a> {
     }
 }
 
-fn refuse(app: &App, error: Error, id: Option<RequestId>) -> Response<Relay> {
+fn refuse(app: &App, format: Format, error: Error, id: Option<RequestId>) -> Response<Relay> {
     tracing::warn!(request_id = id.map(tracing::field::display), "{error}");
     app.metrics.error(error.code());
-    error.into_response()
+    error.into_response(format)
 }
 
 /// Any page may try; only one that has a client key gets further.

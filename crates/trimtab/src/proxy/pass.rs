@@ -1,12 +1,16 @@
 //! Requests that are relayed as they are.
 
+use std::future::poll_fn;
+use std::pin::pin;
+
 use hyper::header::{CONNECTION, HeaderValue, UPGRADE};
 use hyper::upgrade::OnUpgrade;
 use hyper::{Response, StatusCode};
 use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncWriteExt, copy_bidirectional};
+use tokio::io::copy_bidirectional;
 
 use super::{Call, Error, Relay, headers};
+use crate::net::Failure;
 use crate::telemetry::Outcome;
 use crate::upstream::{Payload, Upstream};
 
@@ -31,21 +35,23 @@ impl Call<'_> {
         let mut response = sent.map_err(|failure| Error::upstream(upstream, failure))?;
 
         let switches = response.status() == StatusCode::SWITCHING_PROTOCOLS;
-        let tunnel = offer
-            .filter(|_| switches)
-            .and_then(|(_, client)| Some((client, response.body_mut().take_tunnel()?)));
-        let Some((client, (mut server, early))) = tunnel else {
+        let Some((_, client)) = offer.filter(|_| switches) else {
             headers::remove_hop_by_hop(response.headers_mut());
             return Ok(response.map(|reply| Relay::new(reply, None, self.in_flight)));
         };
+        let mut server = pin!(hyper::upgrade::on(&mut response));
+        let server = poll_fn(|cx| {
+            response.body_mut().drive(cx);
+            server.as_mut().poll(cx)
+        });
+        let server =
+            server.await.map_err(|it| Error::upstream(upstream, Failure::Broken(it.into())))?;
         let held = (self.in_flight, self.lease.clone());
         tokio::spawn(async move {
-            if let Ok(mut client) = client.await.map(TokioIo::new)
-                && client.write_all(&early).await.is_ok()
-                && client.flush().await.is_ok()
-            {
+            if let Ok(client) = client.await {
                 // Either side ending, however it does, ends the tunnel.
-                let _ = copy_bidirectional(&mut client, &mut server).await;
+                let _ =
+                    copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(server)).await;
             }
             drop(held);
         });

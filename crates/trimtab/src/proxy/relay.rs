@@ -10,8 +10,9 @@ use hyper::body::{Body, Frame, SizeHint};
 use tokio::time::Sleep;
 
 use super::tap::Tap;
+use crate::net::Failure;
 use crate::telemetry::Held;
-use crate::upstream::{Failure, Reply};
+use crate::upstream::Reply;
 
 /// hyper drops what it has not written yet when a body fails, so the failure waits this long.
 const FLUSH_BEFORE_FAILING: Duration = Duration::from_millis(50);

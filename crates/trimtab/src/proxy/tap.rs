@@ -9,8 +9,8 @@ use trimtab_core::{Format, StreamReader, Usage};
 use super::coding::{Coding, Decoder};
 use super::intake::Reservation;
 use super::learn::Learner;
+use crate::net::Failure;
 use crate::telemetry::Held;
-use crate::upstream::Failure;
 
 /// A longer reply is relayed, but not read for its usage.
 const MAX_REPLY: usize = 16 << 20;

@@ -21,8 +21,8 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
+use crate::net::BoxError;
 use crate::telemetry::Held;
-use crate::upstream::BoxError;
 
 /// Bounds a request's head, and what is buffered for a client that reads slowly.
 const MAX_BUFFER: usize = 256 << 10;

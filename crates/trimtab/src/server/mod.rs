@@ -17,8 +17,8 @@ use tokio::sync::watch;
 
 pub(crate) use connection::Lease;
 
+use crate::net::BoxError;
 use crate::settings::Limits;
-use crate::upstream::BoxError;
 
 const BACKLOG: u32 = 4_096;
 const KEEPALIVE: Duration = Duration::from_secs(60);

@@ -20,6 +20,7 @@ pub(crate) use upstreams::UpstreamSettings;
 
 use self::file::File;
 use self::table::{Group, SETTINGS};
+use self::upstreams::Keys;
 use self::values::{Values, address, duration, one_of, positive, size};
 
 const MAX_THREADS: u32 = 1_024;
@@ -114,6 +115,15 @@ impl Sources {
     }
 
     pub(crate) fn load(&self) -> Result<Settings> {
+        self.load_with(Keys::Read)
+    }
+
+    /// For a command that calls nobody, and so must not fail for want of a key.
+    pub(crate) fn load_without_keys(&self) -> Result<Settings> {
+        self.load_with(Keys::Skip)
+    }
+
+    fn load_with(&self, keys: Keys) -> Result<Settings> {
         let file = self.0.text("config").map(|path| File::read(Path::new(path))).transpose()?;
         let file = file.unwrap_or_default();
         let mut defaults = Values::default();
@@ -121,7 +131,7 @@ impl Sources {
         let values = defaults.overridden_by(&file.general).overridden_by(&self.0);
 
         let mut warnings = unknown_variables();
-        let upstreams = upstreams::resolve(&values, &file.upstreams)?;
+        let upstreams = upstreams::resolve(&values, &file.upstreams, keys)?;
         let path = |key| values.text(key).map(PathBuf::from);
         Ok(Settings {
             listen: values.required("listen", address)?,

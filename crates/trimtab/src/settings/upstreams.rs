@@ -8,9 +8,9 @@ use hyper::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use super::file::UpstreamEntry;
 use super::models::Glob;
 use super::values::{Parsed, Values};
-use crate::proxy::headers::is_credential;
+use crate::net::BaseUrl;
+use crate::net::credentials::is_credential;
 use crate::text_file;
-use crate::upstream::BaseUrl;
 
 const DEFAULT: &str = "default";
 
@@ -28,15 +28,22 @@ pub(crate) struct UpstreamSettings {
     pub(crate) ca_file: Option<PathBuf>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Keys {
+    Read,
+    Skip,
+}
+
 /// The first of them takes whatever no other's `models` match.
 pub(super) fn resolve(
     general: &Values,
     entries: &[UpstreamEntry],
+    keys: Keys,
 ) -> Result<Vec<UpstreamSettings>> {
     let mut upstreams = Vec::new();
     let is_given = general.origin("upstream").is_some();
     if is_given || entries.is_empty() {
-        upstreams.push(UpstreamSettings::new(DEFAULT, "upstream", general, &[])?);
+        upstreams.push(UpstreamSettings::new(DEFAULT, "upstream", general, &[], keys)?);
     } else if let Some(origin) = general.origin("api_key_env").or(general.origin("api_key_file")) {
         bail!(
             "{origin}: this key is for `upstream`, which is not set; move it under its [upstreams.NAME]"
@@ -46,7 +53,7 @@ pub(super) fn resolve(
         if is_given && name == DEFAULT {
             bail!("[upstreams.default] and `upstream` are both set; keep one, or rename the table");
         }
-        let mut upstream = UpstreamSettings::new(name, "url", values, headers)?;
+        let mut upstream = UpstreamSettings::new(name, "url", values, headers, keys)?;
         upstream.ca_file = upstream.ca_file.or(general.text("ca_file").map(PathBuf::from));
         upstreams.push(upstream);
     }
@@ -61,7 +68,13 @@ pub(super) fn resolve(
 }
 
 impl UpstreamSettings {
-    fn new(name: &str, url_key: &str, values: &Values, extra: &[(String, String)]) -> Result<Self> {
+    fn new(
+        name: &str,
+        url_key: &str,
+        values: &Values,
+        extra: &[(String, String)],
+        keys: Keys,
+    ) -> Result<Self> {
         let mut headers = HeaderMap::new();
         for (header, value) in extra {
             let wrong =
@@ -71,28 +84,7 @@ impl UpstreamSettings {
                 secret(value).ok().with_context(wrong)?,
             );
         }
-        let key_header = values.optional("api_key_header", |name| {
-            HeaderName::try_from(name).map_err(|it| it.to_string())
-        })?;
-        let key_header = key_header.unwrap_or(AUTHORIZATION);
-        let scheme = if key_header == AUTHORIZATION { "Bearer " } else { "" };
-        let as_header = |key: String| match key.trim() {
-            "" => Err("the key is empty".to_owned()),
-            key => secret(&format!("{scheme}{key}")),
-        };
-        // Neither message repeats the setting, in case someone put the key itself there.
-        let from_variable = values.optional("api_key_env", |variable| {
-            as_header(
-                std::env::var(variable)
-                    .map_err(|_| "no environment variable of that name is set")?,
-            )
-        })?;
-        let from_file = values.optional("api_key_file", |path| {
-            as_header(
-                text_file::read(Path::new(path)).map_err(|error| error.root_cause().to_string())?,
-            )
-        })?;
-        let key = from_variable.or(from_file);
+        let key = if keys == Keys::Read { key(values)? } else { None };
         let url = values.required(url_key, BaseUrl::parse)?;
         let is_secret = |name: &str| {
             ["auth", "key", "token", "secret", "cookie", "sig"]
@@ -102,7 +94,7 @@ impl UpstreamSettings {
         let replaces_credentials = key.is_some() || headers.keys().any(is_credential);
         let holds_key = replaces_credentials
             || headers.keys().map(HeaderName::as_str).chain(url.query_names()).any(is_secret);
-        headers.extend(key.map(|key| (key_header, key)));
+        headers.extend(key);
         Ok(Self {
             name: name.to_owned(),
             url,
@@ -113,6 +105,29 @@ impl UpstreamSettings {
             ca_file: values.text("ca_file").map(PathBuf::from),
         })
     }
+}
+
+/// The header that carries a key which trimtab holds.
+fn key(values: &Values) -> Result<Option<(HeaderName, HeaderValue)>> {
+    let key_header = values.optional("api_key_header", |name| {
+        HeaderName::try_from(name).map_err(|it| it.to_string())
+    })?;
+    let key_header = key_header.unwrap_or(AUTHORIZATION);
+    let scheme = if key_header == AUTHORIZATION { "Bearer " } else { "" };
+    let as_header = |key: String| match key.trim() {
+        "" => Err("the key is empty".to_owned()),
+        key => secret(&format!("{scheme}{key}")),
+    };
+    // Neither message repeats the setting, in case someone put the key itself there.
+    let from_variable = values.optional("api_key_env", |variable| {
+        as_header(
+            std::env::var(variable).map_err(|_| "no environment variable of that name is set")?,
+        )
+    })?;
+    let from_file = values.optional("api_key_file", |path| {
+        as_header(text_file::read(Path::new(path)).map_err(|error| error.root_cause().to_string())?)
+    })?;
+    Ok(from_variable.or(from_file).map(|key| (key_header, key)))
 }
 
 fn secret(text: &str) -> Parsed<HeaderValue> {

@@ -9,7 +9,6 @@ use prometheus::IntCounter;
 use tokio::sync::watch;
 use trimtab_core::Event;
 
-use super::log;
 use super::notice::{Notice, Origin};
 use super::sink::Sink;
 
@@ -47,7 +46,7 @@ impl Events {
     pub(crate) fn emit(&self, origin: &Origin, event: &Event) {
         let notice =
             Notice { event: event.clone(), time: SystemTime::now(), origin: origin.clone() };
-        log::notice(&notice);
+        notice.log();
         self.sink.iter().for_each(|sink| sink.send(notice.clone()));
         self.recent.send_modify(|recent| {
             if recent.notices.len() == MAX_RECENT {

@@ -1,10 +1,9 @@
 //! The metrics of the whole process, and the tally that each request keeps.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
+use dashmap::DashMap;
 use parking_lot::Mutex;
 use prometheus::{Histogram, IntCounter, IntCounterVec, IntGauge, Registry, TextEncoder};
 use trimtab_core::{Exchange, Mode, Sample};
@@ -20,9 +19,6 @@ const OTHER: &str = "other";
 const NONE: &str = "none";
 
 const NO_LABELS: &[&str] = &[];
-
-/// By upstream, then by model.
-type Directory = BTreeMap<String, BTreeMap<String, Arc<Series>>>;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Outcome {
@@ -60,7 +56,8 @@ pub(crate) struct Metrics {
     overhead: Histogram,
     registry: Registry,
     families: Arc<Families>,
-    directory: ArcSwap<Directory>,
+    /// By model, which few upstreams share.
+    directory: DashMap<String, Vec<Arc<Series>>>,
     /// Held while a series is added.
     labelled_models: Mutex<usize>,
 }
@@ -92,7 +89,7 @@ impl Metrics {
             overhead: families.overhead.with_label_values(NO_LABELS),
             registry,
             families: Arc::new(families),
-            directory: ArcSwap::default(),
+            directory: DashMap::new(),
             labelled_models: Mutex::new(0),
         })
     }
@@ -139,11 +136,11 @@ impl Metrics {
     }
 
     pub(crate) fn all_series(&self) -> Vec<Arc<Series>> {
-        self.directory.load().values().flat_map(BTreeMap::values).cloned().collect()
+        self.directory.iter().flat_map(|entry| entry.value().clone()).collect()
     }
 
-    pub(crate) fn find(&self, upstream: &str, model: &str) -> Option<Arc<Series>> {
-        self.directory.load().get(upstream)?.get(model).cloned()
+    fn find(&self, upstream: &str, model: &str) -> Option<Arc<Series>> {
+        self.directory.get(model)?.iter().find(|series| series.names.upstream == upstream).cloned()
     }
 
     /// The model's own series while there is room for one, and the shared one after that.
@@ -158,9 +155,7 @@ impl Metrics {
             *labelled += usize::from(!is_shared);
             let label = names.model.clone();
             let series = Arc::new(Series::new(&self.families, names));
-            let mut directory = Directory::clone(&self.directory.load());
-            directory.entry(upstream.to_owned()).or_default().insert(label, Arc::clone(&series));
-            self.directory.store(Arc::new(directory));
+            self.directory.entry(label).or_default().push(Arc::clone(&series));
             series
         })
     }

@@ -56,7 +56,7 @@ pub(crate) struct Summary {
     #[serde(flatten)]
     pub(crate) names: Arc<Names>,
     #[serde(flatten)]
-    pub(crate) budget: Budget,
+    budget: Budget,
     requests: u64,
     trimmed: u64,
     estimate_error: Option<f64>,

@@ -13,8 +13,9 @@ use rustls::pki_types::ServerName;
 use tokio_rustls::TlsConnector;
 use tower_service::Service;
 
-use super::{BaseUrl, BoxError, Transport};
-use crate::tls::{self, ClientConfigs};
+use super::transport::Transport;
+use crate::net::tls::{self, ClientConfigs};
+use crate::net::{BaseUrl, BoxError};
 
 /// Keeps NAT tables warm, and finds a dead peer, while a model thinks.
 const KEEPALIVE: Duration = Duration::from_secs(30);

@@ -1,69 +1,42 @@
 //! The client side: sends a request to a configured upstream.
 
 mod connect;
-mod http1;
 mod payload;
 mod pool;
 mod reply;
 mod transport;
-mod url;
 
 use std::future::poll_fn;
 use std::pin::pin;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, LazyLock};
-use std::time::Duration;
 
-use hyper::header::{self, HeaderMap, HeaderName, HeaderValue, UPGRADE};
+use hyper::body::Incoming;
+use hyper::header::{
+    CONTENT_LENGTH, HOST, HeaderMap, HeaderValue, PROXY_AUTHORIZATION, TRANSFER_ENCODING, UPGRADE,
+    VIA,
+};
 use hyper::http::uri::PathAndQuery;
 use hyper::{Method, Request, Response, Uri};
 use tokio::time::{Instant, timeout, timeout_at};
 
 pub(crate) use payload::Payload;
 pub(crate) use reply::Reply;
-pub(crate) use url::BaseUrl;
 
 use self::connect::Connector;
-use self::pool::{Connection, Pool, Shared};
-use self::reply::Source;
-use self::transport::Transport;
+use self::pool::{Connection, Pool};
+use crate::net::{BaseUrl, Failure};
 use crate::settings::{Limits, UpstreamSettings};
 
-pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
-
-/// A connection that fails later than this was not stale: the server had begun its work.
-const STALE_WITHIN: Duration = Duration::from_secs(2);
+/// A connection that fails later than this share of `connect_timeout` was not stale: the server had
+/// begun its work.
+const STALE_WITHIN: f64 = 0.2;
 
 /// Marks what this process sends, so that it can refuse a request that comes back round.
 pub(crate) static OWN_VIA: LazyLock<HeaderValue> = LazyLock::new(|| {
     let via = format!("1.1 trimtab-{:012x}", fastrand::u64(..1 << 48));
     HeaderValue::try_from(via).expect("hex digits are valid in a header")
 });
-
-// Statics, since a constant of this type cannot be borrowed for longer than a statement.
-static HOST: HeaderName = header::HOST;
-static PROXY_AUTHORIZATION: HeaderName = header::PROXY_AUTHORIZATION;
-static VIA: HeaderName = header::VIA;
-
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum Failure {
-    #[error("cannot connect: {}", causes(.0.as_ref()))]
-    Connect(BoxError),
-    #[error("no connection within {0:?} (connect_timeout)")]
-    ConnectTimeout(Duration),
-    #[error("no response within {0:?} (first_byte_timeout)")]
-    FirstByte(Duration),
-    #[error("no data for {0:?} (idle_timeout)")]
-    Idle(Duration),
-    #[error("the connection broke: {}", causes(.0.as_ref()))]
-    Broken(BoxError),
-}
-
-fn causes(error: &(dyn std::error::Error + 'static)) -> String {
-    let chain = std::iter::successors(Some(error), |error| error.source());
-    let text = chain.map(ToString::to_string).collect::<Vec<_>>().join(": ");
-    text.replace("CaUsedAsEndEntity", "it is marked CA:TRUE; issue the server one with CA:FALSE")
-        .replace("InvalidContentType", "InvalidContentType (it may not speak TLS; try http://)")
-}
 
 /// A request without its body, ready to be sent any number of times.
 #[derive(Clone)]
@@ -82,8 +55,17 @@ pub(crate) struct Upstream {
 
 /// A failed attempt, and whether it was only the connection that had gone stale.
 struct Miss {
-    error: BoxError,
+    error: hyper::Error,
     is_stale: bool,
+}
+
+impl From<Miss> for Failure {
+    fn from(Miss { error, .. }: Miss) -> Self {
+        if error.is_parse() {
+            return Self::Broken(format!("the response is not valid HTTP: {error}").into());
+        }
+        Self::Broken(error.into())
+    }
 }
 
 impl Upstream {
@@ -116,21 +98,20 @@ impl Upstream {
         payload: Payload,
     ) -> Result<Response<Reply>, Failure> {
         let upgrades = head.headers.contains_key(UPGRADE);
-        let started = Instant::now();
         if !upgrades
             && let Some(copy) = payload.try_clone()
-            && let Some(connection) = self.pool.take(started)
+            && let Some(connection) = self.pool.take()
         {
-            match self.send_on(connection, head, copy, started).await? {
-                Err(Miss { is_stale: true, .. }) if started.elapsed() < STALE_WITHIN => {}
-                outcome => return outcome.map_err(|miss| Failure::Broken(miss.error)),
+            let started = Instant::now();
+            match self.send_on(connection, head, copy).await? {
+                Err(Miss { is_stale: true, .. })
+                    if started.elapsed() < self.limits.connect.mul_f64(STALE_WITHIN) => {}
+                outcome => return outcome.map_err(Failure::from),
             }
         }
         // Boxed, because a TLS handshake would make every request's future several times larger.
         let connection = Box::pin(self.connect(upgrades)).await?;
-        self.send_on(connection, head, payload, Instant::now())
-            .await?
-            .map_err(|miss| Failure::Broken(miss.error))
+        self.send_on(connection, head, payload).await?.map_err(Failure::from)
     }
 
     async fn connect(&self, http1_only: bool) -> Result<Connection, Failure> {
@@ -147,99 +128,95 @@ impl Upstream {
 
     async fn send_on(
         &self,
-        connection: Connection,
+        mut connection: Connection,
         head: &Head,
         payload: Payload,
-        now: Instant,
     ) -> Result<Result<Response<Reply>, Miss>, Failure> {
         let upload = payload.last_progress();
-        let mut exchange = pin!(async {
-            match connection {
-                Connection::Exclusive(connection) => self.exchange(connection, head, payload).await,
-                // Boxed, so that the usual case does not carry the room for this one.
-                Connection::Shared(it) => Box::pin(self.exchange_shared(it, head, payload)).await,
-            }
-        });
+        let request = self.request(head, payload, matches!(connection, Connection::Shared(_)));
         let limit = self.limits.first_byte;
-        let mut deadline = now + limit;
-        loop {
-            if let Ok(response) = timeout_at(deadline, &mut exchange).await {
-                return Ok(response);
+        let response = {
+            let mut exchange = pin!(self.exchange(&mut connection, request));
+            let mut deadline = Instant::now() + limit;
+            loop {
+                if let Ok(response) = timeout_at(deadline, &mut exchange).await {
+                    break response;
+                }
+                // The wait starts over while an upload makes progress.
+                let later = upload.as_ref().map(|progress| *progress.lock() + limit);
+                deadline =
+                    later.filter(|&later| later > deadline).ok_or(Failure::FirstByte(limit))?;
             }
-            // The wait starts over while an upload makes progress.
-            let later = upload.as_ref().map(|progress| *progress.lock() + limit);
-            deadline = later.filter(|&later| later > deadline).ok_or(Failure::FirstByte(limit))?;
-        }
+        };
+        // A length beside a transfer coding leaves it in doubt where the next response begins.
+        let is_in_doubt =
+            |it: &HeaderMap| it.contains_key(TRANSFER_ENCODING) && it.contains_key(CONTENT_LENGTH);
+        let is_reusable = response.as_ref().is_ok_and(|it| !is_in_doubt(it.headers()));
+        let pool = is_reusable.then(|| Arc::clone(&self.pool));
+        let reply = |body| Reply::new(body, connection, pool, self.limits.idle);
+        Ok(response.map(|response| response.map(reply)))
     }
 
     async fn exchange(
         &self,
-        mut connection: Box<http1::Connection>,
-        head: &Head,
-        payload: Payload,
-    ) -> Result<Response<Reply>, Miss> {
-        let proxy = self.connector.forwarding_proxy();
-        let target =
-            if proxy.is_some() { self.whole_uri(head) } else { head.target.clone().into() };
-        let host =
-            (!self.settings.headers.contains_key(&HOST)).then(|| (&HOST, self.url().host_header()));
-        let credentials = proxy.flatten().map(|credentials| (&PROXY_AUTHORIZATION, credentials));
-        let others =
-            self.headers(head).filter(|(name, _)| credentials.is_none_or(|(own, _)| own != name));
-        let headers = host.into_iter().chain(others).chain(credentials);
-        connection.begin(&head.method, &target, headers, payload);
-        match poll_fn(|cx| connection.poll_head(cx)).await {
-            Ok(response) => {
-                let source = Source::Http1(connection, Arc::clone(&self.pool));
-                Ok(response.map(|()| Reply::new(source, self.limits.idle)))
+        connection: &mut Connection,
+        request: Request<Payload>,
+    ) -> Result<Response<Incoming>, Miss> {
+        match connection {
+            Connection::Exclusive(connection) => {
+                connection.has_received.store(false, Ordering::Relaxed);
+                let mut response = pin!(connection.sender.send_request(request));
+                let response = poll_fn(|cx| {
+                    connection.drive(cx);
+                    response.as_mut().poll(cx)
+                });
+                let response = response.await;
+                response.map_err(|error| Miss {
+                    error,
+                    is_stale: !connection.has_received.load(Ordering::Relaxed),
+                })
             }
-            Err(error) => Err(Miss { error: error.into(), is_stale: !connection.has_received() }),
+            Connection::Shared(sender) => {
+                let response = sender.sender.clone().send_request(request).await;
+                response.map_err(|error| {
+                    let cause = std::error::Error::source(&error)
+                        .and_then(|it| it.downcast_ref::<h2::Error>());
+                    let is_refused =
+                        |it: &h2::Error| it.reason() == Some(h2::Reason::REFUSED_STREAM);
+                    let is_stale =
+                        cause.is_none_or(|it| it.is_io() || it.is_go_away() || is_refused(it));
+                    if is_stale {
+                        self.pool.discard(sender);
+                    }
+                    Miss { error, is_stale }
+                })
+            }
         }
     }
 
-    async fn exchange_shared(
-        &self,
-        connection: Arc<Shared>,
-        head: &Head,
-        payload: Payload,
-    ) -> Result<Response<Reply>, Miss> {
+    fn request(&self, head: &Head, payload: Payload, is_http2: bool) -> Request<Payload> {
         let mut request = Request::new(payload);
         *request.method_mut() = head.method.clone();
-        *request.uri_mut() = self.whole_uri(head);
-        request
-            .headers_mut()
-            .extend(self.headers(head).map(|(name, it)| (name.clone(), it.clone())));
-        match connection.sender.clone().send_request(request).await {
-            Ok(response) => Ok(response.map(|body| {
-                Reply::new(Source::Http2 { body, _counted_on: connection }, self.limits.idle)
-            })),
-            Err(error) => {
-                let cause =
-                    std::error::Error::source(&error).and_then(|it| it.downcast_ref::<h2::Error>());
-                let is_refused = |it: &h2::Error| it.reason() == Some(h2::Reason::REFUSED_STREAM);
-                let is_stale =
-                    cause.is_none_or(|it| it.is_io() || it.is_go_away() || is_refused(it));
-                if is_stale {
-                    self.pool.discard(&connection);
-                }
-                Err(Miss { error: error.into(), is_stale })
-            }
+        let headers = request.headers_mut();
+        *headers = head.headers.clone();
+        for (name, value) in &self.settings.headers {
+            headers.insert(name, value.clone());
         }
-    }
-
-    /// The request's own headers, with the configured ones in place of any of the same name.
-    fn headers<'a>(
-        &'a self,
-        head: &'a Head,
-    ) -> impl Iterator<Item = (&'a HeaderName, &'a HeaderValue)> {
-        let configured = &self.settings.headers;
-        let own = head.headers.iter().filter(|(name, _)| !configured.contains_key(*name));
-        own.chain(configured).chain([(&VIA, &*OWN_VIA)])
-    }
-
-    fn whole_uri(&self, head: &Head) -> Uri {
-        let mut parts = self.url().origin().clone().into_parts();
-        parts.path_and_query = Some(head.target.clone());
-        Uri::from_parts(parts).expect("an origin with a path is a whole URI")
+        headers.append(VIA, OWN_VIA.clone());
+        if !is_http2 && !self.settings.headers.contains_key(HOST) {
+            headers.insert(HOST, self.url().host_header().clone());
+        }
+        let proxy = self.connector.forwarding_proxy();
+        if let Some(credentials) = proxy.flatten() {
+            headers.insert(PROXY_AUTHORIZATION, credentials.clone());
+        }
+        *request.uri_mut() = if is_http2 || proxy.is_some() {
+            let mut parts = self.url().origin().clone().into_parts();
+            parts.path_and_query = Some(head.target.clone());
+            Uri::from_parts(parts).expect("an origin with a path is a whole URI")
+        } else {
+            head.target.clone().into()
+        };
+        request
     }
 }

@@ -59,7 +59,8 @@ impl Body for Payload {
             Self::Stream(body, progress) => {
                 let frame = ready!(Pin::new(body).poll_frame(cx));
                 *progress.lock() = Instant::now();
-                Poll::Ready(frame)
+                // Trailers have passed none of the checks that headers do.
+                Poll::Ready(frame.filter(|frame| !frame.as_ref().is_ok_and(Frame::is_trailers)))
             }
         }
     }

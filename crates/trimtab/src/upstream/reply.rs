@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
@@ -11,37 +11,38 @@ use hyper::HeaderMap;
 use hyper::body::{Body, Incoming};
 use tokio::time::{Instant, Sleep};
 
-use super::pool::{Pool, Shared};
-use super::{BoxError, Failure, Transport, http1};
+use super::pool::{Connection, Pool};
+use crate::net::Failure;
 
 /// Small pieces that have already arrived are joined, up to this size, to be written at once.
 const MAX_BATCH: usize = 32 << 10;
 
 pub(crate) struct Reply {
+    body: Incoming,
     /// Until the body ends.
-    source: Option<Source>,
+    connection: Option<Connection>,
+    /// Where the connection goes back to, if it may.
+    pool: Option<Arc<Pool>>,
     /// What [`Self::read_ahead`] has read and nobody has taken yet.
     ahead: BytesMut,
     failure: Option<Failure>,
-    trailers: Option<Box<HeaderMap>>,
+    trailers: Option<HeaderMap>,
     idle_limit: Duration,
     waiting_since: Option<Instant>,
     timer: Option<Pin<Box<Sleep>>>,
 }
 
-pub(super) enum Source {
-    /// The connection, and the pool that it goes back to.
-    Http1(Box<http1::Connection>, Arc<Pool>),
-    Http2 {
-        body: Incoming,
-        _counted_on: Arc<Shared>,
-    },
-}
-
 impl Reply {
-    pub(super) fn new(source: Source, idle_limit: Duration) -> Self {
+    pub(super) fn new(
+        body: Incoming,
+        connection: Connection,
+        pool: Option<Arc<Pool>>,
+        idle_limit: Duration,
+    ) -> Self {
         Self {
-            source: Some(source),
+            body,
+            connection: Some(connection),
+            pool,
             ahead: BytesMut::new(),
             failure: None,
             trailers: None,
@@ -84,16 +85,18 @@ impl Reply {
 
     /// The body, if it has a length and all of it came with the head.
     pub(crate) fn take_whole(&mut self) -> Option<Bytes> {
-        debug_assert!(self.ahead.is_empty());
-        let Some(Source::Http1(connection, _)) = &mut self.source else { return None };
-        let body = connection.take_whole()?;
-        self.release();
-        Some(body)
+        self.body.size_hint().exact()?;
+        match self.poll_data(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(body) if self.is_finished() => return Some(body.unwrap_or_default()),
+            Poll::Ready(Some(start)) => self.ahead = start.into(),
+            _ => {}
+        }
+        None
     }
 
     /// Whether all of the body has been taken, and it ended properly.
     pub(crate) fn is_finished(&self) -> bool {
-        self.source.is_none() && self.ahead.is_empty() && self.failure.is_none()
+        self.connection.is_none() && self.ahead.is_empty() && self.failure.is_none()
     }
 
     pub(crate) fn has_failed(&self) -> bool {
@@ -105,36 +108,29 @@ impl Reply {
     }
 
     pub(crate) fn take_trailers(&mut self) -> Option<HeaderMap> {
-        self.trailers.take().map(|trailers| *trailers)
+        self.trailers.take()
     }
 
-    /// The socket of a response that switches protocols, and what had already been read from it.
-    pub(crate) fn take_tunnel(&mut self) -> Option<(Transport, Bytes)> {
-        let Source::Http1(connection, _) = self.source.take()? else { return None };
-        Some(connection.into_tunnel())
+    /// Lets a connection that has switched protocols hand itself over.
+    pub(crate) fn drive(&mut self, cx: &mut Context) {
+        self.connection.iter_mut().for_each(|connection| connection.drive(cx));
     }
 
     /// Frees the connection if nothing is left to read.
     pub(crate) fn release_if_ended(&mut self) {
-        let has_ended = match &self.source {
-            Some(Source::Http1(connection, _)) => connection.has_ended(),
-            Some(Source::Http2 { body, .. }) => body.is_end_stream(),
-            None => false,
-        };
-        if has_ended {
+        if self.body.is_end_stream() {
             self.release();
         }
     }
 
     fn release(&mut self) {
-        if let Some(Source::Http1(mut connection, pool)) = self.source.take() {
-            self.trailers = connection.take_trailers();
+        if let Some((connection, pool)) = self.connection.take().zip(self.pool.take()) {
             pool.give_back(connection);
         }
     }
 
     fn fail(&mut self, failure: Failure) {
-        (self.source, self.failure) = (None, Some(failure));
+        (self.connection, self.failure) = (None, Some(failure));
     }
 
     fn poll_patiently(&mut self, cx: &mut Context) -> Poll<Option<Bytes>> {
@@ -156,37 +152,21 @@ impl Reply {
     }
 
     fn poll_piece(&mut self, cx: &mut Context) -> Poll<Option<Bytes>> {
-        let piece = match &mut self.source {
-            Some(Source::Http1(connection, _)) => {
-                ready!(connection.poll_data(cx)).map_err(BoxError::from)
+        while let Some(connection) = &mut self.connection {
+            connection.drive(cx);
+            match ready!(Pin::new(&mut self.body).poll_frame(cx))
+                .map(|frame| frame.map(|it| it.into_data()))
+            {
+                Some(Ok(Ok(piece))) if piece.is_empty() => {}
+                Some(Ok(Ok(piece))) => {
+                    self.release_if_ended();
+                    return Poll::Ready(Some(piece));
+                }
+                Some(Ok(Err(frame))) => self.trailers = frame.into_trailers().ok(),
+                Some(Err(error)) => self.fail(Failure::Broken(error.into())),
+                None => self.release(),
             }
-            Some(Source::Http2 { body, .. }) => ready!(poll_frames(body, &mut self.trailers, cx)),
-            None => return Poll::Ready(None),
-        };
-        match piece {
-            Ok(Some(piece)) => {
-                self.release_if_ended();
-                return Poll::Ready(Some(piece));
-            }
-            Ok(None) => self.release(),
-            Err(error) => self.fail(Failure::Broken(error)),
         }
         Poll::Ready(None)
     }
-}
-
-/// The next data that is not empty.
-fn poll_frames(
-    body: &mut Incoming,
-    trailers: &mut Option<Box<HeaderMap>>,
-    cx: &mut Context,
-) -> Poll<Result<Option<Bytes>, BoxError>> {
-    while let Some(frame) = ready!(Pin::new(&mut *body).poll_frame(cx)) {
-        match frame?.into_data() {
-            Ok(piece) if piece.is_empty() => {}
-            Ok(piece) => return Poll::Ready(Ok(Some(piece))),
-            Err(frame) => *trailers = frame.into_trailers().ok().map(Box::new),
-        }
-    }
-    Poll::Ready(Ok(None))
 }

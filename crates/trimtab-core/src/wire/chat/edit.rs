@@ -1,8 +1,10 @@
 //! The edits that need to know this format's field names.
 
-use crate::json::{Cursor, Result, Span};
-use crate::read::Request;
-use crate::splice::{self, Patch};
+use serde_json::{Map, Value, json};
+
+use crate::base::json::{Cursor, Result, Span};
+use crate::base::patch::{self, Patch};
+use crate::model::request::Request;
 
 pub(super) fn ask_for_usage(request: &Request) -> Option<Patch> {
     let Some(options) = request.stream_options.clone() else {
@@ -30,6 +32,16 @@ pub(super) fn ask_for_usage(request: &Request) -> Option<Patch> {
     }
 }
 
+/// Asked for usage, llama.cpp moves its `timings` from the last chunk to the one with the usage.
+/// They are handed on in a chunk with a choice, since clients that did not ask expect one.
+pub(super) fn timings_alone(json: &[u8]) -> Option<Vec<u8>> {
+    Cursor::new(json).member("timings")?;
+    let mut chunk: Map<String, Value> = serde_json::from_slice(json).ok()?;
+    chunk.remove("usage");
+    chunk.insert("choices".into(), json!([{"index": 0, "delta": {}, "finish_reason": null}]));
+    Some(format!("data: {}\n\n", Value::from(chunk)).into())
+}
+
 pub(super) fn unsign(body: &[u8], message: Span) -> Result<Vec<Patch>> {
     let (mut members, mut patches) = (Vec::new(), Vec::new());
     Cursor::at(body, message.start).sequence(b'{', b'}', |cursor| {
@@ -42,7 +54,7 @@ pub(super) fn unsign(body: &[u8], message: Span) -> Result<Vec<Patch>> {
         members.push((start..value.end, matches!(key, b"reasoning_details" | b"thinking_blocks")));
         Ok(())
     })?;
-    patches.extend(splice::remove_entries(&members));
+    patches.extend(patch::remove_entries(&members));
     Ok(patches)
 }
 
@@ -62,5 +74,5 @@ fn without_thinking_parts(body: &[u8], content: Span) -> Result<Vec<Patch>> {
         // Providers refuse a reply with nothing in it.
         return Ok(vec![Patch::new(content, r#""[Reasoning removed]""#)]);
     }
-    Ok(splice::remove_entries(&parts))
+    Ok(patch::remove_entries(&parts))
 }

@@ -4,21 +4,32 @@ mod edit;
 mod message;
 mod usage;
 
-use memchr::memmem;
+use std::sync::LazyLock;
 
-use super::{Field, Wire};
-use crate::hash::Hasher;
-use crate::json::{Cursor, Result, Span};
-use crate::read::Request;
-use crate::reply::Usage;
-use crate::splice::Patch;
-use crate::transcript::Draft;
+use memchr::memmem::{self, Finder};
+
+use super::{Field, Gather, Sign, Wire, openai};
+use crate::base::json::{Cursor, Result, Span};
+use crate::base::patch::Patch;
+use crate::model::request::Request;
+use crate::model::usage::Usage;
+
+static REPORT_KEYS: LazyLock<[Finder; 2]> =
+    LazyLock::new(|| [Finder::new(b"\"usage\""), Finder::new(b"\"timings\"")]);
 
 pub(super) struct Chat;
 
 impl Wire for Chat {
-    fn path(&self) -> &'static str {
-        "/chat/completions"
+    fn serves(&self, path: &str) -> bool {
+        path.ends_with("/chat/completions")
+    }
+
+    fn list(&self) -> &'static str {
+        "messages"
+    }
+
+    fn recognises(&self, body: Cursor, _: bool) -> bool {
+        body.member("messages").is_some()
     }
 
     fn field(&self, key: &[u8], mut value: Cursor) -> Result<Field> {
@@ -39,8 +50,8 @@ impl Wire for Chat {
         })
     }
 
-    fn item(&self, cursor: &mut Cursor, hasher: &Hasher) -> Result<Draft> {
-        message::read(cursor, hasher)
+    fn message(&self, cursor: &mut Cursor, gather: Gather) -> Result<()> {
+        message::read(cursor, gather)
     }
 
     fn unsign(&self, body: &[u8], span: Span) -> Result<Vec<Patch>> {
@@ -51,7 +62,28 @@ impl Wire for Chat {
         edit::ask_for_usage(request)
     }
 
+    fn unasked(&self, event: &[u8]) -> Vec<u8> {
+        edit::timings_alone(&self.framing().data(event)).unwrap_or_default()
+    }
+
+    fn report_keys(&self) -> &'static [Finder<'static>] {
+        &*REPORT_KEYS
+    }
+
+    fn ends_stream(&self, bytes: &[u8]) -> bool {
+        bytes.trim_ascii_end().ends_with(b" [DONE]")
+            && self.framing().last_end(bytes) == Some(bytes.len())
+    }
+
     fn usage(&self, json: &[u8]) -> Result<Option<Usage>> {
         usage::read(json)
+    }
+
+    fn sign(&self, json: &[u8]) -> Sign {
+        openai::sign(json)
+    }
+
+    fn error_body(&self, status: u16, code: &str, message: &str) -> String {
+        openai::error_body(status, code, message)
     }
 }

@@ -3,18 +3,32 @@
 mod item;
 mod usage;
 
-use super::{Field, Wire};
-use crate::Unreadable::OnServer;
-use crate::hash::Hasher;
-use crate::json::{Cursor, Result};
-use crate::reply::Usage;
-use crate::transcript::Draft;
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
+
+use super::{Field, Gather, Sign, Wire, openai};
+use crate::base::json::{Cursor, Result};
+use crate::base::unreadable::Unreadable::OnServer;
+use crate::model::usage::Usage;
+
+static REPORT_KEYS: LazyLock<[Finder; 1]> = LazyLock::new(|| [Finder::new(b"\"usage\"")]);
 
 pub(super) struct Responses;
 
 impl Wire for Responses {
-    fn path(&self) -> &'static str {
-        "/responses"
+    fn serves(&self, path: &str) -> bool {
+        path.ends_with("/responses")
+    }
+
+    fn list(&self) -> &'static str {
+        "input"
+    }
+
+    fn recognises(&self, body: Cursor, is_bare: bool) -> bool {
+        let is_item = |it: &Cursor| it.member("type").is_some() && it.member("role").is_none();
+        let input = body.member("input").filter(|_| body.member("messages").is_none());
+        input.is_some_and(|input| !is_bare || input.any(is_item))
     }
 
     fn field(&self, key: &[u8], mut value: Cursor) -> Result<Field> {
@@ -39,25 +53,27 @@ impl Wire for Responses {
         })
     }
 
-    fn item(&self, cursor: &mut Cursor, hasher: &Hasher) -> Result<Draft> {
-        item::read(cursor, hasher)
+    fn message(&self, cursor: &mut Cursor, gather: Gather) -> Result<()> {
+        item::read(cursor, gather)
     }
 
     fn min_allowance(&self) -> u32 {
         16
     }
 
+    fn report_keys(&self) -> &'static [Finder<'static>] {
+        &*REPORT_KEYS
+    }
+
     fn usage(&self, json: &[u8]) -> Result<Option<Usage>> {
         usage::read(json)
     }
 
-    fn is_preamble(&self, json: &[u8]) -> bool {
-        let mut kind: &[u8] = b"";
-        let read = Cursor::new(json).object(|cursor, key| match key {
-            b"type" => cursor.word().map(|word| kind = word),
-            _ => cursor.skip(),
-        });
-        read.is_ok()
-            && matches!(kind, b"response.created" | b"response.queued" | b"response.in_progress")
+    fn sign(&self, json: &[u8]) -> Sign {
+        openai::sign(json)
+    }
+
+    fn error_body(&self, status: u16, code: &str, message: &str) -> String {
+        openai::error_body(status, code, message)
     }
 }

@@ -1,7 +1,7 @@
 //! Finds usage in a response, or in the event that closes its stream.
 
-use crate::json::{Cursor, Result};
-use crate::reply::Usage;
+use crate::base::json::{Cursor, Result};
+use crate::model::usage::Usage;
 
 /// Output of these types means that the server ran a tool and read its result.
 const SERVER_TOOLS: [&[u8]; 6] = [

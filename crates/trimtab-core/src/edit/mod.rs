@@ -1,0 +1,150 @@
+//! Carries out a plan. What is sent, what is estimated and what is anchored all come from the same
+//! edits, so they cannot disagree.
+
+mod clip;
+
+use std::ops::Range;
+
+use crate::base::hash::join;
+use crate::base::patch::Patch;
+use crate::base::simd::vectorized;
+use crate::base::text::{self, Counts, Feature};
+use crate::model::plan::{Fate, Plan};
+use crate::model::request::Request;
+use crate::model::transcript::Item;
+
+/// What a cleared tool result says.
+const CLEARED: &str = "[Old tool result content cleared]";
+
+/// What becomes of a stretch of items.
+#[derive(Clone)]
+pub(crate) struct Edit<'a> {
+    pub(crate) request: &'a Request,
+    pub(crate) items: Range<usize>,
+    pub(crate) fate: Fate,
+}
+
+/// The edits that `plan` makes of these items, in order, with the stretches that it leaves alone.
+pub(crate) fn edits<'a>(
+    request: &'a Request,
+    plan: &'a Plan,
+    items: Range<usize>,
+) -> impl Iterator<Item = Edit<'a>> {
+    let stretches = plan.stretches(request.transcript.lead(), items);
+    stretches.map(move |(items, fate)| Edit { request, items, fate })
+}
+
+/// All the patches that carry out a plan.
+pub(crate) fn patches(request: &Request, plan: &Plan) -> Vec<Patch> {
+    let (transcript, mut patches) = (&request.transcript, Vec::new());
+    let lead = transcript.lead();
+    edits(request, plan, lead..lead + plan.cut()).for_each(|edit| edit.patches(plan, &mut patches));
+    for (index, fate) in plan.fates(lead, lead..lead + plan.unsigned()) {
+        let item = &transcript[index];
+        if item.is_signed && matches!(fate, Fate::Kept | Fate::Clipped(_)) {
+            let message = request.span(&transcript.message_of(item).place);
+            patches
+                .extend(request.format.wire().unsign(&request.body, message).unwrap_or_default());
+        }
+    }
+    patches
+}
+
+/// Identifies all that a plan changes; 0 if that is nothing.
+pub(crate) fn digest(request: &Request, plan: &Plan) -> u64 {
+    let lead = request.transcript.lead();
+    let digests = edits(request, plan, lead..lead + plan.cut()).filter_map(|edit| edit.digest());
+    digests.chain(Some(plan.unsigned() as u64).filter(|&end| end > 0)).fold(0, join)
+}
+
+/// The patches that lower every allowance above `tokens` to it.
+pub(crate) fn allowance(request: &Request, tokens: u32) -> impl Iterator<Item = Patch> {
+    let too_high = request.allowances.iter().filter(move |(asked, _)| *asked > tokens);
+    too_high.map(move |(_, span)| Patch::new(span.clone(), tokens.to_string()))
+}
+
+impl Edit<'_> {
+    /// Adds the counts of what is sent of its items.
+    pub(crate) fn count(&self, sum: &mut Counts) {
+        let items = self.request.transcript.range(self.items.clone());
+        match self.fate {
+            Fate::Dropped => {}
+            Fate::Kept => vectorized!(for item in items {
+                *sum += &item.counts;
+            }),
+            _ => items.for_each(|item| *sum += &self.rewritten_counts(item)),
+        }
+    }
+
+    fn patches(&self, plan: &Plan, patches: &mut Vec<Patch>) {
+        match self.fate {
+            Fate::Kept => {}
+            Fate::Dropped => self.remove(plan, patches),
+            _ => {
+                let items = self.request.transcript.range(self.items.clone());
+                patches.extend(items.flat_map(|item| self.rewrite(item)));
+            }
+        }
+    }
+
+    fn digest(&self) -> Option<u64> {
+        let code = match self.fate {
+            Fate::Kept => return None,
+            Fate::Cleared => 1,
+            Fate::Dropped => 2,
+            Fate::Clipped(share) => u64::from(share.to_bits()) << 2 | 3,
+        };
+        let position = |index: usize| (index - self.request.transcript.lead()) as u64;
+        Some(join(position(self.items.start) << 32 | position(self.items.end), code))
+    }
+
+    /// Messages that are emptied go whole, and those at either end may lose only some blocks.
+    fn remove(&self, plan: &Plan, patches: &mut Vec<Patch>) {
+        let (request, transcript) = (self.request, &self.request.transcript);
+        let messages = transcript.messages();
+        let emptied = transcript.messages_within(self.items.clone());
+        if !emptied.is_empty() {
+            // The final item is never dropped, so a message always follows.
+            let start_of = |message: usize| request.span(&messages[message].place).start;
+            patches.push(Patch::new(start_of(emptied.start)..start_of(emptied.end), ""));
+        }
+        for end in [self.items.start, self.items.end - 1].map(|at| transcript[at].message as usize)
+        {
+            if !emptied.contains(&end) {
+                let items = messages[end].items.start as usize..messages[end].items.end as usize;
+                let block =
+                    |(at, fate)| (request.span(&transcript[at].blocks), fate == Fate::Dropped);
+                let blocks: Vec<_> = plan.fates(transcript.lead(), items).map(block).collect();
+                patches.extend(request.format.wire().remove_blocks(&blocks));
+            }
+        }
+    }
+
+    /// The patches to one item's text.
+    fn rewrite(&self, item: &Item) -> Vec<Patch> {
+        match self.fate {
+            Fate::Cleared if !item.value.is_empty() => {
+                vec![Patch::new(self.request.span(&item.value), format!("\"{CLEARED}\""))]
+            }
+            Fate::Clipped(share) => clip::patches(self.request, item, share),
+            _ => Vec::new(),
+        }
+    }
+
+    /// An item's counts, less what its patches remove and plus what they put in.
+    fn rewritten_counts(&self, item: &Item) -> Counts {
+        let (request, mut counts) = (self.request, item.counts.unpack());
+        for Patch { span, text } in self.rewrite(item) {
+            if span == request.span(&item.value) {
+                counts = text::counts_of(&text.as_bytes()[1..]);
+                for framing in [Feature::Messages, Feature::Results] {
+                    counts[framing] = item.counts.get(framing);
+                }
+            } else {
+                counts -= &text::counts_of(&request.body[span]);
+                counts += &text::counts_of(text.as_bytes());
+            }
+        }
+        counts
+    }
+}

@@ -1,0 +1,259 @@
+//! The three rungs: clip, clear, drop. They see roles and costs, and nothing of any wire format.
+
+#[cfg(test)]
+mod tests;
+mod turns;
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use self::turns::{Step, Turn};
+use crate::model::plan::Fate;
+use crate::model::policy::Policy;
+use crate::model::transcript::Role;
+
+const MAX_SPARED_RESULTS: f64 = 40_000.0;
+const MAX_WORTH_CLEARING: f64 = 20_000.0;
+/// Of an anchored estimate, as a share of the room.
+const USUAL_DEVIATION: f64 = 0.005;
+/// Text is uneven, so a clip is measured and tightened up to this many times.
+const CLIP_ATTEMPTS: usize = 4;
+
+/// One item of the history.
+#[derive(Clone, Debug)]
+pub(crate) struct Entry {
+    pub(crate) role: Role,
+    /// The earliest entry that this one cannot be parted from.
+    pub(crate) step: usize,
+    pub(crate) fate: Fate,
+    /// Under its present fate.
+    pub(crate) cost: f64,
+    pub(crate) may_clear: bool,
+}
+
+/// In tokens.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limits {
+    pub(crate) budget: f64,
+    /// The budget less tools and leading system messages.
+    pub(crate) room: f64,
+    /// The room less the estimate's margin: the most that the history may take.
+    pub(crate) ceiling: f64,
+    pub(crate) may_clip_user: bool,
+}
+
+/// Cuts further until the history is down to its target, or nothing more may go.
+/// `price` tells what an entry would cost under another fate.
+pub(crate) fn extend(
+    entries: &mut [Entry],
+    limits: Limits,
+    policy: &Policy,
+    price: &dyn Fn(usize, Fate) -> f64,
+) {
+    let steps = turns::steps(entries);
+    let total = entries.iter().map(|entry| entry.cost).sum();
+    // Later requests need their margin too, which would otherwise come out of the space to grow in.
+    let target =
+        (limits.room * (policy.trim_to - policy.margin * USUAL_DEVIATION)).min(limits.ceiling);
+    let mut ladder = Ladder { entries, limits, policy, price, total, target };
+    ladder.clip_pinned(&steps);
+    ladder.clip_old(&steps);
+    ladder.clear(&steps);
+    ladder.drop(&steps);
+}
+
+struct Ladder<'a> {
+    entries: &'a mut [Entry],
+    limits: Limits,
+    policy: &'a Policy,
+    price: &'a dyn Fn(usize, Fate) -> f64,
+    total: f64,
+    target: f64,
+}
+
+impl Ladder<'_> {
+    fn clip_pinned(&mut self, steps: &[Step]) {
+        let pinned: Vec<usize> = indexes(steps, true).collect();
+        self.clip_to_half(&pinned, |role| role == Role::Tool);
+        // The user's own words are clipped when they are too long, not when they merely might be.
+        if self.limits.may_clip_user && self.cost_of(pinned.iter().copied()) > self.limits.room {
+            self.clip_to_half(&pinned, |role| matches!(role, Role::Tool | Role::User));
+        }
+        // A target that cannot be reached would take all history along, and for good.
+        let pinned = self.cost_of(pinned);
+        if pinned > self.target {
+            self.target = pinned.midpoint(self.limits.ceiling).max(self.target);
+        }
+    }
+
+    /// If the pinned entries do not fit, levels the largest that may be clipped.
+    fn clip_to_half(&mut self, pinned: &[usize], may_clip: impl Fn(Role) -> bool) {
+        let Limits { budget, room, ceiling, .. } = self.limits;
+        if self.cost_of(pinned.iter().copied()) <= ceiling {
+            return;
+        }
+        let (mut clippable, others): (Vec<usize>, Vec<usize>) =
+            pinned.iter().partition(|&&index| may_clip(self.entries[index].role));
+        let fixed = self.cost_of(others);
+        // A long task may take half the room by itself; its results still need some.
+        let half = (room / 2.0 - fixed).max((ceiling - fixed) / 2.0);
+        // With no room at all, clipping to nothing would not make the request fit, only useless.
+        let is_hopeless = fixed >= ceiling;
+        let mut available = if is_hopeless { budget / 8.0 } else { half.min(ceiling - fixed) };
+        clippable.sort_by(|&a, &b| self.entries[a].cost.total_cmp(&self.entries[b].cost));
+        for (done, &index) in clippable.iter().enumerate() {
+            self.clip(index, available / (clippable.len() - done) as f64);
+            available = (available - self.entries[index].cost).max(0.0);
+        }
+    }
+
+    fn clip_old(&mut self, steps: &[Step]) {
+        let room = self.limits.room;
+        for index in indexes(steps, false) {
+            let Entry { role, cost, .. } = self.entries[index];
+            if role != Role::System && cost > room / 2.0 && !self.is_done() {
+                let enough = cost - (self.total - self.target);
+                self.clip(index, enough.min(room / 2.0).max(room / 4.0));
+            }
+        }
+    }
+
+    fn clip(&mut self, index: usize, goal: f64) {
+        let Entry { fate, cost, .. } = self.entries[index];
+        let mut share = match fate {
+            Fate::Kept if cost > goal => 1.0,
+            Fate::Clipped(share) if cost > goal => share,
+            _ => return,
+        };
+        let mut clipped = cost;
+        for _ in 0..CLIP_ATTEMPTS {
+            share *= (0.98 * goal / clipped).max(0.0) as f32;
+            clipped = (self.price)(index, Fate::Clipped(share));
+            if clipped <= goal {
+                break;
+            }
+        }
+        if clipped < cost {
+            self.set(index, Fate::Clipped(share), clipped);
+        }
+    }
+
+    fn clear(&mut self, steps: &[Step]) {
+        let budget = self.limits.budget;
+        let user_turns = self.entries.iter().filter(|entry| entry.role == Role::User).count();
+        if user_turns.max(1) < self.policy.clear_after_turns as usize {
+            return;
+        }
+        let mut spare = MAX_SPARED_RESULTS.min(budget / 4.0);
+        let mut newest_first = Vec::new();
+        for step in steps.iter().rev() {
+            for index in step.range.clone().rev().filter(|&at| self.entries[at].role == Role::Tool)
+            {
+                let Entry { cost, may_clear, fate, .. } = self.entries[index];
+                spare -= cost;
+                if spare < 0.0 && !step.is_pinned && may_clear && fate != Fate::Cleared {
+                    let cleared = (self.price)(index, Fate::Cleared);
+                    newest_first.extend((cleared < cost).then_some((index, cleared)));
+                }
+            }
+        }
+        let freed: f64 = newest_first.iter().map(|&(at, left)| self.entries[at].cost - left).sum();
+        if freed < MAX_WORTH_CLEARING.min(budget / 10.0) {
+            return;
+        }
+        while !self.is_done()
+            && let Some((index, cleared)) = newest_first.pop()
+        {
+            self.set(index, Fate::Cleared, cleared);
+        }
+    }
+
+    fn drop(&mut self, steps: &[Step]) {
+        let Limits { budget, room, ceiling, .. } = self.limits;
+        let first = turns::turns(steps).find(|turn| turn.opener().is_some());
+        let spared = first.filter(|turn| self.policy.keep_first && self.is_worth_keeping(*turn));
+        self.drop_oldest(steps, spared, (budget / 10.0).min(room / 4.0));
+        if self.total > ceiling {
+            self.drop_oldest(steps, None, 0.0);
+        }
+        self.drop_stranded_systems(steps);
+    }
+
+    fn is_worth_keeping(&self, turn: Turn) -> bool {
+        let ends = turn.opener().into_iter().chain(turn.closer());
+        let cost = self.cost_of(ends.flat_map(|step| step.range.clone()));
+        cost < (self.limits.budget / 4.0).min(self.limits.room / 2.0)
+    }
+
+    /// Of the system messages that the cut passes, the newest stay, up to `system_allowance`.
+    fn drop_oldest(&mut self, steps: &[Step], spared: Option<Turn>, system_allowance: f64) {
+        let (mut passed_systems, mut carried) = (VecDeque::new(), 0.0);
+        let has_user = steps.iter().any(|step| step.role == Role::User);
+        for turn in turns::turns(steps) {
+            let is_spared = turn.is_pinned() || spared.is_some_and(|it| std::ptr::eq(it.0, turn.0));
+            // Replies before the first user message go all at once, or the history opens mid-reply.
+            let goes_whole = has_user && turn.opener().is_none();
+            let closer = turn.closer().or(turn.opener());
+            for (position, step) in turn.0.iter().enumerate().filter(|(_, step)| !step.is_pinned) {
+                if self.is_done() && step.role != Role::System && !(goes_whole && position > 0) {
+                    return;
+                }
+                let is_closer = closer.is_some_and(|closer| std::ptr::eq(closer, step));
+                if step.role == Role::System {
+                    carried += self.cost_of(step.range.clone());
+                    passed_systems.push_back(step.range.clone());
+                    while carried > system_allowance
+                        && let Some(oldest) = passed_systems.pop_front()
+                    {
+                        carried -= self.cost_of(oldest.clone());
+                        self.drop_all(oldest);
+                    }
+                } else if is_closer && !is_spared {
+                    self.drop_all(turn.opener().map_or(0..0, |opener| opener.range.clone()));
+                    self.drop_all(step.range.clone());
+                } else if !is_closer && step.role != Role::User {
+                    self.drop_all(step.range.clone());
+                }
+            }
+        }
+    }
+
+    /// Some templates refuse a system message after a reply, so a cut must not put one there.
+    fn drop_stranded_systems(&mut self, steps: &[Step]) {
+        let (mut follows, mut followed) = (Role::System, Role::System);
+        for step in steps {
+            let is_stranded =
+                matches!(follows, Role::Assistant | Role::Tool) && follows != followed;
+            if step.role == Role::System && !step.is_pinned && is_stranded {
+                self.drop_all(step.range.clone());
+            }
+            let last = &self.entries[step.range.end - 1];
+            followed = last.role;
+            if last.fate != Fate::Dropped {
+                follows = last.role;
+            }
+        }
+    }
+
+    fn drop_all(&mut self, range: Range<usize>) {
+        range.for_each(|index| self.set(index, Fate::Dropped, 0.0));
+    }
+
+    fn set(&mut self, index: usize, fate: Fate, cost: f64) {
+        let entry = &mut self.entries[index];
+        self.total += cost - entry.cost;
+        (entry.fate, entry.cost) = (fate, cost);
+    }
+
+    fn cost_of(&self, indexes: impl IntoIterator<Item = usize>) -> f64 {
+        indexes.into_iter().map(|index| self.entries[index].cost).sum()
+    }
+
+    fn is_done(&self) -> bool {
+        self.total <= self.target
+    }
+}
+
+fn indexes(steps: &[Step], pinned: bool) -> impl Iterator<Item = usize> {
+    steps.iter().filter(move |step| step.is_pinned == pinned).flat_map(|step| step.range.clone())
+}

@@ -1,0 +1,56 @@
+//! The shape of a history: steps that cannot be parted, grouped in turns.
+
+use std::ops::Range;
+
+use super::Entry;
+use crate::model::transcript::Role;
+
+/// Consecutive entries that go or stay together: a message, or calls with their results.
+#[derive(Clone)]
+pub(super) struct Step {
+    pub(super) range: Range<usize>,
+    pub(super) role: Role,
+    /// The newest user message and the ending are always kept.
+    pub(super) is_pinned: bool,
+}
+
+pub(super) fn steps(entries: &[Entry]) -> Vec<Step> {
+    let newest_user = entries.iter().rposition(|entry| entry.role == Role::User);
+    let ending = entries.iter().rposition(|entry| entry.role != Role::System).unwrap_or(0);
+    let (mut steps, mut end, mut reach) =
+        (Vec::with_capacity(entries.len()), entries.len(), usize::MAX);
+    for (index, entry) in entries.iter().enumerate().rev() {
+        reach = reach.min(entry.step);
+        if reach >= index {
+            let range = index..end;
+            let is_pinned = end > ending || newest_user.is_some_and(|at| range.contains(&at));
+            steps.push(Step { range, role: entry.role, is_pinned });
+            end = index;
+        }
+    }
+    steps.reverse();
+    steps
+}
+
+/// Splits steps into turns. What precedes the first user message is a turn without an opener.
+pub(super) fn turns(steps: &[Step]) -> impl Iterator<Item = Turn<'_>> {
+    steps.chunk_by(|_, next| next.role != Role::User).map(Turn)
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Turn<'a>(pub(super) &'a [Step]);
+
+impl<'a> Turn<'a> {
+    pub(super) fn opener(self) -> Option<&'a Step> {
+        self.0.first().filter(|step| step.role == Role::User)
+    }
+
+    /// The step that the next turn follows. It stays as long as the opener, so that roles alternate.
+    pub(super) fn closer(self) -> Option<&'a Step> {
+        self.0.iter().rfind(|step| !matches!(step.role, Role::System | Role::User))
+    }
+
+    pub(super) fn is_pinned(self) -> bool {
+        self.0.iter().any(|step| step.is_pinned && step.role != Role::System)
+    }
+}

@@ -1,0 +1,71 @@
+//! What is remembered between requests. All of it is bounded, and none of it is text.
+
+mod announce;
+mod model;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use quick_cache::sync::Cache;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use announce::News;
+pub(crate) use model::{Account, Habits, Knowledge, Model, PRIOR};
+
+use crate::base::cache::{self, Tiered};
+use crate::estimate::Anchors;
+use crate::model::budget::Budget;
+use crate::model::plan::Plan;
+
+const MAX_MODELS: usize = 512;
+const MAX_ACCOUNTS: usize = 32_768;
+const MAX_PLANS: usize = 16_384;
+const MAX_CONVERSATIONS: usize = 32_768;
+const MAX_ANCHORS: usize = 65_536;
+/// Conversations and anchors that only a first request has left.
+const MAX_FIRST_REQUESTS: usize = 32_768;
+
+pub(crate) type Shared<T> = Arc<Mutex<T>>;
+
+pub(crate) struct Memory {
+    pub(crate) models: Cache<u64, Shared<Model>>,
+    pub(crate) accounts: Cache<u64, Shared<Account>>,
+    pub(crate) conversations: Tiered<Conversation>,
+    pub(crate) plans: Cache<u64, Arc<Plan>>,
+    pub(crate) anchors: Anchors,
+}
+
+/// What a conversation's last delivered request ran on.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Conversation {
+    pub(crate) id: u64,
+    pub(crate) budget: Budget,
+    pub(crate) plan: Option<Arc<Plan>>,
+    pub(crate) ceiling: Option<Ceiling>,
+}
+
+/// A window for one conversation alone, which an upstream refused by a measure of its own.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Ceiling {
+    pub(crate) tokens: u32,
+    pub(crate) expires: u64,
+}
+
+impl Memory {
+    pub(crate) fn new() -> Self {
+        Self {
+            models: cache::bounded(MAX_MODELS),
+            accounts: cache::bounded(MAX_ACCOUNTS),
+            conversations: Tiered::new(MAX_CONVERSATIONS, MAX_FIRST_REQUESTS),
+            plans: cache::bounded(MAX_PLANS),
+            anchors: Tiered::new(MAX_ANCHORS, MAX_FIRST_REQUESTS),
+        }
+    }
+}
+
+/// The entry for `key`, which is made if there is none.
+pub(crate) fn entry<T: Default>(cache: &Cache<u64, Shared<T>>, key: u64) -> Shared<T> {
+    let Ok(entry) = cache.get_or_insert_with(&key, || Ok::<_, Infallible>(Arc::default()));
+    entry
+}

@@ -1,0 +1,9 @@
+//! The terms that every format and every stage shares.
+
+pub(crate) mod budget;
+pub(crate) mod event;
+pub(crate) mod plan;
+pub(crate) mod policy;
+pub(crate) mod request;
+pub(crate) mod transcript;
+pub(crate) mod usage;

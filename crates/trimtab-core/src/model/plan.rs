@@ -1,0 +1,192 @@
+//! What to cut from a conversation. A plan is made once and reused until it no longer fits.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::rates::Compact;
+use crate::model::transcript::{Role, Transcript};
+
+/// What becomes of one item.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Fate {
+    Kept,
+    /// The middle of its text is cut out, leaving this share.
+    Clipped(f32),
+    Cleared,
+    Dropped,
+}
+
+/// How many messages each rung has touched.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Cuts {
+    /// Left out.
+    pub dropped: u32,
+    /// Tool results replaced by a placeholder.
+    pub cleared: u32,
+    /// Sent without the middle of their text.
+    pub clipped: u32,
+}
+
+impl Cuts {
+    /// Whether nothing is cut.
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub(crate) fn add(&mut self, fate: Fate, amount: u32) {
+        let count = match fate {
+            Fate::Kept => return,
+            Fate::Clipped(_) => &mut self.clipped,
+            Fate::Cleared => &mut self.cleared,
+            Fate::Dropped => &mut self.dropped,
+        };
+        *count = count.saturating_add(amount);
+    }
+}
+
+/// Positions are counted from the start of the history, so the system prompt is free to change.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Plan {
+    /// In order, and none of them `Kept`.
+    runs: Vec<(Range<u32>, Fate)>,
+    /// Signed reasoning is taken out of the items before this position.
+    unsigned: u32,
+    /// The conversation's identity at the cut.
+    identity: u64,
+    /// Whether the history goes on with a new turn after the cut.
+    resumes_with_turn: bool,
+    /// Identifies the edits; 0 for none.
+    pub(crate) digest: u64,
+    /// The budget that the plan was made for.
+    pub(crate) budget: u32,
+    /// It was made on a very uncertain estimate, and so may cut far more than it had to.
+    pub(crate) is_tentative: bool,
+    pub(crate) messages: Cuts,
+    /// Estimated tokens that each rung took out.
+    pub(crate) tokens: Cuts,
+    /// All that the plan takes out.
+    pub(crate) removed: Compact,
+}
+
+impl Plan {
+    /// `fates` has one entry for each item of the history.
+    pub(crate) fn new(transcript: &Transcript, fates: &[Fate], unsigns: bool) -> Self {
+        let lead = transcript.lead();
+        let mut plan = Self::default();
+        let mut start = 0;
+        for run in fates.chunk_by(|a, b| a == b) {
+            let (fate, end) = (run[0], start + run.len() as u32);
+            if fate != Fate::Kept {
+                plan.runs.push((start..end, fate));
+                plan.messages.add(
+                    fate,
+                    touched(transcript, lead + start as usize..lead + end as usize, fate),
+                );
+            }
+            start = end;
+        }
+        let last_signed = (0..fates.len()).rfind(|&at| transcript[lead + at].is_signed);
+        if let Some(last) = last_signed.filter(|_| unsigns && plan.is_cut()) {
+            plan.unsigned = last as u32 + 1;
+        }
+        plan.identity = transcript.identity(lead + plan.cut());
+        plan.resumes_with_turn = resumes_with_turn(transcript, lead + plan.cut());
+        plan
+    }
+
+    pub(crate) fn is_cut(&self) -> bool {
+        !self.runs.is_empty()
+    }
+
+    /// The position from which all items are sent as they are.
+    pub(crate) fn cut(&self) -> usize {
+        self.runs.last().map_or(0, |(range, _)| range.end).max(self.unsigned) as usize
+    }
+
+    pub(crate) fn unsigned(&self) -> usize {
+        self.unsigned as usize
+    }
+
+    pub(crate) fn identity(&self) -> u64 {
+        self.identity
+    }
+
+    /// The edited stretches, as indexes into a transcript with `lead` leading system messages.
+    fn runs(&self, lead: usize) -> impl Iterator<Item = (Range<usize>, Fate)> {
+        let shift =
+            move |range: &Range<u32>| lead + range.start as usize..lead + range.end as usize;
+        self.runs.iter().map(move |(range, fate)| (shift(range), *fate))
+    }
+
+    /// Splits `indexes` into stretches of one fate each.
+    pub(crate) fn stretches(
+        &self,
+        lead: usize,
+        mut indexes: Range<usize>,
+    ) -> impl Iterator<Item = (Range<usize>, Fate)> {
+        let mut runs = self.runs(lead).peekable();
+        std::iter::from_fn(move || {
+            let start = indexes.start;
+            while runs.next_if(|(run, _)| run.end <= start).is_some() {}
+            let (end, fate) = match runs.peek() {
+                Some((run, fate)) if run.start <= start => (run.end, *fate),
+                Some((run, _)) => (run.start, Fate::Kept),
+                None => (indexes.end, Fate::Kept),
+            };
+            indexes.start = end.min(indexes.end);
+            (start < indexes.end).then_some((start..indexes.start, fate))
+        })
+    }
+
+    pub(crate) fn fates(
+        &self,
+        lead: usize,
+        indexes: Range<usize>,
+    ) -> impl Iterator<Item = (usize, Fate)> {
+        self.stretches(lead, indexes).flat_map(|(range, fate)| range.map(move |at| (at, fate)))
+    }
+
+    /// Whether the plan was made for this conversation and leaves this request of it valid. A
+    /// branch can make an edited message the newest one, or continue a turn that was dropped.
+    pub(crate) fn applies_to(&self, transcript: &Transcript, may_clip_user: bool) -> bool {
+        let (lead, len) = (transcript.lead(), transcript.len());
+        let cut = lead + self.cut();
+        if cut == lead || cut > len || transcript.identity(cut) != self.identity {
+            return false;
+        }
+        let fate_of = |index: usize| {
+            let run = self.runs.partition_point(|(range, _)| lead + range.end as usize <= index);
+            let run = self.runs.get(run).filter(|(range, _)| lead + range.start as usize <= index);
+            run.map_or(Fate::Kept, |&(_, fate)| fate)
+        };
+        let final_step = (lead..len).rfind(|&index| transcript[index].role != Role::System);
+        let final_step = final_step.map_or(len, |index| transcript[index].step as usize);
+        let keeps_ending =
+            (final_step..cut).all(|at| matches!(fate_of(at), Fate::Kept | Fate::Clipped(_)));
+        let keeps_question = transcript.newest_user().is_none_or(|index| match fate_of(index) {
+            Fate::Clipped(_) => may_clip_user,
+            fate => fate == Fate::Kept,
+        });
+        let keeps_steps = transcript
+            .range(cut..len)
+            .all(|item| item.step as usize >= cut || fate_of(item.step as usize) != Fate::Dropped);
+        let keeps_order = fate_of(cut - 1) != Fate::Dropped
+            || resumes_with_turn(transcript, cut) == self.resumes_with_turn;
+        keeps_ending && keeps_question && keeps_steps && keeps_order
+    }
+}
+
+/// The messages that a run counts as: those that it empties, or those that it edits.
+fn touched(transcript: &Transcript, items: Range<usize>, fate: Fate) -> u32 {
+    match fate {
+        Fate::Dropped => transcript.messages_within(items).len() as u32,
+        _ => transcript[items.end - 1].message - transcript[items.start].message + 1,
+    }
+}
+
+fn resumes_with_turn(transcript: &Transcript, cut: usize) -> bool {
+    let mut roles = transcript.range(cut..transcript.len()).map(|item| item.role);
+    roles.find(|&role| role != Role::System) == Some(Role::User)
+}

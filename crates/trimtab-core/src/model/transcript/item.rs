@@ -1,0 +1,127 @@
+//! The blocks that a transcript is made of.
+
+use std::ops::Range;
+
+use serde::Serialize;
+
+use crate::base::hash;
+use crate::base::text::{Counts, Packed};
+
+/// Bytes of a body, counted from the start of its list of messages.
+pub(crate) type Place = Range<u32>;
+
+/// Who wrote a message.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Role {
+    /// A system or developer message.
+    System,
+    /// A user's message. It opens a turn.
+    User,
+    /// What the model wrote: text, reasoning or tool calls. Unknown roles count as this.
+    #[default]
+    Assistant,
+    /// A tool's result.
+    Tool,
+}
+
+/// One element of the list.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Message {
+    pub(crate) place: Place,
+    pub(crate) items: Range<u32>,
+    /// Of the bytes from the end of the message before to the end of this one.
+    pub(crate) bytes_hash: u64,
+}
+
+/// What can have a fate of its own: a message, a result inside one, or the blocks beside that.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Item {
+    pub(crate) role: Role,
+    pub(crate) message: u32,
+    /// Its blocks, if it shares its message with other items.
+    pub(crate) blocks: Place,
+    /// The value that holds its content. Empty unless any string may stand there.
+    pub(crate) value: Place,
+    /// The chain of [`Transcript::identity`](super::Transcript::identity) up to here.
+    pub(crate) identity: u64,
+    /// The chain of [`Transcript::content`](super::Transcript::content) up to here.
+    pub(crate) content: u64,
+    /// The earliest item that this one cannot be parted from, or its own index.
+    pub(crate) step: u32,
+    /// The user message that opened this item's turn.
+    pub(crate) turn: Option<u32>,
+    /// For a result, the [`Call::short_hash`] of its tool's name.
+    pub(crate) tool: u32,
+    pub(crate) needs_next: bool,
+    pub(crate) is_signed: bool,
+    /// Where its calls and its texts stand among the transcript's.
+    pub(super) calls: Range<u32>,
+    pub(super) texts: Range<u32>,
+    pub(crate) counts: Packed,
+}
+
+impl Item {
+    pub(super) fn is_settled(&self) -> bool {
+        matches!(self.role, Role::Assistant | Role::Tool)
+    }
+}
+
+/// The inside of a string that may be edited.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Text {
+    pub(crate) place: Place,
+}
+
+/// What a wire finds in one message, before that has a place in a transcript.
+#[derive(Default)]
+pub(crate) struct Drafts {
+    pub(crate) items: Vec<Draft>,
+    pub(crate) calls: Vec<Call>,
+    pub(crate) texts: Vec<Text>,
+}
+
+#[derive(Default)]
+pub(crate) struct Draft {
+    pub(crate) role: Role,
+    pub(crate) blocks: Place,
+    pub(crate) value: Place,
+    /// Of what clients resend unchanged.
+    pub(crate) text_hash: u64,
+    /// Of what the model may see but clients drop later, such as reasoning.
+    pub(crate) aside_hash: u64,
+    pub(crate) tie: Tie,
+    /// The item is invalid without the one after it.
+    pub(crate) needs_next: bool,
+    pub(crate) is_signed: bool,
+    /// How many of the message's calls and texts have been found by the end of this item.
+    pub(crate) ends: (usize, usize),
+    pub(crate) counts: Counts,
+}
+
+/// What binds an item to earlier ones.
+#[derive(Clone, Copy, Default)]
+pub(crate) enum Tie {
+    #[default]
+    None,
+    /// It answers the call with this id, or 0 if it names none.
+    Answers(u32),
+    /// It goes with the item before it.
+    Previous,
+    /// It is one of several items that can make up a single reply.
+    Reply,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Call {
+    pub(crate) id: u32,
+    pub(crate) tool: u32,
+}
+
+impl Call {
+    /// Stands for a call's id or a tool's name; 0 for an empty one.
+    pub(crate) fn short_hash(name: &[u8]) -> u32 {
+        if name.is_empty() { 0 } else { hash::name(name) as u32 | 1 }
+    }
+}

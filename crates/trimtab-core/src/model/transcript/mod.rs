@@ -1,0 +1,238 @@
+//! A conversation in terms that every wire format shares: roles, steps, counts, hashes and places.
+
+mod item;
+
+use std::ops::{Index, Range};
+use std::sync::Arc;
+
+pub use item::Role;
+pub(crate) use item::{Call, Draft, Drafts, Item, Message, Place, Text, Tie};
+
+use crate::base::hash::join;
+use crate::base::text::Packed;
+
+/// Longer conversations are left unread.
+pub(crate) const MAX_ITEMS: usize = 100_000;
+
+/// How far back, in items and in calls, a tool result looks for its call.
+const MAX_CALL_DISTANCE: usize = 256;
+
+/// How far back the previous request of a conversation is looked for.
+const MAX_EARLIER_ENDS: usize = 48;
+
+/// The fewest items that a full transcript grows by.
+const MIN_GROWTH: usize = 8;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Transcript {
+    messages: Vec<Message>,
+    items: Vec<Item>,
+    calls: Vec<Call>,
+    texts: Vec<Text>,
+    lead: usize,
+}
+
+impl Transcript {
+    pub(crate) fn len(&self) -> usize {
+        self.items.len()
+    }
+
+    /// The number of system messages at the start. The *history* is all that follows them.
+    pub(crate) fn lead(&self) -> usize {
+        self.lead
+    }
+
+    pub(crate) fn last(&self) -> Option<&Item> {
+        self.items.last()
+    }
+
+    pub(crate) fn range(&self, range: Range<usize>) -> impl DoubleEndedIterator<Item = &Item> {
+        self.items[range].iter()
+    }
+
+    pub(crate) fn messages(&self) -> &[Message] {
+        &self.messages
+    }
+
+    pub(crate) fn message_of(&self, item: &Item) -> &Message {
+        &self.messages[item.message as usize]
+    }
+
+    /// The messages that have no items but these.
+    pub(crate) fn messages_within(&self, items: Range<usize>) -> Range<usize> {
+        let (first, last) = (&self[items.start], &self[items.end - 1]);
+        let start =
+            first.message + u32::from(self.message_of(first).items.start < items.start as u32);
+        let end = last.message + u32::from(self.message_of(last).items.end == items.end as u32);
+        start as usize..end as usize
+    }
+
+    pub(crate) fn texts_of(&self, item: &Item) -> &[Text] {
+        &self.texts[item.texts.start as usize..item.texts.end as usize]
+    }
+
+    /// About the memory that it takes.
+    pub(crate) fn heap_size(&self) -> usize {
+        fn of<T>(list: &Vec<T>) -> usize {
+            list.capacity() * size_of::<T>()
+        }
+        of(&self.messages) + of(&self.items) + of(&self.calls) + of(&self.texts)
+    }
+
+    pub(crate) fn newest_user(&self) -> Option<usize> {
+        self.last()?.turn.map(|index| index as usize)
+    }
+
+    /// The length up to the last item that the model or a tool wrote. Clients rewrite what follows
+    /// from one request to the next: they add retrieved text to it, or a reminder.
+    pub(crate) fn settled(&self) -> usize {
+        self.items.iter().rposition(Item::is_settled).map_or(self.len(), |index| index + 1)
+    }
+
+    /// The lengths at which an earlier request of this conversation may have ended, longest first.
+    pub(crate) fn earlier_ends(&self) -> impl Iterator<Item = usize> {
+        let lengths = (self.lead + 1..=self.len()).rev();
+        let is_between_steps =
+            |&length: &usize| length == self.len() || self[length].role != Role::Tool;
+        lengths.filter(is_between_steps).take(MAX_EARLIER_ENDS)
+    }
+
+    /// Those of [`Self::earlier_ends`] that may have been that request's [`Self::settled`] length.
+    pub(crate) fn earlier_settled_ends(&self) -> impl Iterator<Item = usize> {
+        self.earlier_ends().filter(|&length| {
+            self[length - 1].is_settled()
+                || !self.items[..length].iter().rev().any(Item::is_settled)
+        })
+    }
+
+    /// Identifies the history within the first `length` items, whatever clients vary in it.
+    pub(crate) fn identity(&self, length: usize) -> u64 {
+        if length > self.lead { self[length - 1].identity } else { 0 }
+    }
+
+    /// Identifies all that the model may see of the history within the first `length` items.
+    pub(crate) fn content(&self, length: usize) -> u64 {
+        if length > self.lead { self[length - 1].content } else { 0 }
+    }
+
+    /// Identifies the leading system messages.
+    pub(crate) fn lead_content(&self) -> u64 {
+        self.lead.checked_sub(1).map_or(0, |last| self[last].content)
+    }
+
+    /// Makes room for one more item and, if that takes growing, for about `expected` more.
+    /// Plain doubling would waste much of the memo's room.
+    pub(crate) fn make_room(&mut self, expected: usize) {
+        let len = self.len();
+        if len == self.items.capacity() {
+            let more = expected.clamp(len / 4, len).max(MIN_GROWTH);
+            self.items.reserve_exact(more);
+            self.messages.reserve_exact(more);
+            self.texts.reserve_exact(more);
+        }
+    }
+
+    /// Adds a message, and leaves `drafts` empty for the next.
+    pub(crate) fn push(&mut self, drafts: &mut Drafts, place: Place, bytes_hash: u64) {
+        let (first, starts) = (self.len() as u32, (self.calls.len(), self.texts.len()));
+        self.calls.append(&mut drafts.calls);
+        self.texts.append(&mut drafts.texts);
+        drafts.items.iter().for_each(|draft| self.push_item(draft, starts));
+        drafts.items.clear();
+        self.messages.push(Message { place, items: first..self.len() as u32, bytes_hash });
+    }
+
+    fn push_item(&mut self, draft: &Draft, (calls, texts): (usize, usize)) {
+        let index = self.len();
+        let is_leading = self.lead == index && draft.role == Role::System;
+        let content = if is_leading { self.lead_content() } else { self.content(index) };
+        let own_identity = if draft.role == Role::System { 0 } else { draft.text_hash };
+        let (step, tool) = self.bind(draft);
+        let item = Item {
+            role: draft.role,
+            message: self.messages.len() as u32,
+            blocks: draft.blocks.clone(),
+            value: draft.value.clone(),
+            identity: join(self.identity(index), join(own_identity, draft.role as u64)),
+            content: join(content, join(draft.text_hash ^ draft.role as u64, draft.aside_hash)),
+            step: step as u32,
+            turn: match draft.role {
+                Role::User => Some(index as u32),
+                _ => self.last().and_then(|last| last.turn),
+            },
+            tool,
+            needs_next: draft.needs_next,
+            is_signed: draft.is_signed,
+            calls: self.last().map_or(0, |last| last.calls.end)..(calls + draft.ends.0) as u32,
+            texts: self.last().map_or(0, |last| last.texts.end)..(texts + draft.ends.1) as u32,
+            counts: Packed::from(&draft.counts),
+        };
+        self.items.push(item);
+        self.lead += usize::from(is_leading);
+    }
+
+    /// The first so many messages. They are copied only if the transcript is in use elsewhere.
+    pub(crate) fn into_prefix(self: Arc<Self>, messages: usize) -> Self {
+        let items = self.messages[..messages].last().map_or(0, |last| last.items.end as usize);
+        let ends = |last: &Item| (last.calls.end as usize, last.texts.end as usize);
+        let (calls, texts) = self.items[..items].last().map_or((0, 0), ends);
+        let lead = self.lead.min(items);
+        match Arc::try_unwrap(self) {
+            Ok(mut whole) => {
+                whole.messages.truncate(messages);
+                whole.items.truncate(items);
+                whole.calls.truncate(calls);
+                whole.texts.truncate(texts);
+                Self { lead, ..whole }
+            }
+            Err(whole) => Self {
+                messages: whole.messages[..messages].to_vec(),
+                items: whole.items[..items].to_vec(),
+                calls: whole.calls[..calls].to_vec(),
+                texts: whole.texts[..texts].to_vec(),
+                lead,
+            },
+        }
+    }
+
+    fn calls_of(&self, item: &Item) -> &[Call] {
+        &self.calls[item.calls.start as usize..item.calls.end as usize]
+    }
+
+    /// The first item of the step that a new item belongs to and, for a result, its tool.
+    fn bind(&self, draft: &Draft) -> (usize, u32) {
+        let index = self.len();
+        let Some(previous) = self.last().filter(|_| index > self.lead) else { return (index, 0) };
+        let with_previous = previous.step as usize;
+        match draft.tie {
+            Tie::Answers(id) => {
+                // Ids repeat or are missing, so the nearest match wins and position is the fallback.
+                let nearest = index.saturating_sub(MAX_CALL_DISTANCE).max(self.lead)..index;
+                let calls = self.range(nearest).rev().flat_map(|item| {
+                    self.calls_of(item).iter().map(move |call| (item.step as usize, call))
+                });
+                let by_id = calls
+                    .take(MAX_CALL_DISTANCE)
+                    .find(|(_, call)| id != 0 && call.id == id)
+                    .map(|(step, call)| (step, call.tool));
+                let by_position = || {
+                    let call = self.calls_of(&self[with_previous]).get(index - with_previous - 1);
+                    (with_previous, call.map_or(0, |call| call.tool))
+                };
+                by_id.unwrap_or_else(by_position)
+            }
+            Tie::Previous => (with_previous, 0),
+            Tie::Reply if previous.role == Role::Assistant => (with_previous, 0),
+            _ if previous.needs_next => (with_previous, 0),
+            _ => (index, 0),
+        }
+    }
+}
+
+impl Index<usize> for Transcript {
+    type Output = Item;
+
+    fn index(&self, index: usize) -> &Item {
+        &self.items[index]
+    }
+}

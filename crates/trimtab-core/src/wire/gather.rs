@@ -1,0 +1,192 @@
+//! Gathers what the model may see of one message, as the drafts of its items.
+
+use super::media;
+use crate::base::hash::Hasher;
+use crate::base::json::{Cursor, Result, Span};
+use crate::base::rates::nominal;
+use crate::base::text::{self, Counts, Feature};
+use crate::model::transcript::{Call, Draft, Drafts, Place, Role, Text, Tie};
+
+pub(crate) struct Gather<'a> {
+    /// The item in progress.
+    pub(super) draft: Draft,
+    drafts: &'a mut Drafts,
+    hasher: &'a Hasher,
+    list_start: usize,
+    /// Gateways repeat the same reasoning under several keys; the longest stands for all.
+    reasoning: Option<Box<Counts>>,
+    has_encrypted_reasoning: bool,
+}
+
+/// How many calls and texts had been found at some point.
+pub(super) type Mark = (usize, usize);
+
+impl<'a> Gather<'a> {
+    pub(crate) fn new(drafts: &'a mut Drafts, hasher: &'a Hasher, list_start: usize) -> Self {
+        let draft = Draft::default();
+        Self { draft, drafts, hasher, list_start, reasoning: None, has_encrypted_reasoning: false }
+    }
+
+    /// Reads a bare string that stands for a user's message.
+    pub(crate) fn prompt(mut self, cursor: &mut Cursor) -> Result<()> {
+        self.content(cursor)?;
+        self.draft.counts[Feature::Messages] = 1;
+        self.finish(Role::User, Tie::None);
+        Ok(())
+    }
+
+    /// Ends the message. `role` and `tie` are those of all in it that is not a result.
+    pub(super) fn finish(mut self, role: Role, tie: Tie) {
+        self.charge_reasoning();
+        let (ends, items) = (self.mark(), &mut self.drafts.items);
+        for earlier in items.iter_mut().filter(|it| it.role != Role::Tool) {
+            earlier.role = role;
+        }
+        match items.last_mut() {
+            None => items.push(Draft { role, tie, ends, blocks: 0..0, ..self.draft }),
+            Some(last) if self.draft.blocks.is_empty() => {
+                last.counts += &self.draft.counts;
+                (last.text_hash, last.ends) = (self.draft.text_hash, ends);
+            }
+            Some(_) => items.push(Draft { role, tie, ends, value: 0..0, ..self.draft }),
+        }
+    }
+
+    /// Makes `result` of what was read since `mark`, when the counts stood at `before`.
+    pub(super) fn split_off(&mut self, mut result: Draft, mark: Mark, before: Counts) {
+        let Draft { text_hash, aside_hash, is_signed, .. } = self.draft;
+        result.counts = std::mem::take(&mut self.draft.counts);
+        if !self.draft.blocks.is_empty() {
+            result.counts -= &before;
+            let (blocks, counts) = (std::mem::take(&mut self.draft.blocks), before);
+            self.drafts.items.push(Draft {
+                blocks,
+                counts,
+                is_signed,
+                ends: mark,
+                ..Draft::default()
+            });
+        }
+        result.counts[Feature::Results] = 1;
+        self.drafts.items.push(Draft { text_hash, aside_hash, ends: self.mark(), ..result });
+    }
+
+    pub(super) fn mark(&self) -> Mark {
+        (self.drafts.calls.len(), self.drafts.texts.len())
+    }
+
+    /// The texts since `mark` turn out to have a shape that no edit may touch.
+    pub(super) fn protect_since(&mut self, (_, texts): Mark) {
+        let settled = self.drafts.items.last().map_or(0, |last| last.ends.1);
+        self.drafts.texts.truncate(texts.max(settled));
+    }
+
+    pub(super) fn place(&self, span: Span) -> Place {
+        (span.start - self.list_start) as u32..(span.end - self.list_start) as u32
+    }
+
+    pub(super) fn call(&mut self, call: Call) {
+        self.draft.counts[Feature::Calls] += 1;
+        self.drafts.calls.push(call);
+    }
+
+    /// Reads a string as text and returns it. Any other value is read as [`Self::unknown`].
+    pub(super) fn text<'b>(&mut self, cursor: &mut Cursor<'b>) -> Result<&'b [u8]> {
+        if cursor.peek() != b'"' {
+            return self.unknown(cursor).map(|()| &[][..]);
+        }
+        let text = cursor.text(&mut self.draft.counts)?;
+        self.identify(text);
+        Ok(text)
+    }
+
+    /// Like [`Self::text`], for text that a plan may edit.
+    pub(super) fn prose<'b>(&mut self, cursor: &mut Cursor<'b>) -> Result<&'b [u8]> {
+        let (start, text) = (cursor.start() + 1, self.text(cursor)?);
+        if !text.is_empty() {
+            self.drafts.texts.push(Text { place: self.place(start..start + text.len()) });
+        }
+        Ok(text)
+    }
+
+    /// Reads a call's arguments, which are JSON or a string that holds it.
+    pub(super) fn arguments(&mut self, cursor: &mut Cursor) -> Result<()> {
+        if cursor.peek() != b'{' {
+            return self.text(cursor).map(drop);
+        }
+        let start = cursor.position();
+        cursor.structure(&mut self.draft.counts)?;
+        self.identify(&cursor.bytes()[start..cursor.position()]);
+        Ok(())
+    }
+
+    /// Makes `bytes` part of the item's identity without counting them.
+    pub(super) fn identify(&mut self, bytes: &[u8]) {
+        if !bytes.is_empty() {
+            self.draft.text_hash = self.hasher.extend(self.draft.text_hash, bytes);
+        }
+    }
+
+    pub(super) fn reasoning(&mut self, cursor: &mut Cursor) -> Result<()> {
+        let start = cursor.start();
+        let mut counts = Counts::default();
+        self.count_reasoning(cursor, &mut counts)?;
+        let value = &cursor.bytes()[start..cursor.position()];
+        self.draft.aside_hash = self.hasher.extend(self.draft.aside_hash, value);
+        if nominal(&counts) > self.reasoning.as_deref().map_or(0.0, nominal) {
+            self.reasoning = Some(Box::new(counts));
+        }
+        Ok(())
+    }
+
+    pub(super) fn encrypted_reasoning(&mut self, cursor: &mut Cursor) -> Result<()> {
+        let encrypted = cursor.word()?;
+        if !encrypted.is_empty() {
+            self.draft.aside_hash = self.hasher.extend(self.draft.aside_hash, encrypted);
+            self.has_encrypted_reasoning = true;
+        }
+        Ok(())
+    }
+
+    /// What is signed may be a summary, and the signature then carries the whole.
+    pub(super) fn signature(&mut self, cursor: &mut Cursor) -> Result<()> {
+        self.encrypted_reasoning(cursor)?;
+        self.draft.is_signed = self.has_encrypted_reasoning;
+        Ok(())
+    }
+
+    /// Some models write their reasoning into the content, and their templates take it out again.
+    pub(super) fn inline_reasoning(&mut self, text: &[u8]) {
+        if text.starts_with(b"<think>")
+            && let Some(end) = memchr::memmem::find(text, b"</think>")
+        {
+            let tokens = nominal(&text::counts_of(&text[..end]));
+            self.draft.counts.charge(Feature::OpenReasoning, tokens as u32);
+        }
+    }
+
+    pub(super) fn charge_reasoning(&mut self) {
+        if let Some(reasoning) = self.reasoning.take() {
+            self.draft.counts += &*reasoning;
+            self.draft.counts.charge(Feature::OpenReasoning, nominal(&reasoning) as u32);
+        }
+        if std::mem::take(&mut self.has_encrypted_reasoning) {
+            self.draft.counts.charge(Feature::Opaque, media::ENCRYPTED_REASONING);
+            self.draft.counts.charge(Feature::OpenReasoning, media::ENCRYPTED_REASONING);
+        }
+    }
+
+    fn count_reasoning(&mut self, cursor: &mut Cursor, counts: &mut Counts) -> Result<()> {
+        match cursor.peek() {
+            b'"' => cursor.text(counts).map(drop),
+            b'[' => cursor.array(|cursor| self.count_reasoning(cursor, counts)),
+            _ => cursor.members(|cursor, key| match key {
+                b"text" | b"thinking" | b"summary" | b"content" => {
+                    self.count_reasoning(cursor, counts)
+                }
+                b"signature" | b"data" => self.signature(cursor),
+                _ => cursor.skip(),
+            }),
+        }
+    }
+}

@@ -1,0 +1,26 @@
+//! The ways in which an exchange with an upstream fails.
+
+use std::time::Duration;
+
+pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Failure {
+    #[error("cannot connect: {}", causes(.0.as_ref()))]
+    Connect(BoxError),
+    #[error("no connection within {0:?} (connect_timeout)")]
+    ConnectTimeout(Duration),
+    #[error("no response within {0:?} (first_byte_timeout)")]
+    FirstByte(Duration),
+    #[error("no data for {0:?} (idle_timeout)")]
+    Idle(Duration),
+    #[error("the connection broke: {}", causes(.0.as_ref()))]
+    Broken(BoxError),
+}
+
+fn causes(error: &(dyn std::error::Error + 'static)) -> String {
+    let chain = std::iter::successors(Some(error), |error| error.source());
+    let text = chain.map(ToString::to_string).collect::<Vec<_>>().join(": ");
+    text.replace("CaUsedAsEndEntity", "it is marked CA:TRUE; issue the server one with CA:FALSE")
+        .replace("InvalidContentType", "InvalidContentType (it may not speak TLS; try http://)")
+}

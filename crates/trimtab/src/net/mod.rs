@@ -1,0 +1,9 @@
+//! What both sides of the proxy need: URLs, credentials, TLS and the ways that a connection fails.
+
+pub(crate) mod credentials;
+mod failure;
+pub(crate) mod tls;
+mod url;
+
+pub(crate) use failure::{BoxError, Failure};
+pub(crate) use url::BaseUrl;
