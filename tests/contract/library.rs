@@ -90,7 +90,8 @@ fn traits_fields_and_variants() {
         Sample { Taken, Media, Changed, Outvoted, Absent, Zero, Truncated, Inflated, Searched,
             CachedAboveTotal, InexactError }
     }
-    let _ = (Unreadable::OnServer, Opening::Error);
+    let _: fn(&'static str) -> _ = Unreadable::OnServer;
+    let _: fn(Option<Refusal>) -> _ = Opening::Error;
     // This one was released closed, so it cannot grow.
     let _: fn(Record) -> (RecordKey, Vec<u8>) = |record| match record {
         Record::Set(key, value) | Record::SetIfAbsent(key, value) => (key, value),

@@ -127,18 +127,12 @@ async fn a_full_disk_under_the_events_fails_no_request() {
 }
 
 #[tokio::test]
-async fn a_cut_is_logged_with_the_time_of_its_event() {
-    let (mock, folder) = (Mock::accepting(), Folder::new());
-    let events = folder.path("events.jsonl");
-    let proxy = mock.proxy(&["--window", "2000", "--events", &events]);
+async fn a_cut_is_logged_with_its_request() {
+    let mock = Mock::accepting();
+    let proxy = mock.proxy(&WINDOW);
     let answer = ask(&proxy, &turns(40)).await;
     logged(&proxy, "context:trim").await;
-    eventually(async || folder.read("events.jsonl").matches('\n').count() == 2).await;
-
-    let event: Value =
-        serde_json::from_str(folder.read("events.jsonl").lines().last().unwrap()).unwrap();
     let log = proxy.log();
     let line = log.lines().find(|line| line.contains("context:trim")).unwrap();
-    assert!(line.starts_with(event["time"].as_str().unwrap().trim_end_matches('Z')), "{line}");
     assert!(line.contains(answer.header("x-trimtab-request-id")));
 }

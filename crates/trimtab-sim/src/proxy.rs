@@ -25,7 +25,8 @@ fn binary() -> &'static Path {
 fn build() -> Result<PathBuf> {
     let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
     cargo.current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../.."));
-    cargo.args(["build", "--bin", "trimtab", "--message-format=json-render-diagnostics"]);
+    cargo.args(["build", "--workspace", "--bin", "trimtab"]);
+    cargo.arg("--message-format=json-render-diagnostics");
     cargo.args((!cfg!(debug_assertions)).then_some("--release"));
     // Build scripts would take the variables that Cargo set for this program as a change.
     for (name, _) in std::env::vars_os() {

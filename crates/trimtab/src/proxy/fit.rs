@@ -12,7 +12,7 @@ use super::coding::Coding;
 use super::intake::Reservation;
 use super::learn::Learner;
 use super::tap::Tap;
-use super::{Call, Error, Relay, batch, headers};
+use super::{Call, Error, Relay, headers};
 use crate::discovery::Slot;
 use crate::net::Failure;
 use crate::resolve::Route;
@@ -115,7 +115,6 @@ impl Trip<'_> {
             if exchange.resends() == 0 {
                 self.call.app.metrics.overhead(self.read.reading_time + started.elapsed());
             }
-            batch::join().await;
             let sent_at = Instant::now();
             let head = head.as_deref().unwrap_or(&self.head);
             let mut response = self.upstream.send(head, pieces.into()).await?;

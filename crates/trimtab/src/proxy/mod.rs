@@ -1,6 +1,5 @@
 //! The request path: admit a request, then fit it or pass it through.
 
-mod batch;
 mod coding;
 mod error;
 mod fit;
@@ -87,7 +86,6 @@ pub(crate) async fn handle(
         response.headers_mut().entry(header::ACCESS_CONTROL_ALLOW_ORIGIN).or_insert(origin);
     }
     *response.version_mut() = Version::default();
-    batch::join().await;
     response
 }
 
@@ -110,7 +108,6 @@ impl<'a> Call<'a> {
             return self.pass_held(received, &[], Outcome::Passed).await;
         }
 
-        batch::join().await;
         let started = Instant::now();
         let coding = Coding::of(&self.request.headers);
         let decoded = intake::decode(coding, &received, limits, &mut reservation).await?;

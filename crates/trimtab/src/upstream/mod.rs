@@ -154,7 +154,7 @@ impl Upstream {
         let is_reusable = response.as_ref().is_ok_and(|it| !is_in_doubt(it.headers()));
         let pool = is_reusable.then(|| Arc::clone(&self.pool));
         let reply = |body| Reply::new(body, connection, pool, self.limits.idle);
-        Ok(response.map(|response| response.map(reply)))
+        Ok(response.map(|response| with_one_length(response).map(reply)))
     }
 
     async fn exchange(
@@ -219,4 +219,13 @@ impl Upstream {
         };
         request
     }
+}
+
+/// A length may be stated twice, as in `30, 30`, which hyper reads but does not write.
+fn with_one_length(mut response: Response<Incoming>) -> Response<Incoming> {
+    let is_list = |length: &HeaderValue| length.as_bytes().contains(&b',');
+    if response.headers().get(CONTENT_LENGTH).is_some_and(is_list) {
+        response.headers_mut().remove(CONTENT_LENGTH);
+    }
+    response
 }
