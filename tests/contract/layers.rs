@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 const CORE: &str = "base::simd base::hash base::cache base::unreadable base::escape base::text \
     base::rates base::json base::patch \
-    model::policy model::budget model::event model::transcript model::request model::usage model::plan \
+    model::policy model::budget model::event model::warning model::transcript model::request model::usage model::plan \
     wire read overflow reply edit estimate ladder memory fitter";
 
 const BINARY: &str = "text_file net settings upstream telemetry state discovery resolve app server \

@@ -242,3 +242,25 @@ async fn a_truncation_during_a_probe_is_not_forgotten_when_that_probe_ends() {
     eventually(async || ask(&proxy, &turns(0)).await.figure("budget") == Some(1_750)).await;
     assert_eq!(probes.load(Ordering::Relaxed), 3);
 }
+
+#[tokio::test]
+async fn a_low_window_needs_proof() {
+    let listed = |id: &str, entry: Value| json!({"/v1/models": {"data": [with(entry, "id", id)]}});
+    let like_ollama = |list| with(list, "/api/ps", json!({"models": [{"name": "m"}]}));
+    let chat = "/v1/chat/completions";
+    for (answers, path, model, window) in [
+        (like_ollama(listed("m", json!({"context_length": 131_072}))), chat, "m", 131_072),
+        (like_ollama(listed("m", json!({}))), chat, "m", 200_000),
+        (json!({}), "/openai/deployments/gpt-4.1/chat/completions", "gpt-3.5-turbo", 1_047_576),
+        (json!({}), chat, "deepseek-ai/DeepSeek-R1", 200_000),
+        (json!({}), chat, "gpt-4", 200_000),
+        (listed("gpt-4o", json!({"owned_by": "me"})), chat, "gpt-4o", 200_000),
+        (listed("m", json!({"owned_by": "openai", "max_input_tokens": 8_192})), chat, "m", 8_192),
+    ] {
+        let mock = publishing(answers).await;
+        let proxy = in_front_of(&mock, &[]);
+        let body = with(with(turns(0), "model", model), "max_tokens", 100).to_string();
+        let answer = Client::default().post(&format!("{}{path}", proxy.url), &[], body).await;
+        assert_eq!(answer.unwrap().figure("budget"), Some(window - 100), "{model} at {path}");
+    }
+}

@@ -98,3 +98,41 @@ async fn model_names_do_not_become_endless_labels() {
     );
     assert_eq!(metric(&proxy, "requests_total", "").await, 600.0);
 }
+
+#[tokio::test]
+#[cfg_attr(not(target_os = "linux"), ignore = "reads /proc")]
+async fn a_length_that_is_only_declared_takes_no_memory() {
+    let proxy = Proxy::start(NOWHERE, &[]).unwrap();
+    let (before, mut uploads) = (proxy.process.megabytes("VmSize").unwrap(), Vec::new());
+    for _ in 0..40 {
+        let mut upload = connect(&proxy.url).await;
+        let head = b"POST /v1/responses HTTP/1.1\r\nhost: a\r\ncontent-length: 60000000\r\n\r\n{";
+        upload.write_all(head).await.unwrap();
+        uploads.push(upload);
+    }
+    eventually(async || metric(&proxy, "buffered_bytes", "").await == 40.0).await;
+    assert!(proxy.process.megabytes("VmSize").unwrap() < before + 600.0);
+}
+
+#[tokio::test]
+async fn a_transcript_counts_towards_what_is_buffered() {
+    let (listener, url) = listen().await;
+    let proxy = Proxy::start(&url, &["--window", "9000000"]).unwrap();
+    let body = json!({"messages": vec![json!({"role": "user", "content": "a"}); 20_000]});
+    let buffered = async {
+        let _held = receive(&listener).await;
+        metric(&proxy, "buffered_bytes", "").await
+    };
+    assert!(tokio::join!(ask(&proxy, &body), buffered).1 > 4.0 * body.to_string().len() as f64);
+}
+
+#[tokio::test]
+async fn a_client_that_stops_reading_is_let_go() {
+    let mock = Mock::new(|_| http::events(stream::repeat_with(|| Ok(EVENT.repeat(1_000).into()))));
+    let proxy = mock.proxy(&["--window", "2000", "--idle-timeout", "1s"]);
+    let _unread = begin_stream(&proxy).await;
+    let started = std::time::Instant::now();
+    eventually(async || metric(&proxy, "open_streams", "").await == 0.0).await;
+    // The system's own limit on a connection is a minute at least.
+    assert!(started.elapsed().as_secs() < 55);
+}

@@ -8,6 +8,7 @@ mod explain;
 mod faults;
 mod framing;
 mod limits;
+mod passing;
 mod recovery;
 mod released;
 mod replicas;

@@ -135,3 +135,79 @@ async fn timings_that_asking_for_usage_has_moved_still_reach_the_client() {
     assert!(last["timings"]["prompt_n"] == 12 && last["usage"].is_null(), "{text}");
     assert_eq!(last["choices"][0]["delta"], json!({}));
 }
+
+#[tokio::test]
+async fn an_overflow_under_status_200_is_mended_before_the_client_sees_a_byte() {
+    const ERROR: &str = r#"{"error":{"message":"prompt is too long"}}"#;
+    const FULL: &str = r#"{"choices":[{"message":{"content":""},"finish_reason":"model_context_window_exceeded"}]}"#;
+    const FAILED: &str = "data: {\"type\":\"response.created\"}\n\ndata: {\"type\":\"keepalive\"}\n\n\
+        data: {\"type\":\"response.failed\",\"response\":{\"error\":{\"code\":\"context_length_exceeded\"}}}\n\n";
+    let full_event = format!("data: {FULL}\n\n");
+    for (path, refusal) in [
+        ("chat/completions", ERROR),
+        ("chat/completions", FULL),
+        ("chat/completions", &full_event),
+        ("responses", FAILED),
+    ] {
+        let (refusal, is_stream) = (refusal.to_owned(), refusal.starts_with("data"));
+        let mock = Mock::new(move |request| match request.body.len() {
+            ..20_000 => ok(),
+            _ if is_stream => http::events(events_of(&[&refusal])),
+            _ => {
+                http::respond(200, "application/json", http::streamed(events_of(&["\n", &refusal])))
+            }
+        });
+        let proxy = mock.proxy(&["--window", "90000"]);
+        let list = if path == "responses" { "input" } else { "messages" };
+        let body = json!({"model": "m", "stream": is_stream, list: chat(1, 40)}).to_string();
+        let answer =
+            Client::default().post(&format!("{}/v1/{path}", proxy.url), &[], body).await.unwrap();
+        assert!(
+            answer.figure("retries") == Some(1) && answer.text().contains("ok"),
+            "{}",
+            answer.text()
+        );
+    }
+}
+
+#[tokio::test]
+async fn an_overflow_late_in_a_stream_fails_one_turn_only() {
+    for late in [
+        r#"{"error":{"message":"maximum context length is 4096 tokens"}}"#,
+        r#"{"error":"prompt is too long"}"#,
+        r#"{"choices":[{"delta":{},"finish_reason":"model_context_window_exceeded"}]}"#,
+    ] {
+        let mock = Mock::new(move |request| {
+            let last = if request.body.len() > 24_000 { late } else { "[DONE]" };
+            http::events(events_of(&[EVENT, "data: ", last, "\n\n"]))
+        });
+        let proxy = mock.proxy(&["--window", "90000"]);
+        let mut failures = 0;
+        for length in 25..80 {
+            let answer = ask(&proxy, &with(turns(length), "stream", true)).await;
+            failures += usize::from(answer.text().contains(late));
+        }
+        assert_eq!(
+            (failures, metric(&proxy, "overflows_total", "unrecovered").await),
+            (1, 1.0),
+            "{late}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn an_error_under_status_200_does_not_erase_a_learned_limit() {
+    const BUSY: &str = r#"{"error":{"message":"The server is busy."}}"#;
+    let mock = Mock::new(|request| match request.header("x-act") {
+        Some("whole") => http::respond(200, "application/json", http::whole(BUSY)),
+        Some("late") => http::events(events_of(&[EVENT, "data: ", BUSY, "\n\n"])),
+        Some(_) => http::json(400, &json!("maximum context length is 4096 tokens")),
+        None => ok(),
+    });
+    let proxy = mock.proxy(&["--window", "90000"]);
+    let huge = json!({"model": "m", "messages": [{"role": "user", "content": prose(1, 9_000)}]});
+    for act in ["refuse", "whole", "late"] {
+        ask_with(&proxy, &[("x-act", act)], huge.to_string()).await;
+        assert_eq!(ask(&proxy, &turns(0)).await.figure("budget"), Some(3_584), "{act}");
+    }
+}

@@ -126,3 +126,17 @@ async fn replicas_carry_on_without_redis_and_catch_up() {
         first.json()["usage"]["prompt_tokens"]
     );
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_replica_that_starts_on_an_emptied_redis_makes_no_other_forget() {
+    let redis = Redis::start().await;
+    let (upstream, running) = simulated(Behaviour::new(2_000), &["--state", &redis.url(), PATIENT]);
+    assert_eq!(redis.ask(&running, &turns(40)).await.figure("retries"), Some(1));
+    let key = || redis.command(&["GET", "trimtab:v1:key"]);
+    let before = key();
+    redis.command(&["FLUSHALL"]);
+    let _late = Proxy::start(&upstream.url(), &["--state", &redis.url(), PATIENT]).unwrap();
+    eventually(async || key() == before).await;
+    assert_eq!(ask(&running, &turns(41)).await.figure("retries"), Some(0));
+}

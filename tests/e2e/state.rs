@@ -88,3 +88,53 @@ async fn every_format_version_opens_whole() {
     );
     assert!((1.3..1.7).contains(&(saved["estimate"].as_f64().unwrap() / fresh)));
 }
+
+#[tokio::test]
+async fn of_two_processes_on_one_file_the_survivor_keeps_what_the_first_saved() {
+    let folder = Folder::new();
+    let flags = ["--state", &folder.path("state")];
+    let (upstream, mut first) = simulated(Behaviour::new(3_000), &flags);
+    let mut second = Proxy::start(&upstream.url(), &flags).unwrap();
+    for (proxy, model) in [(&mut first, "a"), (&mut second, "b")] {
+        assert_eq!(ask(proxy, &with(turns(40), "model", model)).await.figure("retries"), Some(1));
+        terminate(proxy).await;
+    }
+    let third = Proxy::start(&upstream.url(), &flags).unwrap();
+    for model in ["a", "b"] {
+        assert_eq!(ask(&third, &with(turns(40), "model", model)).await.figure("retries"), Some(0));
+    }
+}
+
+#[tokio::test]
+async fn nonsense_numbers_are_left_out() {
+    let folder = Folder::new();
+    let request = folder.write("request.json", turns(10).to_string());
+    let explain = async |state: &str| {
+        run(NOWHERE, &["explain", &request, "--json", "--state", state])
+            .await
+            .1
+            .parse::<Value>()
+            .unwrap()
+    };
+    let fresh = explain("off").await;
+    for (place, nonsense, figure) in [
+        ("/models/0/1/calibration/rates/0", json!(1e300), "/estimate"),
+        ("/models/0/1/calibration/rates/12", json!(-5), "/estimate"),
+        ("/models/0/1/calibration/covariance/3/3", json!(-1), "/estimate"),
+        ("/evidence/0/1/stated/limit", json!(0), "/budget/window"),
+    ] {
+        let mut state: Value = include_str!("../fixtures/state-v1.json").parse().unwrap();
+        *state["learned"].pointer_mut(place).unwrap() = nonsense;
+        let explained = explain(&folder.write("state", state.to_string())).await;
+        assert_eq!(explained.pointer(figure), fresh.pointer(figure), "{place}");
+    }
+}
+
+#[tokio::test]
+async fn an_event_is_not_glued_to_a_torn_line() {
+    let (mock, folder) = (Mock::accepting(), Folder::new());
+    let mut proxy = mock.proxy(&["--events", &folder.write("events", "{\"event\":\"cont")]);
+    ask(&proxy, &turns(0)).await;
+    terminate(&mut proxy).await;
+    assert!(folder.read("events").lines().nth(1).unwrap().parse::<Value>().is_ok());
+}

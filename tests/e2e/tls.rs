@@ -20,10 +20,13 @@ struct Secure {
 
 impl Secure {
     async fn start(protocol: &str) -> Self {
-        let (identity, folder) =
-            (rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap(), Folder::new());
-        let key = identity.signing_key.serialize_der();
-        folder.write("cert.pem", pem("CERTIFICATE", identity.cert.der()));
+        Self::with(protocol, rcgen::CertificateParams::new(["localhost".to_owned()]).unwrap()).await
+    }
+
+    async fn with(protocol: &str, parameters: rcgen::CertificateParams) -> Self {
+        let (key, folder) = (rcgen::KeyPair::generate().unwrap(), Folder::new());
+        let (certificate, key) = (parameters.self_signed(&key).unwrap(), key.serialize_der());
+        folder.write("cert.pem", pem("CERTIFICATE", certificate.der()));
         folder.write("key.pem", pem("PRIVATE KEY", &key));
         let builder = rustls::ServerConfig::builder_with_provider(default_provider().into())
             .with_safe_default_protocol_versions()
@@ -31,7 +34,7 @@ impl Secure {
         let mut config = builder
             .with_no_client_auth()
             .with_single_cert(
-                vec![identity.cert.der().clone()],
+                vec![certificate.der().clone()],
                 PrivateKeyDer::try_from(key).unwrap(),
             )
             .unwrap();
@@ -141,4 +144,26 @@ async fn https_proxy_and_no_proxy_are_obeyed() {
     let direct =
         Proxy::spawn(command.envs([("HTTPS_PROXY", NOWHERE), ("NO_PROXY", "localhost")])).unwrap();
     assert_eq!(ask(&direct, &turns(0)).await.status, 200);
+}
+
+#[tokio::test]
+async fn a_named_certificate_may_be_an_authoritys_but_not_expired_or_anothers() {
+    for (names, year, status) in [
+        (&["localhost"][..], 2999, 200),
+        (&[], 2999, 200),
+        (&["other"], 2999, 502),
+        (&["localhost"], 2001, 502),
+    ] {
+        let names: Vec<String> = names.iter().map(|&name| name.to_owned()).collect();
+        let mut parameters = rcgen::CertificateParams::new(names).unwrap();
+        parameters.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+        parameters.not_after = rcgen::date_time_ymd(year, 1, 1);
+        let secure = Secure::with("h2", parameters).await;
+        let proxy = Proxy::spawn(&mut secure.command(&secure.url)).unwrap();
+        assert_eq!(ask(&proxy, &turns(0)).await.status, status);
+        // Another's certificate is no reason to trust this one.
+        let other = Secure::start("h2").await;
+        let proxy = Proxy::spawn(&mut other.command(&secure.url)).unwrap();
+        assert_eq!(ask(&proxy, &turns(0)).await.status, 502);
+    }
 }

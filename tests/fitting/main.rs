@@ -1,12 +1,15 @@
 //! The core's decisions, judged in one process by the simulator's independent counts and rules.
 
+mod distortions;
 mod estimates;
 mod events;
 mod false_alarms;
 mod identity;
 mod promises;
 mod responses;
+mod unknown;
 mod windows;
+mod worth;
 
 use std::time::{Duration, SystemTime};
 

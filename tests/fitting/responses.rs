@@ -18,7 +18,6 @@ fn agent_run(steps: usize) -> Vec<Value> {
             json!({"type": call, "call_id": format!("c{id}"), "name": "run", "arguments": "{}"}),
             json!({"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": format!("Step {id}")}]}),
             json!({"type": output, "call_id": format!("c{id}"), "output": result}),
-            json!({"type": "novel", "content": prose(id, 20)}),
         ]
     };
     [message("user", "Go")].into_iter().chain((0..steps).flat_map(step)).collect()
@@ -31,21 +30,19 @@ fn items_that_need_each_other_go_or_stay_together() {
         let sent =
             Bench::new(window).exchange(json!({"input": input}).to_string(), |_| Err("no".into()));
         let kept = sent.json()["input"].as_array().unwrap().clone();
-        assert!(!sent.cuts.is_empty() && kept[0] == input[0] && kept.len() % 5 == 1);
+        assert!(!sent.cuts.is_empty() && kept[0] == input[0] && kept.len() % 4 == 1);
         for (sent, original) in kept[1..]
             .iter()
             .rev()
             .zip(input.iter().rev())
             .filter(|(sent, original)| sent != original)
         {
-            assert!(
-                ["function_call_output", "custom_tool_call_output"]
-                    .iter()
-                    .any(|kind| original["type"] == *kind)
-            );
+            assert!(original["type"].as_str().unwrap().ends_with("_output"));
             assert!(
                 sent["call_id"] == original["call_id"]
-                    && sent["output"].as_str().unwrap().contains('[')
+                    && ["[Old", "[..."]
+                        .iter()
+                        .any(|mark| sent["output"].to_string().contains(mark))
             );
         }
     }

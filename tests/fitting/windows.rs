@@ -216,3 +216,54 @@ fn corpus_errors_are_classed_correctly() {
         }
     }
 }
+
+#[test]
+fn an_unknown_wording_is_tested_by_one_smaller_resend() {
+    const UNKNOWN: &str = "E42: the conversation holds more tokens than this plan permits";
+    let bench = Bench::without_window();
+    let all: Vec<Sent> = (60..160)
+        .map(|turns| bench.exchange(long_chat(1, turns), refusing(5_000, UNKNOWN)))
+        .collect();
+    assert!(all.iter().all(|sent| sent.sample.is_some()) && all[99].budget.window > 4_000);
+
+    let bench = Bench::without_window();
+    let resends = |turns| bench.exchange(long_chat(1, turns), |_| Err(UNKNOWN.into())).resends;
+    assert_eq!(resends(100), 1);
+    assert_eq!(
+        bench.exchange(long_chat(1, 100), refusing(u32::MAX, "")).budget.source,
+        Source::Fallback
+    );
+    assert_eq!(resends(90), 0, "a larger prompt has been accepted");
+}
+
+#[test]
+fn the_limits_that_gateways_state_are_read() {
+    for (status, text) in [
+        (
+            413,
+            r#"{"error":{"code":"tokens_limit_reached","message":"Request body too large for M model. Max size: 8192 tokens."}}"#,
+        ),
+        (400, "litellm.ContextWindowExceededError: Model=m, Max Input Tokens=8192, Got=9000"),
+        (403, "maximum context length is 8192 tokens"),
+    ] {
+        assert_eq!(Refusal::of(status, text.as_bytes()).unwrap().limit(), Some(8_192));
+    }
+}
+
+#[test]
+#[ignore = "needs TRIMTAB_CORPUS"]
+fn corpus_look_alikes_cause_no_resend() {
+    for file in ["overflow-errors.jsonl", "format-errors.jsonl"] {
+        let rows: Vec<Value> = read_lines(&trimtab_tests::corpus().join(file)).unwrap();
+        let look_alikes =
+            rows.iter().filter(|row| row["overflow"] == false && row["status"] != 429);
+        for text in look_alikes.map(|row| row["body"].as_str().or(row["message"].as_str()).unwrap())
+        {
+            assert_eq!(
+                Bench::without_window().exchange(long_chat(1, 100), |_| Err(text.into())).resends,
+                0,
+                "{text}"
+            );
+        }
+    }
+}

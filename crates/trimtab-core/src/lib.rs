@@ -25,6 +25,7 @@ pub use model::policy::{Mode, Oversize, Policy};
 pub use model::request::{Caller, Format, Request};
 pub use model::transcript::Role;
 pub use model::usage::Usage;
+pub use model::warning::Warning;
 pub use overflow::Refusal;
 pub use reply::{Opening, StreamReader};
 

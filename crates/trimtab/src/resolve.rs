@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use trimtab_core::{Budget, Caller, Fitter, Format, Policy, Target, Window};
 
 use crate::discovery::{Found, Kind};
+use crate::net::url;
 use crate::settings::{Settings, UpstreamSettings};
 
 pub(crate) struct Route<'a> {
@@ -18,16 +19,22 @@ pub(crate) struct Route<'a> {
 }
 
 impl<'a> Route<'a> {
-    /// The model is the one that the body names, else an Azure deployment's.
-    pub(crate) fn new(settings: &'a Settings, model: Option<&'a str>, path: &'a str) -> Self {
-        let model =
-            model.or_else(|| settings.upstreams[0].url.deployment(path)).unwrap_or_default();
-        let ranks = settings.upstreams.iter().enumerate().rev().filter_map(|(index, upstream)| {
-            Some((upstream.models.iter().filter_map(|glob| glob.rank(model)).max()?, index))
-        });
+    /// An Azure deployment decides the model, since Azure ignores the one that the body has `named`.
+    pub(crate) fn new(settings: &'a Settings, named: Option<&'a str>, path: &'a str) -> Self {
+        let serving = |model: &str| {
+            let ranks =
+                settings.upstreams.iter().enumerate().rev().filter_map(|(index, upstream)| {
+                    Some((upstream.models.iter().filter_map(|glob| glob.rank(model)).max()?, index))
+                });
+            Some(ranks.max_by_key(|&(rank, _)| rank)?.1)
+        };
         // The first upstream takes whatever no other's models match.
-        let index = ranks.max_by_key(|&(rank, _)| rank).map_or(0, |(_, index)| index);
-        let own = settings.models.get(model);
+        let index = url::deployment(path)
+            .and_then(serving)
+            .or_else(|| serving(named.unwrap_or_default()))
+            .unwrap_or(0);
+        let model = settings.upstreams[index].url.deployment(path).or(named).unwrap_or_default();
+        let own = settings.models.get([model, named.unwrap_or(model)]);
         let (upstream, policy) = (&settings.upstreams[index], Cow::Borrowed(&own.policy));
         Self { index, upstream, model, policy, configured: own.window }
     }

@@ -1,26 +1,42 @@
 //! Cuts the middle out of an item's text.
 
 use crate::base::escape;
+use crate::base::json::Span;
 use crate::base::patch::Patch;
 use crate::model::request::Request;
-use crate::model::transcript::Item;
+use crate::model::transcript::{Item, Text};
 
 /// The least that is kept of a text, and the least that is worth a marker.
 const MIN_BYTES: usize = 64;
 
-/// The patches that leave about `share` of each text.
+/// The patches that leave about `share` of each text. Parts that join count as one text.
 pub(super) fn patches(request: &Request, item: &Item, share: f32) -> Vec<Patch> {
-    let texts = request.transcript.texts_of(item).iter().map(|text| request.span(&text.place));
-    let patches = texts.filter_map(|text| {
-        let inside = &request.body[text.clone()];
-        let kept = ((inside.len() as f64 * f64::from(share)) as usize).max(MIN_BYTES);
-        if kept + MIN_BYTES > inside.len() {
+    let runs = request.transcript.texts_of(item).chunk_by(|_, next| next.joins);
+    let patches = runs.filter_map(|run| {
+        let length: usize = run.iter().map(|text| text.place.len()).sum();
+        let kept = ((length as f64 * f64::from(share)) as usize).max(MIN_BYTES);
+        if kept + MIN_BYTES > length {
             return None;
         }
-        let start = escape::floor_boundary(inside, kept / 2);
-        let end = escape::floor_boundary(inside, inside.len() - kept / 2);
-        let marker = format!("\\n[... {} bytes cut to fit the context window ...]\\n", end - start);
-        Some(Patch::new(text.start + start..text.start + end, marker))
+        let middle: Span = locate(request, run, kept / 2)..locate(request, run, length - kept / 2);
+        let bytes = if run.len() == 1 { middle.len() } else { length - kept };
+        Some(Patch::new(
+            middle,
+            format!("\\n[... {bytes} bytes cut to fit the context window ...]\\n"),
+        ))
     });
     patches.collect()
+}
+
+/// Where in the body the last character boundary at or before `offset` into a run of texts stands.
+fn locate(request: &Request, run: &[Text], mut offset: usize) -> usize {
+    let mut span = 0..0;
+    for text in run {
+        offset -= span.len();
+        span = request.span(&text.place);
+        if offset <= span.len() {
+            break;
+        }
+    }
+    span.start + escape::floor_boundary(&request.body[span], offset)
 }

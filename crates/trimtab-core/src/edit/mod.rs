@@ -1,6 +1,7 @@
 //! Carries out a plan. What is sent, what is estimated and what is anchored all come from the same
 //! edits, so they cannot disagree.
 
+pub(crate) mod allowance;
 mod clip;
 
 use std::ops::Range;
@@ -8,13 +9,16 @@ use std::ops::Range;
 use crate::base::hash::join;
 use crate::base::patch::Patch;
 use crate::base::simd::vectorized;
-use crate::base::text::{self, Counts, Feature};
+use crate::base::text::{self, Counts, Feature, TEXT_FEATURES};
 use crate::model::plan::{Fate, Plan};
 use crate::model::request::Request;
 use crate::model::transcript::Item;
 
 /// What a cleared tool result says.
 const CLEARED: &str = "[Old tool result content cleared]";
+
+/// The most bytes that are counted again only to be taken away.
+const MAX_RECOUNTED: usize = 256 << 10;
 
 /// What becomes of a stretch of items.
 #[derive(Clone)]
@@ -55,12 +59,6 @@ pub(crate) fn digest(request: &Request, plan: &Plan) -> u64 {
     let lead = request.transcript.lead();
     let digests = edits(request, plan, lead..lead + plan.cut()).filter_map(|edit| edit.digest());
     digests.chain(Some(plan.unsigned() as u64).filter(|&end| end > 0)).fold(0, join)
-}
-
-/// The patches that lower every allowance above `tokens` to it.
-pub(crate) fn allowance(request: &Request, tokens: u32) -> impl Iterator<Item = Patch> {
-    let too_high = request.allowances.iter().filter(move |(asked, _)| *asked > tokens);
-    too_high.map(move |(_, span)| Patch::new(span.clone(), tokens.to_string()))
 }
 
 impl Edit<'_> {
@@ -126,6 +124,12 @@ impl Edit<'_> {
             Fate::Cleared if !item.value.is_empty() => {
                 vec![Patch::new(self.request.span(&item.value), format!("\"{CLEARED}\""))]
             }
+            // A result with a shape of its own keeps that, and loses its texts.
+            Fate::Cleared => {
+                let texts = self.request.transcript.texts_of(item).iter();
+                let long = texts.filter(|text| text.place.len() > CLEARED.len());
+                long.map(|text| Patch::new(self.request.span(&text.place), CLEARED)).collect()
+            }
             Fate::Clipped(share) => clip::patches(self.request, item, share),
             _ => Vec::new(),
         }
@@ -133,18 +137,37 @@ impl Edit<'_> {
 
     /// An item's counts, less what its patches remove and plus what they put in.
     fn rewritten_counts(&self, item: &Item) -> Counts {
-        let (request, mut counts) = (self.request, item.counts.unpack());
-        for Patch { span, text } in self.rewrite(item) {
-            if span == request.span(&item.value) {
-                counts = text::counts_of(&text.as_bytes()[1..]);
-                for framing in [Feature::Messages, Feature::Results] {
-                    counts[framing] = item.counts.get(framing);
-                }
-            } else {
-                counts -= &text::counts_of(&request.body[span]);
-                counts += &text::counts_of(text.as_bytes());
+        let (request, patches) = (self.request, self.rewrite(item));
+        let mut counts = item.counts.unpack();
+        let is_replaced = patches.first().is_some_and(|it| it.span == request.span(&item.value));
+        if is_replaced {
+            counts = text::counts_of(&patches[0].text.as_bytes()[1..]);
+            for framing in [Feature::Messages, Feature::Results] {
+                counts[framing] = item.counts.get(framing);
+            }
+            return counts;
+        }
+        // Of a huge text, it is far quicker to count what stays than what goes.
+        let removed: usize = patches.iter().map(|patch| patch.span.len()).sum();
+        let counts_kept =
+            removed > MAX_RECOUNTED && counts[Feature::Calls] + counts[Feature::OpenReasoning] == 0;
+        if counts_kept {
+            counts.0[..TEXT_FEATURES].fill(0);
+        }
+        let mut ahead = patches.iter().map(|patch| &patch.span).peekable();
+        for text in request.transcript.texts_of(item).iter().map(|it| request.span(&it.place)) {
+            while ahead.next_if(|cut| cut.end <= text.start).is_some() {}
+            let within = |at: usize| at.clamp(text.start, text.end);
+            let cut =
+                ahead.peek().map_or(text.end..text.end, |it| within(it.start)..within(it.end));
+            if counts_kept {
+                text::count(&request.body[text.start..cut.start], &mut counts);
+                text::count(&request.body[cut.end..text.end], &mut counts);
+            } else if !cut.is_empty() {
+                counts -= &text::counts_of(&request.body[cut]);
             }
         }
+        patches.iter().for_each(|patch| _ = text::count(patch.text.as_bytes(), &mut counts));
         counts
     }
 }

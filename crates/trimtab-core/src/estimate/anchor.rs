@@ -4,6 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::cache::Tiered;
 
+const CONFIRMED: u8 = 4;
+
 pub(crate) type Anchors = Tiered<Anchor>;
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -21,6 +23,25 @@ pub(crate) struct Anchor {
     pub(crate) served: u64,
     /// Set when the upstream counted suspiciously little. `tokens` is then what was expected.
     pub(crate) shortfall: Option<Shortfall>,
+    #[serde(default)]
+    pub(crate) unexplained: Unexplained,
+}
+
+/// What a conversation's counts have held, or lacked, that its text does not account for.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Unexplained {
+    pub(crate) surplus: f32,
+    /// Counts in a row that have held that surplus.
+    pub(crate) confirmations: u8,
+    /// The sum of the latest dips, which noise pays back and a truncation does not.
+    pub(crate) deficit: f32,
+}
+
+impl Unexplained {
+    /// The tokens that may yet turn out to be a passing spike.
+    pub(crate) fn in_doubt(self) -> f64 {
+        if self.confirmations < CONFIRMED { self.surplus.into() } else { 0.0 }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -28,4 +49,7 @@ pub(crate) struct Shortfall {
     pub(crate) counted: f32,
     /// It was clear enough to be taken for a truncation.
     pub(crate) is_sighting: bool,
+    /// It looked like a count that leaves cached tokens out.
+    #[serde(default)]
+    pub(crate) is_undercount: bool,
 }

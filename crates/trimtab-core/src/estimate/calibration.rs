@@ -32,6 +32,9 @@ const DRIFT_LIMIT: f64 = 2.1;
 /// Process noise: every so many samples, this share of the prior's uncertainty comes back.
 const FORGET_EVERY: u32 = 16;
 const FORGET_SHARE: f64 = 0.01;
+/// No model has a hidden prompt of more tokens than this, or prices prose outside this range.
+const MAX_RATE: f64 = 1e5;
+const SOUND_SCALES: std::ops::Range<f64> = 0.1..12.0;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Calibration {
@@ -63,6 +66,25 @@ impl Calibration {
     pub(crate) fn estimate(&self, counts: &Vector) -> Estimate {
         let variance = self.covariance.variance_along(counts) + self.noise(counts);
         Estimate { mean: self.cost(counts), variance }
+    }
+
+    pub(crate) fn rate(&self, feature: Feature) -> f64 {
+        self.rates[feature]
+    }
+
+    pub(crate) fn with_dearer(&self, feature: Feature, by: f64) -> Self {
+        let mut dearer = self.clone();
+        dearer.rates[feature] += by;
+        dearer
+    }
+
+    /// Whether it holds only what could have been learned.
+    pub(crate) fn is_sound(&self) -> bool {
+        let mut rates = self.rates.0.iter().zip(&PRIORS.bounds);
+        rates.all(|(&rate, &(lowest, highest))| (lowest..=highest.min(MAX_RATE)).contains(&rate))
+            && SOUND_SCALES.contains(&self.scale())
+            && self.drift.abs() <= DRIFT_CLAMP
+            && self.covariance.is_sound(MAX_RATE * MAX_RATE)
     }
 
     pub(crate) fn is_young(&self) -> bool {

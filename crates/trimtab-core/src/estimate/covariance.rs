@@ -40,6 +40,13 @@ impl Covariance {
         });
     }
 
+    pub(super) fn is_sound(&self, limit: f64) -> bool {
+        let is_sound = |(at, row): (usize, &Vector)| {
+            row.0[at] > -1e-6 && row.0.iter().all(|value| value.abs() <= limit)
+        };
+        self.0.iter().enumerate().all(is_sound)
+    }
+
     pub(super) fn scale(&mut self, factor: f64) {
         self.0.iter_mut().flat_map(|row| &mut row.0).for_each(|it| *it *= factor);
     }

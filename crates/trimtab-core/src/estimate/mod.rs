@@ -6,7 +6,7 @@ mod covariance;
 mod prompt;
 mod verdict;
 
-pub(crate) use anchor::{Anchor, Anchors, Shortfall};
+pub(crate) use anchor::{Anchor, Anchors, Shortfall, Unexplained};
 pub(crate) use calibration::{Calibration, SURPRISE};
 pub(crate) use prompt::{Basis, Prompt};
 pub(crate) use verdict::{History, Verdict, judge};

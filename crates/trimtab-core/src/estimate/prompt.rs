@@ -26,6 +26,19 @@ pub(crate) struct Basis {
     pub(crate) estimate: Estimate,
 }
 
+impl Basis {
+    /// The estimate by anchor and rates alone, which a reported count is compared with.
+    pub(crate) fn expected(&self) -> Estimate {
+        self.measured + self.added
+    }
+
+    /// A file can hold any number of tokens, so the size of its request is no bound on anything.
+    pub(crate) fn has_unmeasured_media(&self) -> bool {
+        let rest = &self.rest;
+        rest[Feature::Opaque] > rest[Feature::OpenReasoning].max(0.0) + rest[Feature::PastReasoning]
+    }
+}
+
 /// A request, bound for one model.
 #[derive(Clone, Copy)]
 pub(crate) struct Prompt<'a> {
@@ -35,6 +48,7 @@ pub(crate) struct Prompt<'a> {
     pub(crate) scope: u64,
     /// The model that replies have named lately.
     pub(crate) served: u64,
+    pub(crate) trusts_anchors: bool,
 }
 
 impl<'a> Prompt<'a> {
@@ -134,7 +148,7 @@ impl<'a> Prompt<'a> {
     /// What an anchor says about this request's prefix, unless it is void.
     fn measured(&self, anchor: &Anchor) -> Option<Estimate> {
         // A replica may have an anchor from another before it has heard any reply itself.
-        if self.served != 0 && anchor.served != self.served {
+        if !self.trusts_anchors || self.served != 0 && anchor.served != self.served {
             return None;
         }
         let measured = Estimate { mean: anchor.tokens.into(), variance: anchor.variance.into() };

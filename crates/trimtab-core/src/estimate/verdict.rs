@@ -1,6 +1,6 @@
 //! Decides whether a reported count describes the prompt that was sent.
 
-use super::{Basis, Calibration, Estimate, Shortfall};
+use super::{Basis, Calibration, Estimate, Shortfall, Unexplained};
 use crate::base::text::Feature;
 
 /// A count is short, or inflated, only beyond this many deviations.
@@ -12,10 +12,26 @@ const FAR_UNDER: f64 = 0.5;
 
 /// With fewer new tokens than this, their count says nothing.
 const MIN_ADDED: f64 = 8.0;
+/// Honest counts wander by up to this share of the prompt.
+const WANDER_SHARE: f64 = 0.02;
+/// No truncation leaves less than this share of a prompt that the window has held.
+const LEAST_LEFT: f64 = 0.4;
+/// About the smallest window that any server runs with.
+const LEAST_WINDOW: f64 = 480.0;
+/// Caches hold whole blocks, so what is left uncounted may stop this far short of the prefix.
+const CACHE_BLOCK: f64 = 256.0;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Verdict {
     Whole,
+    /// It is lower than the messages explain, but within what this upstream's counts wander by.
+    Dip,
+    /// A low count of the largest prompt yet: a cheap tokenizer or a truncation. The next one tells.
+    Unconfirmed,
+    /// A surplus that earlier counts held is gone.
+    Deflated,
+    /// It leaves out what the upstream had cached.
+    Undercounted,
     /// An earlier count looked short, but was right.
     Acquitted {
         is_rescaled: bool,
@@ -34,6 +50,12 @@ pub(crate) struct History {
     /// The largest prompt that it has counted whole.
     pub(crate) largest_whole: u32,
     pub(crate) is_window_guessed: bool,
+    /// The server is of a kind that cuts prompts silently and counts exactly.
+    pub(crate) may_truncate: bool,
+    /// Its low counts have proved to mean nothing.
+    pub(crate) is_distrusted: bool,
+    /// By how many tokens its counts may stray.
+    pub(crate) wander: f64,
     /// The part of an estimate without an anchor that is tools, which some templates leave out.
     pub(crate) tools_cost: f64,
 }
@@ -45,7 +67,7 @@ pub(crate) fn judge(
     reported: f64,
 ) -> Verdict {
     let (rest, added) = (&basis.rest, basis.added);
-    let expected = basis.measured + added;
+    let expected = basis.expected();
     let media = rest[Feature::Images] + rest[Feature::Opaque];
     if media == 0.0 && is_inflated(expected, reported, calibration.is_young()) {
         return Verdict::Inflated;
@@ -59,12 +81,25 @@ pub(crate) fn judge(
     let reasoning = rest[Feature::OpenReasoning].max(0.0) + rest[Feature::PastReasoning];
     let tools = if basis.anchor.is_none() { history.tools_cost } else { 0.0 };
     let slack = 1.3 * reasoning + media * 1.3 + tools;
-    let sample = Sample { expected, added, reported: reported + slack, history };
-    match basis.anchor.map(|anchor| anchor.shortfall) {
-        None => sample.judge_alone(calibration.is_young()),
-        Some(None) => sample.judge_against_prefix(basis.measured),
-        Some(Some(earlier)) => sample.judge_after_shortfall(basis.measured, earlier),
+    let tolerance =
+        if history.may_truncate { 0.0 } else { history.wander + WANDER_SHARE * expected.mean };
+    let sample = Sample { expected, added, reported: reported + slack, tolerance, history };
+    if history.is_distrusted {
+        let earlier = basis.anchor.and_then(|anchor| anchor.shortfall);
+        let has_grown =
+            earlier.is_some_and(|it| reported - f64::from(it.counted) > 0.5 * added.mean);
+        let tracks = has_grown && reported > 2.2 * added.mean + CACHE_BLOCK;
+        let is_low = sample.reported < 0.75 * expected.mean && !tracks;
+        return if is_low { Verdict::Undercounted } else { Verdict::Whole };
     }
+    let Some(anchor) = basis.anchor else { return sample.judge_alone(calibration.is_young()) };
+    let verdict = match anchor.shortfall {
+        None => sample.judge_against_prefix(basis.measured, anchor.unexplained),
+        Some(earlier) => sample.judge_after_shortfall(basis.measured, earlier),
+    };
+    let stays_low = anchor.shortfall.is_some_and(|it| it.is_undercount) && sample.is_unlikely_low();
+    let is_low = stays_low || matches!(verdict, Verdict::Short { .. } | Verdict::Dip);
+    if is_low && sample.counts_only_what_is_new(reported) { Verdict::Undercounted } else { verdict }
 }
 
 fn is_inflated(expected: Estimate, reported: f64, is_young: bool) -> bool {
@@ -77,6 +112,7 @@ struct Sample {
     expected: Estimate,
     added: Estimate,
     reported: f64,
+    tolerance: f64,
     history: History,
 }
 
@@ -84,21 +120,40 @@ impl Sample {
     fn judge_alone(&self, is_young: bool) -> Verdict {
         let share = if is_young { 0.45 } else { 0.7 };
         if self.is_unlikely_low() && self.reported < share * self.expected.mean {
-            return Verdict::Short { sightings: self.is_largest_yet().into() };
+            // Against a known window, an estimate that nothing measured is no evidence.
+            let is_sighting = self.is_largest_yet() && !self.needs_proof();
+            return Verdict::Short { sightings: is_sighting.into() };
         }
-        Verdict::Whole
+        let deviations = if self.history.may_truncate { -1.0 } else { -1.5 };
+        let is_low = (LEAST_WINDOW..self.expected.upper(deviations)).contains(&self.reported);
+        // In a script that tokenizers price far apart, a low count is no news.
+        let is_telling = self.expected.deviation() < 0.15 * self.expected.mean;
+        if is_low && is_telling && self.is_largest_yet() {
+            Verdict::Unconfirmed
+        } else {
+            Verdict::Whole
+        }
     }
 
-    fn judge_against_prefix(&self, prefix: Estimate) -> Verdict {
+    fn judge_against_prefix(&self, prefix: Estimate, unexplained: Unexplained) -> Verdict {
         let has_grown = self.added.upper(-2.0) > 0.0;
-        if has_grown && self.reported <= prefix.upper(-SHORT_DEVIATIONS) {
-            let is_far_under = self.reported < FAR_UNDER * self.expected.mean;
-            return Verdict::Short { sightings: (self.is_largest_yet() || is_far_under).into() };
+        let has_fallen = has_grown && self.reported <= prefix.upper(-SHORT_DEVIATIONS);
+        let lags = self.is_unlikely_low() && self.reported - prefix.mean < 0.65 * self.added.mean;
+        if !has_fallen && !lags {
+            return Verdict::Whole;
         }
-        if self.is_unlikely_low() && self.reported - prefix.mean < 0.65 * self.added.mean {
-            return Verdict::Short { sightings: 0 };
+        let (fall, surplus) = (self.expected.mean - self.reported, f64::from(unexplained.surplus));
+        let is_surplus = self.reported + self.tolerance >= prefix.mean - surplus
+            && fall > self.tolerance
+            && (self.needs_proof() || fall > surplus / 2.0);
+        if surplus > 0.0 && is_surplus && !self.history.may_truncate {
+            return Verdict::Deflated;
         }
-        Verdict::Whole
+        if fall + f64::from(unexplained.deficit) <= self.tolerance {
+            return Verdict::Dip;
+        }
+        let is_far_under = self.reported < FAR_UNDER * self.expected.mean;
+        Verdict::Short { sightings: (has_fallen && (self.is_largest_yet() || is_far_under)).into() }
     }
 
     /// How the new messages were counted tells a truncating server from a cheaper tokenizer.
@@ -106,7 +161,7 @@ impl Sample {
         let (counted, added) = (f64::from(earlier.counted), self.added.mean);
         let share = counted / prefix.mean.max(1.0);
         let growth = self.reported - counted;
-        if !self.is_unlikely_low() {
+        if self.reported + self.tolerance >= self.expected.upper(-SHORT_DEVIATIONS) {
             return Verdict::Acquitted { is_rescaled: false };
         }
         if added >= MIN_ADDED {
@@ -121,7 +176,25 @@ impl Sample {
         if earlier.is_sighting && (self.history.is_window_guessed || share < FAR_UNDER) {
             return Verdict::Short { sightings: 1 };
         }
-        Verdict::Acquitted { is_rescaled: earlier.is_sighting }
+        Verdict::Acquitted { is_rescaled: earlier.is_sighting || share < 0.7 }
+    }
+
+    fn counts_only_what_is_new(&self, reported: f64) -> bool {
+        let added = self.added.mean;
+        let is_below_any_window = reported < LEAST_LEFT * f64::from(self.history.largest_whole);
+        if self.needs_proof() {
+            // A cache may also lag a turn behind.
+            is_below_any_window || reported <= 2.2 * added + CACHE_BLOCK
+        } else {
+            let matches = (reported - added).abs() <= 0.2 * added + 40.0
+                || is_below_any_window && reported <= 1.2 * added + CACHE_BLOCK;
+            matches && !self.history.may_truncate
+        }
+    }
+
+    /// The window is known, and nothing suggests that the server would cut below it.
+    fn needs_proof(&self) -> bool {
+        !self.history.is_window_guessed && !self.history.may_truncate
     }
 
     fn is_unlikely_low(&self) -> bool {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::choose::{Choice, Chooser, UNCUT};
 use super::context::Context;
 use crate::base::patch::Patch;
+use crate::edit::allowance;
 use crate::estimate::{Calibration, Estimate};
 use crate::memory::{Ceiling, Habits};
 use crate::model::budget::{Budget, Source, Window};
@@ -69,7 +70,15 @@ impl Beliefs {
         let may_truncate = context.target.may_truncate
             || self.habits.may_truncate
             || self.evidence.has_seen_truncation();
+        // Too bold a guess costs one refusal, if the upstream does refuse and never has yet.
+        let may_risk = !may_truncate
+            && !budget.capped
+            && self.resends == 0
+            && self.ceiling.is_none()
+            && !self.evidence.has_findings();
         Chooser {
+            may_risk,
+            is_erratic: self.habits.erratic_for > 0,
             memory: &context.fitter.memory,
             prompt: context.prompt(calibration, &self.habits),
             policy: context.policy,
@@ -98,9 +107,8 @@ impl Attempt {
         let left = (f64::from(budget.window) - sent.upper(context.policy.margin)) as u32;
         let asked = request.allowance().unwrap_or(0);
         let may_lower = is_trimming && budget.source != Source::Fallback;
-        let lowered_allowance = Some(left).filter(|left| {
-            may_lower && (request.format.wire().min_allowance()..asked).contains(left)
-        });
+        let lowered_allowance = Some(left)
+            .filter(|left| may_lower && (allowance::least(request)..asked).contains(left));
         let allowance = lowered_allowance.unwrap_or(asked);
         Self { beliefs, budget, choice, sent, lowered_allowance, allowance }
     }

@@ -4,10 +4,11 @@ use std::sync::{Arc, LazyLock};
 
 use crate::base::hash::join;
 use crate::base::rates::Vector;
+use crate::base::text::Feature;
 use crate::edit;
-use crate::estimate::{Basis, Estimate, Prompt};
+use crate::estimate::{Basis, Estimate, Prompt, SURPRISE};
 use crate::ladder::{self, Entry, Limits};
-use crate::memory::Memory;
+use crate::memory::{Memory, PRIOR};
 use crate::model::plan::{Fate, Plan};
 use crate::model::policy::{Mode, Policy};
 use crate::model::transcript::{Call, Role};
@@ -36,6 +37,7 @@ pub(super) struct Choice {
     pub(super) original: Estimate,
 }
 
+#[derive(Clone, Copy)]
 pub(super) struct Chooser<'a> {
     pub(super) memory: &'a Memory,
     pub(super) prompt: Prompt<'a>,
@@ -43,13 +45,22 @@ pub(super) struct Chooser<'a> {
     pub(super) budget: u32,
     pub(super) may_clip_user: bool,
     pub(super) unsigns: bool,
+    /// A request that only might not fit can be tried whole.
+    pub(super) may_risk: bool,
+    /// The upstream has lately reported counts that were false.
+    pub(super) is_erratic: bool,
 }
 
 impl Chooser<'_> {
     pub(super) fn choose(&self, last: Option<&Arc<Plan>>) -> Choice {
         let mut choice = self.under(last.filter(|plan| self.may_reuse(plan)).unwrap_or(&UNCUT));
-        if self.fits(choice.original) {
-            return if choice.plan.is_cut() { self.uncut(choice.original) } else { choice };
+        if !choice.plan.is_cut() && self.fits_whole(&mut choice) {
+            return choice;
+        }
+        if self.fits(choice.original)
+            && let Some(uncut) = self.uncut(choice.original)
+        {
+            return uncut;
         }
         if !choice.plan.is_cut()
             && let Some(plan) = self.stored_plan()
@@ -61,6 +72,23 @@ impl Chooser<'_> {
         } else {
             self.cut_further(choice)
         }
+    }
+
+    /// A first cut is not made on a surplus that may be a spike, or on counts that have proved false.
+    fn fits_whole(&self, choice: &mut Choice) -> bool {
+        if self.fits(choice.original) || !self.may_risk {
+            return self.fits(choice.original);
+        }
+        let in_doubt = choice.basis.anchor.map_or(0.0, |anchor| anchor.unexplained.in_doubt());
+        let mut hoped = Estimate { mean: choice.original.mean - in_doubt, ..choice.original };
+        if self.is_erratic {
+            hoped.mean = hoped.mean.min(PRIOR.cost(&self.prompt.whole(&UNCUT)));
+        }
+        let fits = self.fits(hoped) || self.is_erratic && hoped.mean <= f64::from(self.budget);
+        if fits {
+            (choice.original, choice.basis.estimate) = (hoped, hoped);
+        }
+        fits
     }
 
     /// Starts over if a measurement shows that a tentative plan leaves most of the budget unused.
@@ -102,12 +130,16 @@ impl Chooser<'_> {
         Choice { plan: Arc::clone(plan), is_new: false, basis, original }
     }
 
-    fn uncut(&self, estimate: Estimate) -> Choice {
+    /// The whole request, unless a measurement of it says more than `estimate` and does not fit.
+    fn uncut(&self, estimate: Estimate) -> Option<Choice> {
         let mut choice = self.under(&UNCUT);
+        if choice.basis.anchor.is_some() && choice.original.mean > f64::from(self.budget) {
+            return None;
+        }
         if estimate.variance < choice.original.variance {
             (choice.basis.estimate, choice.original) = (estimate, estimate);
         }
-        choice
+        self.fits(choice.original).then_some(choice)
     }
 
     fn stored_plan(&self) -> Option<Arc<Plan>> {
@@ -124,10 +156,23 @@ impl Chooser<'_> {
     }
 
     fn cut_further(&self, from: Choice) -> Choice {
+        let (calibration, before) = (self.prompt.calibration, self.prompt.whole(&from.plan));
+        let excess = from.basis.estimate.mean - calibration.cost(&before);
+        let text = calibration.estimate(&before.clone().text_only());
+        if before[Feature::Opaque] == 0.0 || excess < SURPRISE * text.deviation() {
+            return self.climb(from, &before);
+        }
+        // Attachments have a nominal cost, so what a measurement holds beyond the rates is theirs.
+        let dearer = calibration.with_dearer(Feature::Opaque, excess / before[Feature::Opaque]);
+        Chooser { prompt: Prompt { calibration: &dearer, ..self.prompt }, ..*self }
+            .climb(from, &before)
+    }
+
+    /// `before` holds the counts of all that `from` sends.
+    fn climb(&self, from: Choice, before: &Vector) -> Choice {
         let (prompt, estimate) = (&self.prompt, from.basis.estimate);
         // Whatever an anchor knows beyond the rates is spread over all messages.
-        let before = prompt.whole(&from.plan);
-        let modelled = prompt.calibration.cost(&before).max(1.0);
+        let modelled = prompt.calibration.cost(before).max(1.0);
         let correction = (estimate.mean / modelled).clamp(1.0 / MAX_CORRECTION, MAX_CORRECTION);
         let budget = f64::from(self.budget);
         let fixed = correction * prompt.fixed_cost();
@@ -136,6 +181,7 @@ impl Chooser<'_> {
             room: budget - fixed,
             ceiling: budget * estimate.mean / estimate.upper(self.policy.margin) - fixed,
             may_clip_user: self.may_clip_user,
+            may_risk: self.may_risk && prompt.calibration.is_young(),
         };
         let lead = prompt.request.transcript.lead();
         let price = |at, fate| correction * prompt.item_cost(lead + at, fate);
@@ -146,7 +192,7 @@ impl Chooser<'_> {
             let mut entries = start.clone();
             ladder::extend(&mut entries, limits, self.policy, &price);
             if entries.iter().zip(&start).any(|(now, before)| now.fate != before.fate) {
-                further = Some(self.finish(&from, &before, &entries, correction));
+                further = Some(self.finish(&from, before, &entries, correction));
             }
             let history: f64 = entries.iter().map(|entry| entry.cost).sum();
             let estimate = further.as_ref().unwrap_or(&from).basis.estimate;
@@ -171,8 +217,9 @@ impl Chooser<'_> {
                 step: item.step as usize - lead,
                 fate,
                 cost: correction * self.prompt.item_cost(index, fate),
+                worth: item.worth,
                 may_clear: item.role == Role::Tool
-                    && !item.value.is_empty()
+                    && !(item.value.is_empty() && transcript.texts_of(item).is_empty())
                     && !kept_tools.contains(&item.tool),
             }
         };
@@ -197,6 +244,7 @@ impl Chooser<'_> {
         let kept = prompt.whole(&plan);
         let mut removed = prompt.whole(&UNCUT);
         removed.add_scaled(&kept, -1.0);
+        removed[Feature::Opaque] *= calibration.rate(Feature::Opaque);
         plan.removed = removed.into();
 
         // A plan that had to be made is unlikely to have an anchor, unless this request is a retry.

@@ -56,7 +56,8 @@ impl<'a> Context<'a> {
         calibration: &'b Calibration,
         habits: &Habits,
     ) -> Prompt<'b> {
-        Prompt { request: self.request, calibration, scope: self.scope, served: habits.served }
+        let (served, trusts_anchors) = (habits.served, !habits.is_stuck);
+        Prompt { request: self.request, calibration, scope: self.scope, served, trusts_anchors }
     }
 
     /// The window before any evidence.

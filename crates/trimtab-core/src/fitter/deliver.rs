@@ -7,6 +7,9 @@ use super::{Exchange, Receipt};
 use crate::base::hash::join;
 use crate::memory::{Conversation, News};
 use crate::model::event::Event;
+use crate::model::plan::Fate;
+use crate::model::transcript::Worth;
+use crate::model::warning::Warning;
 
 /// What came of a request that the upstream accepted.
 #[non_exhaustive]
@@ -15,6 +18,8 @@ pub struct Delivery {
     pub events: Vec<Event>,
     /// The budget changed, but too many like changes have been announced lately.
     pub has_unannounced_change: bool,
+    /// What a new cut has cost that it should not have to.
+    pub warnings: Vec<Warning>,
     /// Hand this to [`Fitter::learn`](crate::Fitter::learn) with the reply's usage.
     pub receipt: Receipt,
 }
@@ -51,7 +56,28 @@ impl Exchange<'_> {
         }
         events.extend(self.trim_event());
         self.remember();
-        Delivery { events, has_unannounced_change: news == News::CountOnly, receipt }
+        Delivery {
+            events,
+            warnings: self.warnings(),
+            has_unannounced_change: news == News::CountOnly,
+            receipt,
+        }
+    }
+
+    fn warnings(&self) -> Vec<Warning> {
+        let (transcript, choice) = (&self.context.request.transcript, &self.attempt.choice);
+        let cut = transcript.lead()
+            ..transcript.lead() + if choice.is_new { choice.plan.cut() } else { 0 };
+        let is_lost = |(at, fate): (usize, Fate)| {
+            fate == Fate::Dropped && transcript[at].worth == Worth::Lasting
+        };
+        Vec::from_iter(
+            choice
+                .plan
+                .fates(transcript.lead(), cut)
+                .any(is_lost)
+                .then_some(Warning::LastingDropped),
+        )
     }
 
     fn trim_event(&self) -> Option<Event> {

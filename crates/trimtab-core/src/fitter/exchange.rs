@@ -89,7 +89,7 @@ impl Exchange<'_> {
         let (request, attempt) = (self.context.request, &self.attempt);
         let mut patches = edit::patches(request, attempt.sent_plan(&self.context));
         if let Some(tokens) = attempt.lowered_allowance {
-            patches.extend(edit::allowance(request, tokens));
+            patches.extend(edit::allowance::lower(request, tokens, attempt.budget.reserve));
         }
         let ask = attempt.usage_request(&self.context);
         let asks_usage = ask.is_some();

@@ -7,6 +7,7 @@ mod deliver;
 mod exchange;
 mod explain;
 mod learn;
+mod pupil;
 mod receipt;
 mod recover;
 mod sample;

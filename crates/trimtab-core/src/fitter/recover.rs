@@ -3,8 +3,8 @@
 use memchr::memmem;
 
 use super::{Attempt, Beliefs, Exchange, Receipt, Sample};
-use crate::base::text::Feature;
 use crate::memory::{Ceiling, entry};
+use crate::model::budget::Window;
 use crate::model::event::{Event, OverflowKind};
 use crate::model::usage::Usage;
 use crate::overflow::{Cause, Overflow, Refusal};
@@ -35,6 +35,12 @@ impl Exchange<'_> {
         let may_resend = beliefs.resends <= MAX_RESENDS;
         let mut recovery = Recovery::default();
         let next = match &refusal.0 {
+            Cause::Overflow(overflow) if overflow.is_suspected => {
+                self.suspect(beliefs, &mut recovery)
+            }
+            Cause::Overflow(overflow) if overflow.completion >= self.budget().reserve.max(1) => {
+                None
+            }
             Cause::Overflow(overflow) => {
                 self.overflowed(overflow, beliefs, may_resend, &mut recovery)
             }
@@ -65,6 +71,35 @@ impl Exchange<'_> {
         differs.then(|| Attempt::of(context, beliefs, *budget, unsigned))
     }
 
+    /// One resend tests whether an unknown wording means an overflow, so it is a bold one.
+    fn suspect(&self, mut beliefs: Beliefs, recovery: &mut Recovery) -> Option<Attempt> {
+        let Self { context, attempt: last } = self;
+        let refused = last.sent.tokens().saturating_add(last.allowance);
+        let is_first = beliefs.trial.is_none() && beliefs.resends <= MAX_RESENDS;
+        let is_telling =
+            beliefs.evidence.is_largest_yet(refused) && !last.choice.basis.has_unmeasured_media();
+        if !is_first || !is_telling || !context.is_trimming() {
+            return None;
+        }
+        beliefs.trial = Some((refused, beliefs.evidence.guess_below(refused, 1)));
+        let next = Attempt::new(context, beliefs, Some(&last.choice));
+        let is_smaller = next.sent.mean < CLEARLY_SMALLER * last.sent.mean;
+        recovery.event = is_smaller.then(|| self.overflow_event(&beliefs, None, None, true));
+        is_smaller.then_some(next)
+    }
+
+    fn overflow_event(
+        &self,
+        beliefs: &Beliefs,
+        reported_tokens: Option<u32>,
+        stated_limit: Option<u32>,
+        resent: bool,
+    ) -> Event {
+        let Window { tokens: window, source, .. } = beliefs.window(&self.context);
+        let (kind, estimate) = (OverflowKind::Refused, self.estimate());
+        Event::Overflow { kind, estimate, reported_tokens, stated_limit, window, source, resent }
+    }
+
     fn overflowed(
         &self,
         overflow: &Overflow,
@@ -72,9 +107,10 @@ impl Exchange<'_> {
         may_resend: bool,
         recovery: &mut Recovery,
     ) -> Option<Attempt> {
-        let (context, estimate) = (&self.context, self.estimate());
+        let context = &self.context;
         // An error can quote the request, and with it whatever limit the user's text mentions.
-        let is_echo = memmem::find(&context.request.body, overflow.quote.as_bytes()).is_some();
+        let is_echo = !overflow.quote.is_empty()
+            && memmem::find(&context.request.body, overflow.quote.as_bytes()).is_some();
         let limit = overflow.limit.filter(|_| !is_echo);
         if let Some(limit) = limit {
             let account = entry(&context.fitter.memory.accounts, context.scope);
@@ -87,17 +123,9 @@ impl Exchange<'_> {
         let next = (may_resend && context.is_trimming())
             .then(|| self.smaller(overflow, beliefs, limit, count))
             .flatten();
-        let window = next.as_ref().map_or(beliefs, |next| next.beliefs).window(context);
+        let beliefs = next.as_ref().map_or(beliefs, |next| next.beliefs);
         recovery.sample = sample;
-        recovery.event = Some(Event::Overflow {
-            kind: OverflowKind::Refused,
-            estimate,
-            reported_tokens: count,
-            stated_limit: limit,
-            window: window.tokens,
-            source: window.source,
-            resent: next.is_some(),
-        });
+        recovery.event = Some(self.overflow_event(&beliefs, count, limit, next.is_some()));
         next
     }
 
@@ -135,10 +163,7 @@ impl Exchange<'_> {
         let Self { context, attempt: last } = self;
         let (estimate, round) = (last.sent.mean, last.beliefs.resends);
         let refused = count.unwrap_or(last.sent.tokens()).saturating_add(last.allowance);
-        // A file can hold any number of tokens, so the size of its request is no bound on anything.
-        let rest = &last.choice.basis.rest;
-        let has_unmeasured_media = rest[Feature::Opaque]
-            > rest[Feature::OpenReasoning].max(0.0) + rest[Feature::PastReasoning];
+        let has_unmeasured_media = last.choice.basis.has_unmeasured_media();
         let is_passing = overflow.is_shared_cache || has_unmeasured_media && limit.is_none();
         let expires = if is_passing { context.now } else { context.expiry() };
         let lower_ceiling = |beliefs: &mut Beliefs, tokens: f64| {

@@ -26,6 +26,10 @@ pub enum Sample {
     CachedAboveTotal,
     /// It came in an error, as a guess or a lower bound.
     InexactError,
+    /// It leaves cached tokens out, or is the same whatever is sent.
+    Undercounted,
+    /// It is low enough for a truncation, so it teaches nothing until the next one is in.
+    Unconfirmed,
 }
 
 impl Sample {
@@ -43,11 +47,16 @@ impl Sample {
             Self::Searched => "searched",
             Self::CachedAboveTotal => "cached_above_total",
             Self::InexactError => "inexact_error",
+            Self::Undercounted => "undercounted",
+            Self::Unconfirmed => "unconfirmed",
         }
     }
 
     /// Whether the count was accepted as the prompt's size.
     pub fn is_believed(self) -> bool {
-        matches!(self, Self::Taken | Self::Media | Self::Changed | Self::Outvoted)
+        matches!(
+            self,
+            Self::Taken | Self::Media | Self::Changed | Self::Outvoted | Self::Unconfirmed
+        )
     }
 }

@@ -139,7 +139,7 @@ impl Fitter {
                 let theirs: Knowledge = serde_json::from_slice(value)?;
                 let model = entry(&self.memory.models, key);
                 let ours = &mut model.lock().knowledge;
-                if theirs.lessons > ours.lessons {
+                if theirs.lessons > ours.lessons && theirs.calibration.is_sound() {
                     *ours = theirs;
                 }
             }
@@ -147,7 +147,10 @@ impl Fitter {
                 let (revision, evidence): (u64, Evidence) = serde_json::from_slice(value)?;
                 let account = entry(&self.memory.accounts, key);
                 let mut account = account.lock();
-                if revision > account.shared.0 && account.evidence == account.shared.1 {
+                if revision > account.shared.0
+                    && account.evidence == account.shared.1
+                    && evidence.is_sound()
+                {
                     (account.evidence, account.shared) = (evidence, (revision, evidence));
                 }
                 account.shared.0 = account.shared.0.max(revision);

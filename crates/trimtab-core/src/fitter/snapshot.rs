@@ -13,6 +13,16 @@ pub struct Snapshot {
     evidence: Vec<(u64, Evidence)>,
 }
 
+impl Snapshot {
+    /// Takes out each entry with numbers that nothing could have taught, and says how many.
+    pub fn remove_unsound(&mut self) -> usize {
+        let before = self.models.len() + self.evidence.len();
+        self.models.retain(|(_, knowledge)| knowledge.calibration.is_sound());
+        self.evidence.retain(|(_, evidence)| evidence.is_sound());
+        before - self.models.len() - self.evidence.len()
+    }
+}
+
 impl Fitter {
     /// Copies what has been learned.
     pub fn snapshot(&self) -> Snapshot {
@@ -29,13 +39,22 @@ impl Fitter {
         snapshot
     }
 
-    /// Takes over what a snapshot holds.
-    pub fn restore(&self, snapshot: Snapshot) {
-        for (key, knowledge) in snapshot.models {
-            entry(&self.memory.models, key).lock().knowledge = knowledge;
+    /// Takes over what a snapshot holds, except where more has been learned here.
+    pub fn restore(&self, mut snapshot: Snapshot) {
+        snapshot.remove_unsound();
+        for (key, theirs) in snapshot.models {
+            let model = entry(&self.memory.models, key);
+            let ours = &mut model.lock().knowledge;
+            if theirs.lessons >= ours.lessons {
+                *ours = theirs;
+            }
         }
-        for (key, evidence) in snapshot.evidence {
-            entry(&self.memory.accounts, key).lock().evidence = evidence;
+        for (key, theirs) in snapshot.evidence {
+            let account = entry(&self.memory.accounts, key);
+            let ours = &mut account.lock().evidence;
+            if !ours.has_findings() {
+                *ours = theirs;
+            }
         }
     }
 }

@@ -1,21 +1,21 @@
 //! The three rungs: clip, clear, drop. They see roles and costs, and nothing of any wire format.
 
+mod drop;
 #[cfg(test)]
 mod tests;
 mod turns;
 
-use std::collections::VecDeque;
-use std::ops::Range;
-
-use self::turns::{Step, Turn};
+use self::turns::Step;
 use crate::model::plan::Fate;
 use crate::model::policy::Policy;
-use crate::model::transcript::Role;
+use crate::model::transcript::{Role, Worth};
 
 const MAX_SPARED_RESULTS: f64 = 40_000.0;
 const MAX_WORTH_CLEARING: f64 = 20_000.0;
 /// Of an anchored estimate, as a share of the room.
 const USUAL_DEVIATION: f64 = 0.005;
+/// The share of the room that may be sent without a margin, where that is risked.
+const RISKED: f64 = 0.95;
 /// Text is uneven, so a clip is measured and tightened up to this many times.
 const CLIP_ATTEMPTS: usize = 4;
 
@@ -29,6 +29,7 @@ pub(crate) struct Entry {
     /// Under its present fate.
     pub(crate) cost: f64,
     pub(crate) may_clear: bool,
+    pub(crate) worth: Worth,
 }
 
 /// In tokens.
@@ -40,6 +41,8 @@ pub(crate) struct Limits {
     /// The room less the estimate's margin: the most that the history may take.
     pub(crate) ceiling: f64,
     pub(crate) may_clip_user: bool,
+    /// The margin is all guess, and a refusal could be mended.
+    pub(crate) may_risk: bool,
 }
 
 /// Cuts further until the history is down to its target, or nothing more may go.
@@ -50,7 +53,7 @@ pub(crate) fn extend(
     policy: &Policy,
     price: &dyn Fn(usize, Fate) -> f64,
 ) {
-    let steps = turns::steps(entries);
+    let mut steps = turns::steps(entries);
     let total = entries.iter().map(|entry| entry.cost).sum();
     // Later requests need their margin too, which would otherwise come out of the space to grow in.
     let target =
@@ -59,7 +62,7 @@ pub(crate) fn extend(
     ladder.clip_pinned(&steps);
     ladder.clip_old(&steps);
     ladder.clear(&steps);
-    ladder.drop(&steps);
+    ladder.drop(&mut steps);
 }
 
 struct Ladder<'a> {
@@ -74,13 +77,19 @@ struct Ladder<'a> {
 impl Ladder<'_> {
     fn clip_pinned(&mut self, steps: &[Step]) {
         let pinned: Vec<usize> = indexes(steps, true).collect();
+        let (cost, Limits { room, ceiling, .. }) =
+            (self.cost_of(pinned.iter().copied()), self.limits);
+        // What the model has not read yet is tried whole if the best guess is that it fits.
+        if self.limits.may_risk && (ceiling..RISKED * room).contains(&cost) {
+            self.limits.ceiling = cost.midpoint(room);
+        }
         self.clip_to_half(&pinned, |role| role == Role::Tool);
         // The user's own words are clipped when they are too long, not when they merely might be.
         if self.limits.may_clip_user && self.cost_of(pinned.iter().copied()) > self.limits.room {
             self.clip_to_half(&pinned, |role| matches!(role, Role::Tool | Role::User));
         }
         // A target that cannot be reached would take all history along, and for good.
-        let pinned = self.cost_of(pinned);
+        let pinned = self.cost_of(pinned) + self.cost_of(self.lasting(steps));
         if pinned > self.target {
             self.target = pinned.midpoint(self.limits.ceiling).max(self.target);
         }
@@ -168,81 +177,17 @@ impl Ladder<'_> {
         }
     }
 
-    fn drop(&mut self, steps: &[Step]) {
-        let Limits { budget, room, ceiling, .. } = self.limits;
-        let first = turns::turns(steps).find(|turn| turn.opener().is_some());
-        let spared = first.filter(|turn| self.policy.keep_first && self.is_worth_keeping(*turn));
-        self.drop_oldest(steps, spared, (budget / 10.0).min(room / 4.0));
-        if self.total > ceiling {
-            self.drop_oldest(steps, None, 0.0);
-        }
-        self.drop_stranded_systems(steps);
-    }
-
-    fn is_worth_keeping(&self, turn: Turn) -> bool {
-        let ends = turn.opener().into_iter().chain(turn.closer());
-        let cost = self.cost_of(ends.flat_map(|step| step.range.clone()));
-        cost < (self.limits.budget / 4.0).min(self.limits.room / 2.0)
-    }
-
-    /// Of the system messages that the cut passes, the newest stay, up to `system_allowance`.
-    fn drop_oldest(&mut self, steps: &[Step], spared: Option<Turn>, system_allowance: f64) {
-        let (mut passed_systems, mut carried) = (VecDeque::new(), 0.0);
-        let has_user = steps.iter().any(|step| step.role == Role::User);
-        for turn in turns::turns(steps) {
-            let is_spared = turn.is_pinned() || spared.is_some_and(|it| std::ptr::eq(it.0, turn.0));
-            // Replies before the first user message go all at once, or the history opens mid-reply.
-            let goes_whole = has_user && turn.opener().is_none();
-            let closer = turn.closer().or(turn.opener());
-            for (position, step) in turn.0.iter().enumerate().filter(|(_, step)| !step.is_pinned) {
-                if self.is_done() && step.role != Role::System && !(goes_whole && position > 0) {
-                    return;
-                }
-                let is_closer = closer.is_some_and(|closer| std::ptr::eq(closer, step));
-                if step.role == Role::System {
-                    carried += self.cost_of(step.range.clone());
-                    passed_systems.push_back(step.range.clone());
-                    while carried > system_allowance
-                        && let Some(oldest) = passed_systems.pop_front()
-                    {
-                        carried -= self.cost_of(oldest.clone());
-                        self.drop_all(oldest);
-                    }
-                } else if is_closer && !is_spared {
-                    self.drop_all(turn.opener().map_or(0..0, |opener| opener.range.clone()));
-                    self.drop_all(step.range.clone());
-                } else if !is_closer && step.role != Role::User {
-                    self.drop_all(step.range.clone());
-                }
-            }
-        }
-    }
-
-    /// Some templates refuse a system message after a reply, so a cut must not put one there.
-    fn drop_stranded_systems(&mut self, steps: &[Step]) {
-        let (mut follows, mut followed) = (Role::System, Role::System);
-        for step in steps {
-            let is_stranded =
-                matches!(follows, Role::Assistant | Role::Tool) && follows != followed;
-            if step.role == Role::System && !step.is_pinned && is_stranded {
-                self.drop_all(step.range.clone());
-            }
-            let last = &self.entries[step.range.end - 1];
-            followed = last.role;
-            if last.fate != Fate::Dropped {
-                follows = last.role;
-            }
-        }
-    }
-
-    fn drop_all(&mut self, range: Range<usize>) {
-        range.for_each(|index| self.set(index, Fate::Dropped, 0.0));
-    }
-
     fn set(&mut self, index: usize, fate: Fate, cost: f64) {
         let entry = &mut self.entries[index];
         self.total += cost - entry.cost;
         (entry.fate, entry.cost) = (fate, cost);
+    }
+
+    /// The entries that are no history, unless they are pinned or already gone.
+    fn lasting(&self, steps: &[Step]) -> Vec<usize> {
+        let is_lasting =
+            |entry: &Entry| entry.worth == Worth::Lasting && entry.fate != Fate::Dropped;
+        indexes(steps, false).filter(|&index| is_lasting(&self.entries[index])).collect()
     }
 
     fn cost_of(&self, indexes: impl IntoIterator<Item = usize>) -> f64 {

@@ -13,7 +13,14 @@ fn history(messages: impl IntoIterator<Item = (char, u32)>) -> Vec<Entry> {
             _ => Role::Tool,
         };
         step = if role == Role::Tool { step } else { index };
-        Entry { role, step, fate: Fate::Kept, cost: cost.into(), may_clear: initial == 't' }
+        Entry {
+            role,
+            step,
+            fate: Fate::Kept,
+            cost: cost.into(),
+            may_clear: initial == 't',
+            worth: Worth::Ordinary,
+        }
     };
     messages.into_iter().enumerate().map(entry).collect()
 }
@@ -26,7 +33,8 @@ fn repeat(messages: &[(char, u32)], times: usize) -> Vec<(char, u32)> {
 fn cut(mut entries: Vec<Entry>, budget: u32, policy: &Policy) -> String {
     let whole: Vec<f64> = entries.iter().map(|entry| entry.cost).collect();
     let budget = f64::from(budget);
-    let limits = Limits { budget, room: budget, ceiling: budget, may_clip_user: false };
+    let limits =
+        Limits { budget, room: budget, ceiling: budget, may_clip_user: false, may_risk: false };
     // As with real text, nothing very short can be clipped.
     let price = |index: usize, fate| match fate {
         Fate::Clipped(share) => (whole[index] * f64::from(share)).max(30.0),

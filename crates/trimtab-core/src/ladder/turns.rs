@@ -10,13 +10,18 @@ use crate::model::transcript::Role;
 pub(super) struct Step {
     pub(super) range: Range<usize>,
     pub(super) role: Role,
-    /// The newest user message and the ending are always kept.
+    /// The newest user message, unread results and the ending are always kept.
     pub(super) is_pinned: bool,
+    /// It goes only when no ordinary step is left to drop.
+    pub(super) is_held: bool,
 }
 
 pub(super) fn steps(entries: &[Entry]) -> Vec<Step> {
     let newest_user = entries.iter().rposition(|entry| entry.role == Role::User);
     let ending = entries.iter().rposition(|entry| entry.role != Role::System).unwrap_or(0);
+    let is_settled = |entry: &Entry| matches!(entry.role, Role::Assistant | Role::Tool);
+    let unread = entries.iter().rposition(is_settled).filter(|&at| entries[at].role == Role::Tool);
+    let ending = unread.unwrap_or(ending);
     let (mut steps, mut end, mut reach) =
         (Vec::with_capacity(entries.len()), entries.len(), usize::MAX);
     for (index, entry) in entries.iter().enumerate().rev() {
@@ -24,7 +29,7 @@ pub(super) fn steps(entries: &[Entry]) -> Vec<Step> {
         if reach >= index {
             let range = index..end;
             let is_pinned = end > ending || newest_user.is_some_and(|at| range.contains(&at));
-            steps.push(Step { range, role: entry.role, is_pinned });
+            steps.push(Step { range, role: entry.role, is_pinned, is_held: false });
             end = index;
         }
     }
@@ -50,7 +55,8 @@ impl<'a> Turn<'a> {
         self.0.iter().rfind(|step| !matches!(step.role, Role::System | Role::User))
     }
 
-    pub(super) fn is_pinned(self) -> bool {
-        self.0.iter().any(|step| step.is_pinned && step.role != Role::System)
+    /// Whether any of it stays, so that its opener and its closer must.
+    pub(super) fn stays(self) -> bool {
+        self.0.iter().any(|step| (step.is_pinned || step.is_held) && step.role != Role::System)
     }
 }

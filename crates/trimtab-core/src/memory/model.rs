@@ -14,6 +14,11 @@ use crate::overflow::Evidence;
 const VOUCHES_FOR: u64 = 600;
 /// How many samples in a row one caller may teach while others use the model too.
 const MAX_RUN: u32 = 32;
+/// In tokens, and what is left of it after each count that agrees.
+const ASSUMED_WANDER: f64 = 800.0;
+const MAX_WANDER: f64 = 2_000.0;
+const WANDER_DECAY: f64 = 0.85;
+const NOISE_DECAY: f64 = 0.95;
 
 pub(crate) static PRIOR: LazyLock<Arc<Calibration>> = LazyLock::new(Arc::default);
 
@@ -22,8 +27,7 @@ pub(crate) struct Model {
     pub(crate) knowledge: Knowledge,
     pub(crate) announcer: Announcer,
     pub(crate) witnesses: Witnesses,
-    /// The last sample was far too high.
-    pub(crate) was_inflated: bool,
+    pub(crate) counting: Counting,
     /// When the knowledge was last exchanged with other replicas.
     pub(crate) fetched_at: u64,
     pub(crate) stored_at: u64,
@@ -50,6 +54,55 @@ pub(crate) struct Habits {
     pub(crate) has_timings: bool,
     pub(crate) binds_reasoning: bool,
     pub(crate) may_truncate: bool,
+    /// Until when a low count is no sign of anything.
+    #[serde(default)]
+    pub(crate) distrusted_until: u64,
+    /// It reports one count whatever it is sent.
+    #[serde(default)]
+    pub(crate) is_stuck: bool,
+    /// A count was false, so what has been learned is in doubt for this many more.
+    #[serde(default)]
+    pub(crate) erratic_for: u8,
+}
+
+/// How a model's latest counts have behaved.
+#[derive(Default)]
+pub(crate) struct Counting {
+    pub(crate) last: Option<u32>,
+    pub(crate) has_varied: bool,
+    /// The last was far too high.
+    pub(crate) was_inflated: bool,
+    /// The last was well below what the one before it implied.
+    pub(crate) has_fallen: bool,
+    /// Counts in a row that were as expected.
+    agreements: i32,
+    strayed_by: f64,
+    /// The size of the latest dips, which no error in the rates explains.
+    pub(crate) noise: f64,
+}
+
+impl Counting {
+    /// By how many tokens a count may stray. A known window has the benefit of the doubt at first.
+    pub(crate) fn wander(&self, is_window_guessed: bool) -> f64 {
+        let assumed = (ASSUMED_WANDER * WANDER_DECAY.powi(self.agreements)).max(2.0 * self.noise);
+        self.strayed_by.max(if is_window_guessed { 0.0 } else { assumed })
+    }
+
+    pub(crate) fn note_dip(&mut self, fall: f64) {
+        self.noise = self.noise.max(fall).min(MAX_WANDER / 2.0);
+    }
+
+    /// Only a count that is too high shows noise: one that is too low may be a truncation.
+    pub(crate) fn note(&mut self, error: f64, is_surprise: bool) {
+        self.noise *= NOISE_DECAY;
+        if !is_surprise {
+            self.agreements = self.agreements.saturating_add(1);
+            self.strayed_by *= WANDER_DECAY;
+        } else if error > 0.0 {
+            self.agreements = 0;
+            self.strayed_by = self.strayed_by.max(3.0 * error).min(MAX_WANDER);
+        }
+    }
 }
 
 impl Default for Knowledge {

@@ -7,3 +7,4 @@ pub(crate) mod policy;
 pub(crate) mod request;
 pub(crate) mod transcript;
 pub(crate) mod usage;
+pub(crate) mod warning;

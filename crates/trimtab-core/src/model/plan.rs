@@ -161,10 +161,8 @@ impl Plan {
             let run = self.runs.get(run).filter(|(range, _)| lead + range.start as usize <= index);
             run.map_or(Fate::Kept, |&(_, fate)| fate)
         };
-        let final_step = (lead..len).rfind(|&index| transcript[index].role != Role::System);
-        let final_step = final_step.map_or(len, |index| transcript[index].step as usize);
-        let keeps_ending =
-            (final_step..cut).all(|at| matches!(fate_of(at), Fate::Kept | Fate::Clipped(_)));
+        let keeps_ending = (transcript.ending()..cut)
+            .all(|at| matches!(fate_of(at), Fate::Kept | Fate::Clipped(_)));
         let keeps_question = transcript.newest_user().is_none_or(|index| match fate_of(index) {
             Fate::Clipped(_) => may_clip_user,
             fate => fate == Fate::Kept,

@@ -40,6 +40,8 @@ pub struct Request {
     /// A system prompt that is given outside the list.
     pub(crate) instructions: Fixed,
     pub(crate) allowances: Vec<(u32, Span)>,
+    /// Figures that must stay under the allowance, such as a budget for thinking.
+    pub(crate) bound: Vec<(u32, Span)>,
     pub(crate) stream_options: Option<Span>,
     /// The server is asked to add search results to the prompt.
     pub(crate) searches: bool,
@@ -66,6 +68,11 @@ impl Request {
     /// Whether the reply is asked for as a stream of events.
     pub fn is_stream(&self) -> bool {
         self.is_stream
+    }
+
+    /// About the memory that reading has taken, besides the body.
+    pub fn heap_size(&self) -> usize {
+        self.transcript.heap_size()
     }
 
     /// The most output that the request allows.

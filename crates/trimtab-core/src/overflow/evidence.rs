@@ -1,5 +1,6 @@
 //! What one caller's refusals, truncations and successes have shown about one model's window.
 
+use super::refusal::MIN_LIMIT;
 use serde::{Deserialize, Serialize};
 
 use crate::model::budget::{Source, Window};
@@ -7,6 +8,8 @@ use crate::model::budget::{Source, Window};
 /// No window is guessed below this. A server that always reports some tiny count is not truncating.
 const MIN_GUESS: u32 = 256;
 
+/// A smaller request is not taken for an overflow on a vague wording.
+const MIN_SUSPECTED: u32 = 1_024;
 /// The search for an unstated window stops within this share of the smallest refused size.
 const CLOSE_ENOUGH: f64 = 0.94;
 /// A guess is raised once a request this near to it has been accepted.
@@ -144,6 +147,28 @@ impl Evidence {
         {
             *guess = guess.midpoint(*smallest_refused);
         }
+    }
+
+    /// Whether a size is beyond all that have been accepted.
+    pub(crate) fn is_largest_yet(&self, size: u32) -> bool {
+        size > self.largest_accepted.max(MIN_SUSPECTED)
+    }
+
+    /// Whether a window is guessed from truncations, and has held a prompt of this size.
+    pub(crate) fn would_hold(&self, prompt: u32) -> bool {
+        let floor = |it: Truncated| it.largest_count.max(self.largest_whole);
+        self.truncated.is_some_and(|it| it.guess.is_some() && prompt <= floor(it))
+    }
+
+    pub(crate) fn withdraw_truncation(&mut self) {
+        self.truncated = None;
+    }
+
+    /// Whether it holds only what could have been gathered.
+    pub(crate) fn is_sound(&self) -> bool {
+        let guesses = [self.bounded.map(|it| it.guess), self.truncated.and_then(|it| it.guess)];
+        self.stated.is_none_or(|it| it.limit >= MIN_LIMIT)
+            && guesses.into_iter().flatten().all(|guess| guess >= MIN_GUESS)
     }
 
     /// A lone sighting has turned out to be something else.

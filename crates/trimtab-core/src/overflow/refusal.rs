@@ -6,13 +6,14 @@ use regex_lite::{Captures, Regex};
 use serde_json::Value;
 
 use super::wordings::{Meaning, WORDINGS};
+use crate::model::usage::Usage;
 
 /// Only this much of an error's text is searched.
 const MAX_TEXT: usize = 2_048;
 /// Gateways wrap an upstream's error in their own, as a string.
 const MAX_WRAPPINGS: u32 = 3;
 /// A stated limit below this is a misreading.
-const MIN_LIMIT: u32 = 32;
+pub(super) const MIN_LIMIT: u32 = 32;
 
 static PATTERNS: LazyLock<Vec<(Meaning, Regex)>> = LazyLock::new(|| {
     const NUMBER: &str = r"\d+(?:,\d{3})*";
@@ -48,12 +49,23 @@ pub(crate) struct Overflow {
     pub(crate) prompt: Option<u32>,
     pub(crate) guess: Option<u32>,
     pub(crate) is_shared_cache: bool,
+    /// The wording is unknown and only speaks of size, so a smaller request is the test.
+    pub(crate) is_suspected: bool,
+    /// The window filled up during the reply, after this many tokens of it.
+    pub(crate) completion: u32,
+}
+
+impl Overflow {
+    /// Not if other requests may have caused it, or if the reply had all the room that it was due.
+    pub(crate) fn is_about_window(&self, reserve: u32) -> bool {
+        !self.is_shared_cache && self.completion < reserve.max(1)
+    }
 }
 
 impl Refusal {
     /// Whether a response with this status is worth reading for a refusal.
     pub fn is_possible(status: u16) -> bool {
-        matches!(status, 400 | 413 | 422 | 424 | 500 | 502 | 503)
+        status >= 400 && !matches!(status, 401 | 407 | 429)
     }
 
     /// Reads the body of an error, or the data of an error event in a stream with status 200.
@@ -79,15 +91,27 @@ impl Refusal {
             Cause::SignedReasoning
         } else if means(Meaning::UsageOption) {
             Cause::UsageOption
+        } else if means(Meaning::Size) && !means(Meaning::OtherMatter) && status < 500 {
+            Cause::Overflow(Overflow { is_suspected: true, ..Overflow::default() })
         } else {
             return None;
         };
         Some(Self(cause))
     }
 
-    /// Whether the prompt was too long.
+    /// A reply that stopped because the window was full.
+    pub(crate) fn of_full_window(usage: &Usage) -> Self {
+        /// With less of a reply, the prompt may have been past the window by itself.
+        const MIN_COMPLETION: u32 = 64;
+        let completion = usage.completion.unwrap_or(0);
+        let prompt = usage.prompt.filter(|_| completion >= MIN_COMPLETION);
+        let limit = prompt.map(|prompt| prompt.saturating_add(completion));
+        Self(Cause::Overflow(Overflow { limit, prompt, completion, ..Overflow::default() }))
+    }
+
+    /// Whether the error says that the prompt was too long.
     pub fn is_overflow(&self) -> bool {
-        matches!(self.0, Cause::Overflow(_))
+        matches!(&self.0, Cause::Overflow(overflow) if !overflow.is_suspected)
     }
 
     /// The limit in tokens that the error states.
@@ -116,7 +140,7 @@ fn figures(found: &[(Meaning, Captures)]) -> Overflow {
         quote: limit.map_or_else(String::new, |(_, quote)| quote.to_owned()),
         prompt: number("prompt"),
         guess: number("guess").map(|guess| guess.saturating_add(number("tools").unwrap_or(0))),
-        is_shared_cache: false,
+        ..Overflow::default()
     }
 }
 
@@ -136,8 +160,10 @@ fn gather(body: &str, wrappings: u32, text: &mut String) {
 fn gather_value(key: &str, value: &Value, wrappings: u32, text: &mut String) {
     match value {
         // These repeat the request or the model's output.
-        _ if matches!(key, "input" | "failed_generation" | "instructions" | "tools" | "output") => {
-        }
+        _ if matches!(
+            key,
+            "input" | "failed_generation" | "instructions" | "tools" | "output" | "model"
+        ) => {}
         Value::String(string) => gather(string, wrappings, text),
         Value::Number(number) if key.starts_with("n_") => {
             gather(&format!("{key}={number}"), wrappings, text);

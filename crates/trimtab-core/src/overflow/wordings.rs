@@ -20,6 +20,10 @@ pub(super) enum Meaning {
     Figures,
     UsageOption,
     SignedReasoning,
+    /// Speaks of size, and so may be an overflow in unknown words.
+    Size,
+    /// Speaks of another limit or fault, so `Size` alone means nothing.
+    OtherMatter,
 }
 
 use Meaning::*;
@@ -82,10 +86,37 @@ pub(super) const WORDINGS: &[(Meaning, &str)] = &[
     (Overflow, r"prompt token count of {prompt} exceeds the limit of {input}"),
     (Figures, r"context (?:window|length|size|limit) (?:of |is |\(){window}"),
     (Figures, r"requested tokens \({prompt}\)"),
+    // LiteLLM, which checks by a count of its own, and GitHub Models
+    (Overflow, r"max input tokens=\d|ContextWindowExceededError"),
+    (Figures, r"max input tokens={input}(?:, got={guess})?"),
+    (Overflow, r"tokens_limit_reached|too large for \S+ model\. max size"),
+    (Figures, r"max size: {input} tokens"),
     // Anything else that says so in plain words
     (
         Overflow,
         r"(exceed\w*|longer than|greater than|too (long|large) for) (\S+ ){0,4}context.(window|length|size|limit)",
     ),
     (Overflow, r"context.(window|length|size|limit) (\S+ ){0,2}(exceed|overflow)"),
+    (
+        Size,
+        r"tokens|token.(count|limit|budget)|context|length|too (long|large|big)|上下文|长度|过长",
+    ),
+    (
+        OtherMatter,
+        r"max_?(completion_?|output_?|new_?)?tokens|(completion|output|reasoning) tokens",
+    ),
+    (
+        OtherMatter,
+        r"^token limit reached|budget_tokens|thinking|signature|image|audio|video|\bfile",
+    ),
+    (
+        OtherMatter,
+        r"bytes|\d ?[kmg]i?b\b|request_too_large|entity too large|to buffer|content.length",
+    ),
+    (OtherMatter, r"tool|function|schema|\brole\b|(minimum|zero|invalid) length|too short|empty"),
+    (
+        OtherMatter,
+        r"deadline|cancel|timed? ?out|auth|api.?key|billing|balance|policy|filter|safety",
+    ),
+    (OtherMatter, r"unknown|unrecogni|unsupported|not (supported|permitted|found)|special token"),
 ];

@@ -15,7 +15,7 @@ use crate::base::text::Feature;
 use crate::base::unreadable::Unreadable;
 use crate::model::request::{Caller, Format, Request};
 use crate::model::transcript::{Drafts, MAX_ITEMS, Transcript};
-use crate::wire::{Field, Gather, Wire};
+use crate::wire::{Field, Gather, Wire, allowance};
 
 /// No format has more fields that matter, so a request with more repeats some.
 const MAX_FIELDS: u32 = 24;
@@ -44,6 +44,13 @@ impl Reader {
             fields += u32::from(!matches!(field, Field::Other));
             if fields > MAX_FIELDS {
                 return Err(Unreadable::RepeatedField);
+            }
+            match field {
+                Field::Other => return allowance::find_bound(key, cursor, &mut request.bound),
+                Field::Switch => {
+                    allowance::find_bound(key, &mut cursor.clone(), &mut request.bound)?
+                }
+                _ => {}
             }
             self.field(&mut request, cursor, field)
         })?;

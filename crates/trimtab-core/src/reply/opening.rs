@@ -1,10 +1,11 @@
 //! Tells a reply from a refusal by the first events of a stream.
 
 use crate::model::request::Format;
+use crate::model::usage::Usage;
 use crate::overflow::Refusal;
 use crate::wire::Sign;
 
-/// How a stream with a successful status begins.
+/// What a response with a successful status turns out to be.
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Opening {
@@ -25,10 +26,25 @@ impl Opening {
             let data = framing.data(event);
             match if framing.is_error(event) { Sign::Error } else { wire.sign(&data) } {
                 Sign::Error => return Self::Error(Refusal::of(200, &data)),
+                Sign::Full => return Self::Error(Some(Refusal::of_full_window(&Usage::default()))),
                 Sign::Reply if !data.trim_ascii().is_empty() => return Self::Reply,
                 _ => head = rest,
             }
         }
         Self::Undecided
+    }
+
+    /// Judges a whole reply with a successful status, which may still hold an error.
+    pub fn of_reply(format: Format, body: &[u8]) -> Self {
+        let wire = format.wire();
+        let is_alarming = wire.alarms().iter().any(|alarm| alarm.find(body).is_some());
+        match is_alarming.then(|| wire.sign(body)) {
+            Some(Sign::Error) => Self::Error(Refusal::of(200, body)),
+            Some(Sign::Full) => {
+                let usage = Usage::of_reply(format, body).unwrap_or_default();
+                Self::Error(Some(Refusal::of_full_window(&usage)))
+            }
+            _ => Self::Reply,
+        }
     }
 }

@@ -1,11 +1,14 @@
 //! Watches a stream of events for usage, and takes out the event that asking for it caused.
 
+use super::Opening;
 use bytes::Bytes;
 use memchr::memmem::Finder;
 
 use crate::base::json::Cursor;
 use crate::model::request::Format;
 use crate::model::usage::Usage;
+use crate::overflow::Refusal;
+use crate::wire::Sign;
 
 /// An event that is still unfinished at this size is relayed unread. The Responses API repeats the
 /// whole reply in the event that carries usage, hence the generous figure.
@@ -27,6 +30,8 @@ pub struct StreamReader {
     /// The last event was hidden, so the second half of its final CRLF must be too.
     hid_last: bool,
     saw_done: bool,
+    /// Set by the first event that says the reply has failed.
+    failure: Option<(Sign, Option<Box<Refusal>>)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,6 +54,7 @@ impl StreamReader {
             last_byte: 0,
             hid_last: false,
             saw_done: false,
+            failure: None,
         }
     }
 
@@ -57,9 +63,22 @@ impl StreamReader {
         self.usage.as_ref()
     }
 
+    /// [`Opening::Error`] if any event so far has been one, and [`Opening::Reply`] if not.
+    pub fn outcome(&self) -> Opening {
+        match &self.failure {
+            None => Opening::Reply,
+            Some((Sign::Full, _)) => {
+                let usage = self.usage.clone().unwrap_or_default();
+                Opening::Error(Some(Refusal::of_full_window(&usage)))
+            }
+            Some((_, refusal)) => Opening::Error(refusal.as_deref().cloned()),
+        }
+    }
+
     /// Whether that usage is final. Clients often leave at this point, before the stream ends.
     pub fn is_complete(&self) -> bool {
-        self.usage.as_ref().is_some_and(|usage| usage.is_final || self.saw_done)
+        matches!(self.failure, Some((Sign::Error, Some(_))))
+            || self.usage.as_ref().is_some_and(|usage| usage.is_final || self.saw_done)
     }
 
     /// Takes the next piece and passes `relay` what the client is to receive of it.
@@ -126,6 +145,7 @@ impl StreamReader {
         let event = std::mem::take(&mut self.partial);
         let was_held = self.progress == Progress::Holding;
         self.progress = Progress::BetweenEvents;
+        self.look_for_failure(&event);
         let mut keys = self.format.wire().report_keys().iter();
         let is_report = keys.any(|key| reports(key, &event).next().is_some());
         let stand_in = is_report.then(|| self.read(&event)).flatten().filter(|_| was_held);
@@ -135,6 +155,7 @@ impl StreamReader {
 
     fn whole_events(&mut self, mut events: Bytes, relay: &mut impl FnMut(Bytes)) {
         let (keys, framing) = (self.format.wire().report_keys(), self.format.wire().framing());
+        self.look_for_failure(&events);
         // Each key is searched for once, so that a report on every event stays linear.
         let mut reports: Vec<usize> = keys.iter().flat_map(|key| reports(key, &events)).collect();
         reports.sort_unstable();
@@ -155,6 +176,26 @@ impl StreamReader {
         }
         self.hid_last = events.is_empty();
         relay(events);
+    }
+
+    fn look_for_failure(&mut self, events: &[u8]) {
+        let (wire, framing) = (self.format.wire(), self.format.wire().framing());
+        for alarm in wire.alarms() {
+            let mut rest = events;
+            while self.failure.is_none()
+                && let Some(at) = alarm.find(rest)
+            {
+                let start = framing.last_end(&rest[..at]).unwrap_or(0);
+                let end = framing.first_end(0, &rest[at..]).map_or(rest.len(), |end| at + end);
+                let data = framing.data(&rest[start..end]);
+                self.failure = match wire.sign(&data) {
+                    Sign::Error => Some((Sign::Error, Refusal::of(200, &data).map(Box::new))),
+                    Sign::Full => Some((Sign::Full, None)),
+                    _ => None,
+                };
+                rest = &rest[end..];
+            }
+        }
     }
 
     /// Notes an event's usage. If the event is to be hidden, returns what takes its place.

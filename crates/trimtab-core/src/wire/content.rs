@@ -3,17 +3,24 @@
 
 use super::gather::Gather;
 use super::media::{self, Detail};
-use crate::base::json::{Cursor, Result};
+use crate::base::json::{Cursor, Result, Span};
 use crate::base::text::Feature;
-use crate::model::transcript::{Call, Draft, Place, Role, Tie};
+use crate::model::transcript::{Call, Draft, Place, Role, Tie, Worth};
+
+/// A shorter string in a field of unknown meaning is a name or a setting, and no prose.
+const MIN_LOOSE_TEXT: usize = 128;
 
 /// What a part's keys have shown it to be.
 #[derive(Default)]
 struct Part<'a> {
     kind: &'a [u8],
     call: Call,
-    answers: Option<u32>,
+    /// The first key other than `id` that holds an id, and that id.
+    reference: Option<(&'a [u8], &'a [u8])>,
     value: Place,
+    text: Span,
+    keys: u32,
+    is_type_first: bool,
     image_url: &'a [u8],
     detail: Detail,
 }
@@ -31,14 +38,17 @@ impl Gather<'_> {
         Ok(())
     }
 
-    /// Reads a value of unknown shape: its strings are text, unless they look like encoded media.
+    /// Reads a value of unknown shape, which no edit may touch.
     pub(super) fn unknown(&mut self, cursor: &mut Cursor) -> Result<()> {
+        let mark = self.mark();
+        self.loose(cursor).map(|()| self.protect_since(mark))
+    }
+
+    /// Reads a value of unknown shape: its strings are text, unless they look like encoded media.
+    pub(super) fn loose(&mut self, cursor: &mut Cursor) -> Result<()> {
         match cursor.peek() {
-            b'{' => {
-                let mark = self.mark();
-                self.part(cursor).map(|_| self.protect_since(mark))
-            }
-            b'[' => cursor.array(|cursor| self.unknown(cursor)),
+            b'{' => self.part(cursor).map(drop),
+            b'[' => cursor.array(|cursor| self.loose(cursor)),
             b'"' if media::looks_encoded(&cursor.bytes()[cursor.position() + 1..]) => {
                 let encoded = cursor.string()?;
                 self.identify(encoded);
@@ -46,7 +56,13 @@ impl Gather<'_> {
                 self.draft.counts.charge(feature, tokens);
                 Ok(())
             }
-            b'"' => self.text(cursor).map(drop),
+            b'"' => {
+                let (start, text) = (cursor.position() + 1, self.text(cursor)?);
+                if text.len() >= MIN_LOOSE_TEXT {
+                    self.keep_text(start..start + text.len(), false);
+                }
+                Ok(())
+            }
             _ => cursor.skip(),
         }
     }
@@ -56,18 +72,34 @@ impl Gather<'_> {
         let (start, mark, before) = (cursor.start(), self.mark(), self.draft.counts.clone());
         let part = self.part(cursor)?;
         let blocks = self.place(start..cursor.position());
-        if let Some(id) = part.answers.filter(|_| part.kind == b"tool_result") {
-            let tie = Tie::Answers(id);
+        let last_plain = self.last_plain.take();
+        if part.kind == b"tool_result" {
+            let tie = Tie::Answers(part.reference.map_or(0, |(_, id)| Call::short_hash(id)));
             let result =
                 Draft { role: Role::Tool, tie, blocks, value: part.value, ..Draft::default() };
             self.split_off(result, mark, before);
             return Ok(());
         }
-        if part.kind == b"tool_use" {
+        let is_unknown = !is_known(part.kind);
+        let answers = is_unknown && part.reference.is_some_and(|(key, id)| self.mention(key, id));
+        (self.has_answers, self.has_others) =
+            (self.has_answers || answers, self.has_others || !answers);
+        if is_unknown {
+            self.draft.worth = Worth::Held;
+            self.mention_call(part.call);
+        } else if part.kind == b"tool_use" {
             self.call(part.call);
         }
-        if !part.value.is_empty() {
+        // Only what a tool returned is open to edits, and a part without a type, whose item decides.
+        let is_open = answers && !part.kind.ends_with(b"call")
+            || part.kind.is_empty() && part.text.is_empty();
+        if !is_open {
             self.protect_since(mark);
+            self.last_plain = (part.keys == 2 && !part.text.is_empty() && !is_unknown)
+                .then_some(part.is_type_first);
+            if !part.text.is_empty() && !is_unknown {
+                self.keep_text(part.text, last_plain.is_some() && last_plain == self.last_plain);
+            }
         }
         let earlier = &self.draft.blocks;
         self.draft.blocks = if earlier.is_empty() { blocks } else { earlier.start..blocks.end };
@@ -77,16 +109,38 @@ impl Gather<'_> {
     fn part<'a>(&mut self, cursor: &mut Cursor<'a>) -> Result<Part<'a>> {
         let mut part = Part::default();
         if cursor.peek() != b'{' {
-            return self.unknown(cursor).map(|()| part);
+            return self.loose(cursor).map(|()| part);
         }
-        cursor.object(|cursor, key| match key {
+        cursor.object(|cursor, key| {
+            part.is_type_first |= part.keys == 0 && key == b"type";
+            part.keys += 1;
+            self.member(cursor, key, &mut part)
+        })?;
+        if !part.image_url.is_empty() {
+            self.identify(part.image_url);
+            self.draft.aside_hash ^= part.detail as u64;
+            let (feature, tokens) = media::image(part.image_url, part.detail);
+            self.draft.counts.charge(feature, tokens);
+        }
+        Ok(part)
+    }
+
+    fn member<'a>(
+        &mut self,
+        cursor: &mut Cursor<'a>,
+        key: &'a [u8],
+        part: &mut Part<'a>,
+    ) -> Result<()> {
+        match key {
             b"type" => cursor.word().map(|kind| part.kind = kind),
-            b"text" => self.prose(cursor).map(drop),
+            b"text" => {
+                let start = cursor.start() + 1;
+                self.prose(cursor).map(|text| part.text = start..start + text.len())
+            }
             b"refusal" => self.text(cursor).map(drop),
             b"id" => cursor.word().map(|id| part.call.id = Call::short_hash(id)),
             b"name" => self.text(cursor).map(|name| part.call.tool = Call::short_hash(name)),
             b"input" => self.arguments(cursor),
-            b"tool_use_id" => cursor.word().map(|id| part.answers = Some(Call::short_hash(id))),
             b"content" => self.inner_content(cursor).map(|value| part.value = value),
             b"image_url" | b"detail" => part.read_image(cursor, key),
             b"thinking" | b"reasoning" => self.reasoning(cursor),
@@ -99,23 +153,21 @@ impl Gather<'_> {
             b"cache_control" | b"prompt_cache_breakpoint" | b"annotations" | b"logprobs" => {
                 cursor.skip()
             }
-            _ => self.unknown(cursor),
-        })?;
-        if !part.image_url.is_empty() {
-            self.identify(part.image_url);
-            self.draft.aside_hash ^= part.detail as u64;
-            let (feature, tokens) = media::image(part.image_url, part.detail);
-            self.draft.counts.charge(feature, tokens);
+            _ if is_id(key) && cursor.peek() == b'"' => {
+                let id = cursor.string()?;
+                let is_better = part.reference.is_none() || names_call(key);
+                part.reference = is_better.then_some((key, id)).or(part.reference);
+                Ok(())
+            }
+            _ => self.loose(cursor),
         }
-        Ok(part)
     }
 
     fn inner_content(&mut self, cursor: &mut Cursor) -> Result<Place> {
         let start = cursor.start();
         match cursor.peek() {
-            b'[' => cursor.array(|cursor| self.part(cursor).map(drop))?,
             b'"' => drop(self.prose(cursor)?),
-            _ => self.unknown(cursor)?,
+            _ => self.loose(cursor)?,
         }
         Ok(self.place(start..cursor.position()))
     }
@@ -144,14 +196,50 @@ impl<'a> Part<'a> {
     }
 }
 
-pub(super) fn role(name: &[u8]) -> Role {
+/// Whether a part of this type is plain history or media.
+fn is_known(kind: &[u8]) -> bool {
+    const WORDS: [&str; 11] = [
+        "text",
+        "image",
+        "audio",
+        "video",
+        "file",
+        "document",
+        "refusal",
+        "thinking",
+        "reasoning",
+        "redacted_thinking",
+        "tool_use",
+    ];
+    let stem = kind.strip_prefix(b"input_").or(kind.strip_prefix(b"output_")).unwrap_or(kind);
+    let stem = stem.strip_suffix(b"_url").or(stem.strip_suffix(b"_text")).unwrap_or(stem);
+    matches!(stem, b"" | b"summary") || WORDS.iter().any(|word| word.as_bytes() == stem)
+}
+
+pub(super) fn is_id(key: &[u8]) -> bool {
+    key.ends_with(b"_id") || key.ends_with(b"Id") || key.ends_with(b"ID")
+}
+
+/// `None` for a role that is not known to take part in the conversation.
+pub(super) fn role(name: &[u8]) -> Option<Role> {
     let roles = [
         ("user", Role::User),
+        ("assistant", Role::Assistant),
         ("tool", Role::Tool),
         ("system", Role::System),
         ("developer", Role::System),
         ("function", Role::Tool),
+        ("ipython", Role::Tool),
+        ("human", Role::User),
+        ("model", Role::Assistant),
+        ("ai", Role::Assistant),
+        ("", Role::Assistant),
     ];
     let known = roles.into_iter().find(|(known, _)| name.eq_ignore_ascii_case(known.as_bytes()));
-    known.map_or(Role::Assistant, |(_, role)| role)
+    known.map(|(_, role)| role)
+}
+
+/// Whether the key of an id says that it is a call's.
+pub(super) fn names_call(key: &[u8]) -> bool {
+    key.windows(4).any(|it| it.eq_ignore_ascii_case(b"call") || it.eq_ignore_ascii_case(b"tool"))
 }

@@ -1,11 +1,13 @@
 //! Gathers what the model may see of one message, as the drafts of its items.
 
-use super::media;
+use super::{content, media};
 use crate::base::hash::Hasher;
 use crate::base::json::{Cursor, Result, Span};
 use crate::base::rates::nominal;
 use crate::base::text::{self, Counts, Feature};
-use crate::model::transcript::{Call, Draft, Drafts, Place, Role, Text, Tie};
+use crate::model::transcript::{Call, Draft, Drafts, Place, Role, Text, Tie, Worth};
+
+const MAX_MENTIONS: usize = 8;
 
 pub(crate) struct Gather<'a> {
     /// The item in progress.
@@ -16,6 +18,11 @@ pub(crate) struct Gather<'a> {
     /// Gateways repeat the same reasoning under several keys; the longest stands for all.
     reasoning: Option<Box<Counts>>,
     has_encrypted_reasoning: bool,
+    /// The last part held nothing but its type and its text, and whether in that order.
+    pub(super) last_plain: Option<bool>,
+    /// Whether parts have been read that answer a call by a key of their own, and any other parts.
+    pub(super) has_answers: bool,
+    pub(super) has_others: bool,
 }
 
 /// How many calls and texts had been found at some point.
@@ -24,7 +31,17 @@ pub(super) type Mark = (usize, usize);
 impl<'a> Gather<'a> {
     pub(crate) fn new(drafts: &'a mut Drafts, hasher: &'a Hasher, list_start: usize) -> Self {
         let draft = Draft::default();
-        Self { draft, drafts, hasher, list_start, reasoning: None, has_encrypted_reasoning: false }
+        Self {
+            draft,
+            drafts,
+            hasher,
+            list_start,
+            reasoning: None,
+            has_encrypted_reasoning: false,
+            last_plain: None,
+            has_answers: false,
+            has_others: false,
+        }
     }
 
     /// Reads a bare string that stands for a user's message.
@@ -38,6 +55,21 @@ impl<'a> Gather<'a> {
     /// Ends the message. `role` and `tie` are those of all in it that is not a result.
     pub(super) fn finish(mut self, role: Role, tie: Tie) {
         self.charge_reasoning();
+        // A user message of nothing but answers to calls is a result, and opens no turn.
+        let role = if role == Role::User && self.has_answers && !self.has_others {
+            Role::Tool
+        } else {
+            role
+        };
+        if self.has_answers {
+            self.draft.value = 0..0;
+        }
+        // Only what takes no turn in the conversation can stay by itself.
+        self.draft.worth = match (self.draft.worth, role) {
+            (Worth::Ordinary, _) => Worth::Ordinary,
+            (_, Role::System) => Worth::Lasting,
+            _ => Worth::Held,
+        };
         let (ends, items) = (self.mark(), &mut self.drafts.items);
         for earlier in items.iter_mut().filter(|it| it.role != Role::Tool) {
             earlier.role = role;
@@ -63,6 +95,8 @@ impl<'a> Gather<'a> {
                 blocks,
                 counts,
                 is_signed,
+                worth: self.draft.worth,
+                mentions: std::mem::take(&mut self.draft.mentions),
                 ends: mark,
                 ..Draft::default()
             });
@@ -104,9 +138,47 @@ impl<'a> Gather<'a> {
     pub(super) fn prose<'b>(&mut self, cursor: &mut Cursor<'b>) -> Result<&'b [u8]> {
         let (start, text) = (cursor.start() + 1, self.text(cursor)?);
         if !text.is_empty() {
-            self.drafts.texts.push(Text { place: self.place(start..start + text.len()) });
+            self.keep_text(start..start + text.len(), false);
         }
         Ok(text)
+    }
+
+    pub(super) fn keep_text(&mut self, inside: Span, joins: bool) {
+        self.drafts.texts.push(Text { place: self.place(inside), joins });
+    }
+
+    /// Notes an id in something that is not understood. If its key says that it is a call's, this
+    /// may be that call, so later items can name it too. Returns whether the key says so.
+    pub(super) fn mention(&mut self, key: &[u8], id: &[u8]) -> bool {
+        let (id, is_of_call) = (Call::short_hash(id), content::names_call(key));
+        if id != 0 && self.draft.mentions.len() < MAX_MENTIONS {
+            self.draft.mentions.push(id);
+            self.drafts.calls.extend(is_of_call.then_some(Call { id, tool: 0 }));
+        }
+        id != 0 && is_of_call
+    }
+
+    /// Notes the own id of something that is not understood, which may be a call or name one.
+    pub(super) fn mention_call(&mut self, call: Call) {
+        if call.id != 0 {
+            self.drafts.calls.push(call);
+            // With a tool's name it is a call itself, and one that reuses an id is another.
+            if call.tool == 0 && self.draft.mentions.len() < MAX_MENTIONS {
+                self.draft.mentions.push(call.id);
+            }
+        }
+    }
+
+    /// Reads definitions of tools that stand among the messages.
+    pub(super) fn tools(&mut self, cursor: &mut Cursor) -> Result<()> {
+        if !cursor.clone().is_set()? {
+            return cursor.skip();
+        }
+        self.draft.worth = Worth::Lasting;
+        let start = cursor.start();
+        cursor.structure(&mut self.draft.counts)?;
+        self.identify(&cursor.bytes()[start..cursor.position()]);
+        Ok(())
     }
 
     /// Reads a call's arguments, which are JSON or a string that holds it.

@@ -1,5 +1,6 @@
 //! Wire formats. Only the code in this folder knows their paths, fields, framing and errors.
 
+pub(crate) mod allowance;
 mod chat;
 mod content;
 mod gather;
@@ -9,6 +10,7 @@ mod responses;
 mod sse;
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
 
@@ -22,6 +24,9 @@ use crate::model::usage::Usage;
 /// In the order of [`Format`]'s variants.
 const WIRES: &[(Format, &dyn Wire)] =
     &[(Format::Chat, &chat::Chat), (Format::Responses, &responses::Responses)];
+
+static ALARMS: LazyLock<[Finder; 2]> =
+    LazyLock::new(|| [Finder::new(b"\"error\""), Finder::new(b"_exceeded\"")]);
 
 impl Format {
     /// The format that is posted to `path`, if it is one that can be fitted.
@@ -74,12 +79,14 @@ pub(crate) enum Field {
 }
 
 /// What an event of a stream says about how the request went.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Sign {
     /// It only announces a reply, so a refusal may still follow.
     Preamble,
     Reply,
     Error,
+    /// The reply has stopped because the window is full.
+    Full,
 }
 
 pub(crate) trait Wire: Sync {
@@ -129,6 +136,11 @@ pub(crate) trait Wire: Sync {
 
     /// Only events with an object under one of these keys are read for their usage.
     fn report_keys(&self) -> &'static [Finder<'static>];
+
+    /// Only events that hold one of these are read for a [`Sign`] that the reply has failed.
+    fn alarms(&self) -> &'static [Finder<'static>] {
+        &*ALARMS
+    }
 
     /// Whether these bytes close with the event that follows all others.
     fn ends_stream(&self, _bytes: &[u8]) -> bool {

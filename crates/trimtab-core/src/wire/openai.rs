@@ -15,13 +15,46 @@ pub(super) fn sign(json: &[u8]) -> Sign {
                 b"response.created" | b"response.queued" | b"response.in_progress" => {
                     sign = Sign::Preamble;
                 }
+                // Keep-alives and notices go by many names.
+                kind if key == b"type" && !is_output(kind) => sign = Sign::Preamble,
                 _ => {}
             },
+            b"choices" | b"response" | b"incomplete_details" if is_full(cursor.clone()) => {
+                sign = Sign::Full;
+            }
             _ => {}
         }
         cursor.skip()
     });
     read.map_or(Sign::Reply, |()| sign)
+}
+
+fn is_output(kind: &[u8]) -> bool {
+    kind.starts_with(b"response.") && !kind.ends_with(b"alive")
+}
+
+fn is_full(mut value: Cursor) -> bool {
+    if value.peek() == b'[' {
+        return value.any(|choice| choice.clone().peek() == b'{' && is_full(choice.clone()));
+    }
+    let mut is_found = false;
+    let read = value.members(|cursor, key| {
+        is_found |= match key {
+            b"finish_reason" | b"native_finish_reason" | b"reason" => {
+                says_window_is_full(cursor.clone().word()?)
+            }
+            b"incomplete_details" => cursor
+                .member("reason")
+                .is_some_and(|mut reason| reason.word().is_ok_and(says_window_is_full)),
+            _ => false,
+        };
+        cursor.skip()
+    });
+    read.is_ok() && is_found
+}
+
+pub(super) fn says_window_is_full(reason: &[u8]) -> bool {
+    reason.ends_with(b"context_window_exceeded") || reason.ends_with(b"context_length_exceeded")
 }
 
 pub(super) fn error_body(status: u16, code: &str, message: &str) -> String {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use arc_swap::ArcSwap;
 use tokio::runtime;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 
 use super::signals::{Signal, Signals};
 use crate::app::{App, Config};
@@ -129,6 +129,7 @@ async fn start(settings: Settings) -> Result<(Arc<App>, Server, Server)> {
         discovery: Discovery::new(metrics.probes()),
         base_url: base_url(scheme, proxy.address()?),
         is_draining: false.into(),
+        heavy_turns: Arc::new(Semaphore::new(runtime::Handle::current().metrics().num_workers())),
         config: ArcSwap::from_pointee(config),
         metrics,
     };

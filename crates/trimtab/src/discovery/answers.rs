@@ -2,6 +2,11 @@
 
 use serde_json::Value;
 
+use super::catalog;
+
+/// What other servers call the window in their list of models.
+const WINDOW_KEYS: [&str; 4] = ["context_size", "max_context_window", "max_input_tokens", "n_ctx"];
+
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) enum Kind {
     #[default]
@@ -15,6 +20,10 @@ pub(crate) enum Kind {
     Sglang,
     LlamaCpp,
     Ollama,
+    /// It has Ollama's pages, as LocalAI and Lemonade do, but has given no proof of being Ollama.
+    OllamaLike,
+    /// It lists models as its own, so their names say nothing.
+    OwnModels,
     LmStudio,
     Tgi,
 }
@@ -22,7 +31,8 @@ pub(crate) enum Kind {
 impl Kind {
     pub(crate) fn name(self) -> &'static str {
         match self {
-            Self::Unknown => "an OpenAI-compatible server",
+            Self::OllamaLike => "a server with Ollama's API",
+            Self::Unknown | Self::OwnModels => "an OpenAI-compatible server",
             Self::OpenAi => "OpenAI, or a gateway that lists its models",
             Self::OpenRouter => "OpenRouter",
             Self::Groq => "Groq",
@@ -40,7 +50,13 @@ impl Kind {
     pub(super) fn is_self_hosted(self) -> bool {
         matches!(
             self,
-            Self::Vllm | Self::Sglang | Self::LlamaCpp | Self::Ollama | Self::LmStudio | Self::Tgi
+            Self::Vllm
+                | Self::Sglang
+                | Self::LlamaCpp
+                | Self::Ollama
+                | Self::OllamaLike
+                | Self::LmStudio
+                | Self::Tgi
         )
     }
 
@@ -94,8 +110,8 @@ pub(super) fn model_list(list: &Value, model: &str) -> Answer {
         _ if has("context_window") => Kind::Groq,
         _ if has("max_context_length") && !has("state") => Kind::Mistral,
         _ if list.is_array() => Kind::Together,
-        "openai" | "openai-internal" | "system" => Kind::OpenAi,
-        _ => Kind::Unknown,
+        "openai" | "openai-internal" | "system" | "anthropic" | "google" | "xai" => Kind::OpenAi,
+        _ => Kind::OwnModels,
     };
     let entry = entry.or_else(|| match kind {
         // These answer to any name, or serve an adapter within its base model's window.
@@ -112,9 +128,22 @@ pub(super) fn model_list(list: &Value, model: &str) -> Answer {
         _ => [&entry["context_length"], &entry["top_provider"]["context_length"]]
             .into_iter()
             .filter_map(tokens)
-            .min(),
+            .min()
+            .or_else(|| WINDOW_KEYS.iter().find_map(|key| tokens(&entry[key]))),
     });
-    Answer::new(kind, window)
+    // LiteLLM lists a limit on input, which for some models is less than their window.
+    let split =
+        catalog::window(None, model).filter(|it| window.is_some() && it.input_limit == window);
+    split.map_or(Answer::new(kind, window), |it| Answer {
+        kind,
+        window: Some(it.tokens),
+        input_limit: window,
+    })
+}
+
+/// Only Ollama lists models as its library's.
+pub(super) fn is_ollamas(list: &Value) -> bool {
+    listed(list).iter().any(|entry| entry["owned_by"] == "library")
 }
 
 /// llama.cpp's `GET /props`. The figure is already that of one slot.
@@ -132,7 +161,9 @@ pub(super) fn running(running: &Value, model: &str) -> Option<Answer> {
     // llama.cpp's model list has a `models` too, and some servers give one answer to every path.
     let models = running.get("models").filter(|_| running.get("data").is_none())?;
     let entry = items(models).find(|entry| is_named(&entry["name"]) || is_named(&entry["model"]));
-    Some(Answer::new(Kind::Ollama, entry.and_then(|entry| tokens(&entry["context_length"]))))
+    let is_ollama = items(models).any(|entry| tokens(&entry["context_length"]).is_some());
+    let kind = if is_ollama { Kind::Ollama } else { Kind::OllamaLike };
+    Some(Answer::new(kind, entry.and_then(|entry| tokens(&entry["context_length"]))))
 }
 
 /// LM Studio's `GET /api/v1/models`.

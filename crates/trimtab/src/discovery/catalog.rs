@@ -5,14 +5,13 @@ use std::sync::LazyLock;
 
 use trimtab_core::{Source, Window};
 
-/// Providers that serve their own models. Behind a gateway, only their names mean one known model.
-const MAKERS: [&str; 6] = ["openai", "anthropic", "google", "mistral", "deepseek", "xai"];
+use crate::net::url::AZURE_HOSTS;
 
-const HOSTS: [(&str, &str); 13] = [
+/// Makers whose weights only they run. Open weights have whatever window their host gives them.
+const MAKERS: [&str; 4] = ["openai", "anthropic", "google", "xai"];
+const OPEN_WEIGHTS: [&str; 2] = ["gemma", "gpt-oss"];
+const HOSTS: [(&str, &str); 10] = [
     ("api.openai.com", "openai"),
-    (".openai.azure.com", "azure"),
-    (".ai.azure.com", "azure"),
-    (".cognitiveservices.azure.com", "azure"),
     ("api.anthropic.com", "anthropic"),
     ("generativelanguage.googleapis.com", "google"),
     ("openrouter.ai", "openrouter"),
@@ -40,7 +39,8 @@ static WINDOWS: LazyLock<HashMap<(&str, &str), Window>> = LazyLock::new(|| {
 });
 
 pub(super) fn provider_at(host: &str) -> Option<&'static str> {
-    HOSTS.iter().find(|(suffix, _)| host.ends_with(suffix)).map(|&(_, provider)| provider)
+    let mut hosts = HOSTS.into_iter().chain(AZURE_HOSTS.map(|suffix| (suffix, "azure")));
+    hosts.find(|(suffix, _)| host.ends_with(suffix)).map(|(_, provider)| provider)
 }
 
 /// By the exact id, then by the id less a date or a vendor's prefix; never by a part of a name.
@@ -49,9 +49,10 @@ pub(super) fn window(provider: Option<&str>, model: &str) -> Option<Window> {
     let bare = model.rsplit('/').next().unwrap_or_default();
     let tuned = bare.strip_prefix("ft:").and_then(|rest| rest.split(':').next()).unwrap_or(bare);
     [model.as_str(), undated(&model), tuned, undated(tuned)].into_iter().find_map(|id| {
+        let is_open = OPEN_WEIGHTS.iter().any(|family| id.contains(family));
         provider
             .into_iter()
-            .chain(MAKERS)
+            .chain(MAKERS.into_iter().filter(|_| !is_open))
             .find_map(|provider| WINDOWS.get(&(provider, id)).copied())
     })
 }
@@ -88,7 +89,15 @@ mod tests {
             assert_eq!(limits(gpt_4o), Some((128_000, None)), "{gpt_4o}");
         }
         assert_eq!(limits("gpt-5"), Some((400_000, Some(272_000))));
-        for unlisted in ["gpt-4-mine", "llama-3.3-70b-versatile", "", "é"] {
+        for unlisted in [
+            "gpt-4-mine",
+            "deepseek-ai/DeepSeek-R1",
+            "gemma-3-27b-it",
+            "mistral-nemo",
+            "llama-3.3-70b-versatile",
+            "",
+            "é",
+        ] {
             assert_eq!(limits(unlisted), None, "{unlisted}");
         }
     }

@@ -10,6 +10,9 @@ use crate::net::BaseUrl;
 /// What Ollama runs a model with on most machines, unless it is told otherwise.
 pub(crate) const OLLAMA_DEFAULT: u32 = 4_096;
 
+/// On a server that says nothing of itself, a name with a smaller window may be a local alias.
+const MIN_UNPROVEN: u32 = 100_000;
+
 /// What is known of a model before any evidence.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Found {
@@ -66,7 +69,15 @@ impl Found {
                 Some(Window::new(OLLAMA_DEFAULT, Source::Fallback))
             }
             None if kind.is_self_hosted() => None,
-            None => catalog::window(kind.provider().or(catalog::provider_at(url.host())), model),
+            None => {
+                let provider = kind.provider().or(catalog::provider_at(url.host()));
+                catalog::window(provider, model).filter(|window| match kind {
+                    _ if provider.is_some() => true,
+                    Kind::OwnModels => false,
+                    Kind::Unknown => window.tokens >= MIN_UNPROVEN,
+                    _ => true,
+                })
+            }
         };
         Self { kind, window }
     }

@@ -21,6 +21,7 @@ const ASK_LIMIT: Duration = Duration::from_secs(2);
 /// How long a request waits for a server to load its model, and how long the loading may go on.
 const LOAD_WAIT: Duration = Duration::from_secs(120);
 const LOAD_LIMIT: Duration = Duration::from_secs(300);
+const GREETING: &[u8] = b"Ollama is running";
 const MAX_ANSWER: usize = 16 << 20;
 
 type Reader = fn(&Value, &str) -> Option<Answer>;
@@ -44,9 +45,10 @@ impl Probe {
     pub(super) async fn ask(&self, model: &str, known: Kind, may_load: bool) -> (Answer, bool) {
         let (answer, has_failed) = self.survey(model, known).await;
         let retried = match answer {
-            Answer { kind: Kind::Ollama, window: None, .. } if may_load => {
+            Answer { kind: Kind::Ollama | Kind::OllamaLike, window: None, .. } if may_load => {
                 self.load(model).await;
-                self.get("/api/ps", ASK_LIMIT).await.map(|json| answers::running(&json, model))
+                let running = self.get("/api/ps", ASK_LIMIT).await;
+                running.map(|json| answers::running(&json, model).filter(|it| it.window.is_some()))
             }
             // In router mode, llama.cpp answers for one model at a time, and loads it to do so.
             Answer { kind: Kind::LlamaCpp, window: None, .. } => {
@@ -67,17 +69,24 @@ impl Probe {
         if let (Some(answer), _) =
             self.ask_own_endpoints(model, |kind| kind == known, deadline).await
         {
-            return (answer, false);
+            return (Answer { kind: known, ..answer }, false);
         }
         // A list that hangs must leave time for the other questions.
         let list = self.get("/v1/models", ASK_LIMIT * 3 / 4).await;
         let listed = list.as_ref().map(|list| answers::model_list(list, model)).unwrap_or_default();
         let is_hosted = catalog::provider_at(self.upstream.url().host()).is_some();
         let is_worth_asking = |own: Kind| match listed.kind {
-            Kind::Unknown | Kind::OpenAi => !is_hosted,
+            Kind::Unknown | Kind::OpenAi | Kind::OwnModels => !is_hosted,
             kind => own == kind && listed.window.is_none(),
         };
         match self.ask_own_endpoints(model, is_worth_asking, deadline).await {
+            (Some(Answer { window: None, .. }), _) if listed.window.is_some() => (listed, false),
+            (Some(answer @ Answer { kind: Kind::OllamaLike, .. }), _)
+                if list.as_ref().is_some_and(answers::is_ollamas)
+                    || self.greets_as_ollama().await =>
+            {
+                (Answer { kind: Kind::Ollama, ..answer }, false)
+            }
             (Some(answer), _) => (answer, false),
             (None, has_failed) => (listed, has_failed || list.is_none()),
         }
@@ -110,6 +119,15 @@ impl Probe {
     /// `None` if the server failed to answer, which is not the same as having no such path.
     async fn get(&self, path: &str, limit: Duration) -> Option<Value> {
         timeout(limit, self.fetch(Method::GET, path, None)).await.ok()?.ok()
+    }
+
+    async fn greets_as_ollama(&self) -> bool {
+        let greeting = async {
+            let mut response = self.send(Method::GET, "/", None).await.ok()?;
+            response.body_mut().read_ahead(|bytes| bytes.len() > GREETING.len()).await;
+            Some(response.body().ahead() == GREETING)
+        };
+        timeout(ASK_LIMIT, greeting).await == Ok(Some(true))
     }
 
     async fn load(&self, model: &str) {
@@ -149,7 +167,7 @@ impl Probe {
         let target = path.parse().ok().and_then(|path| self.upstream.url().resolve(&path));
         let target = target
             .ok_or_else(|| Failure::Broken("the model's name does not fit in a URL".into()))?;
-        let mut head = Head { method, target, headers: self.credentials.clone() };
+        let mut head = Head { method, target, headers: self.credentials.clone(), may_repeat: true };
         if body.is_some() {
             head.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         }

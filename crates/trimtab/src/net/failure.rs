@@ -16,11 +16,15 @@ pub(crate) enum Failure {
     Idle(Duration),
     #[error("the connection broke: {}", causes(.0.as_ref()))]
     Broken(BoxError),
+    #[error("the client did not finish sending the request body")]
+    UploadBroken,
+    #[error("the client stopped sending the request body")]
+    UploadStalled,
 }
 
 fn causes(error: &(dyn std::error::Error + 'static)) -> String {
     let chain = std::iter::successors(Some(error), |error| error.source());
     let text = chain.map(ToString::to_string).collect::<Vec<_>>().join(": ");
-    text.replace("CaUsedAsEndEntity", "it is marked CA:TRUE; issue the server one with CA:FALSE")
+    text.replace("CaUsedAsEndEntity", "it is self-signed; name it with --ca-file")
         .replace("InvalidContentType", "InvalidContentType (it may not speak TLS; try http://)")
 }

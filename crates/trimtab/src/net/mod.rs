@@ -2,8 +2,9 @@
 
 pub(crate) mod credentials;
 mod failure;
+mod self_signed;
 pub(crate) mod tls;
-mod url;
+pub(crate) mod url;
 
 pub(crate) use failure::{BoxError, Failure};
 pub(crate) use url::BaseUrl;

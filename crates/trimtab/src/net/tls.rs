@@ -4,11 +4,13 @@ use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, Result, ensure};
+use rustls::client::WebPkiServerVerifier;
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
+use super::self_signed::SelfSigned;
 use crate::text_file;
 
 pub(crate) const HTTP2: &[u8] = b"h2";
@@ -26,13 +28,20 @@ pub(crate) struct ClientConfigs {
 pub(crate) fn client(ca_file: Option<&Path>) -> Result<ClientConfigs> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(SYSTEM_ROOTS.iter().cloned());
-    for certificate in ca_file.map(certificates).transpose().context("ca_file")?.unwrap_or_default()
-    {
-        roots.add(certificate).context("ca_file")?;
+    let own = ca_file.map(certificates).transpose().context("ca_file")?.unwrap_or_default();
+    for certificate in &own {
+        roots.add(certificate.clone()).context("ca_file")?;
     }
     let builder =
         ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
-    let config = builder.with_root_certificates(roots).with_no_client_auth();
+    let config = if own.is_empty() {
+        builder.with_root_certificates(roots).with_no_client_auth()
+    } else {
+        let usual =
+            WebPkiServerVerifier::builder_with_provider(roots.into(), provider()).build()?;
+        let verifier = Arc::new(SelfSigned { usual, trusted: own });
+        builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth()
+    };
     let offering = |protocols: &[&[u8]]| {
         let mut config = config.clone();
         config.alpn_protocols = protocols.iter().map(|protocol| protocol.to_vec()).collect();

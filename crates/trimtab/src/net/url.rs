@@ -10,6 +10,11 @@ use percent_encoding::percent_decode_str;
 /// What people paste along with a base URL.
 const ENDPOINTS: [&str; 4] = ["/chat/completions", "/completions", "/responses", "/models"];
 
+pub(crate) const AZURE_HOSTS: [&str; 3] =
+    [".openai.azure.com", ".ai.azure.com", ".cognitiveservices.azure.com"];
+/// Where Azure serves what others do under `/v1`.
+const AZURE_PATH: &str = "/openai/v1";
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct BaseUrl {
     /// The scheme and authority.
@@ -50,13 +55,19 @@ impl BaseUrl {
         let path = parsed.path().trim_end_matches('/');
         let path =
             ENDPOINTS.iter().find_map(|endpoint| path.strip_suffix(endpoint)).unwrap_or(path);
-        let path = if path.is_empty() { "/v1" } else { path };
+        let shown = format!("{scheme}://{authority}{}", if path.is_empty() { "/v1" } else { path });
+        let is_azure = AZURE_HOSTS.iter().any(|suffix| host.to_lowercase().ends_with(suffix));
+        let path = match path {
+            "" | "/v1" | "/openai" if is_azure => AZURE_PATH,
+            "" => "/v1",
+            path => path,
+        };
         Ok(Self {
             origin: format!("{scheme}://{authority}").parse().map_err(|_| HINT)?,
             host_header: HeaderValue::from_str(&authority).map_err(|_| HINT)?,
             path: path.to_owned(),
             query: parsed.query().filter(|query| !query.is_empty()).map(str::to_owned),
-            shown: format!("{scheme}://{authority}{path}"),
+            shown,
         })
     }
 
@@ -96,6 +107,7 @@ impl BaseUrl {
         }
         let (base, rest) = match path.strip_prefix("/v1") {
             Some(rest) if rest.is_empty() || rest.starts_with('/') => (self.path.as_str(), rest),
+            _ if self.path == AZURE_PATH && path.starts_with("/openai/") => ("", path),
             _ => (self.path.strip_suffix("/v1").unwrap_or(&self.path), path),
         };
         if self.query.is_none() && path.strip_prefix(base) == Some(rest) {
@@ -118,7 +130,7 @@ impl BaseUrl {
     }
 }
 
-fn deployment(path: &str) -> Option<&str> {
+pub(crate) fn deployment(path: &str) -> Option<&str> {
     path.split_once("/deployments/")?.1.split('/').next()
 }
 
@@ -172,6 +184,9 @@ mod tests {
             ("h/api/v1", "/v1x", Some("/api/v1x")),
             ("h/v1beta/openai", "/v1/models", Some("/v1beta/openai/models")),
             ("h/d?api-version=1&b=2", "/v1/x?b=3", Some("/d/x?api-version=1&b=3")),
+            ("r.openai.azure.com", "/v1/responses", Some("/openai/v1/responses")),
+            ("r.openai.azure.com", "/openai/deployments/d/x", Some("/openai/deployments/d/x")),
+            ("h/openai/v1", "/openai/deployments/d/x", Some("/openai/deployments/d/x")),
             ("h/team/v1", "/v1/../../other", None),
             ("h/team/v1", "/v1/%2E%2e%2fother", None),
             ("h/team/v1", "/v1/%252e%252e/other", None),

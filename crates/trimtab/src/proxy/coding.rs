@@ -34,6 +34,15 @@ impl Coding {
         }
     }
 
+    /// The most of its output that a decoder keeps.
+    pub(super) fn max_window(self) -> usize {
+        match self {
+            Self::Zstd => 128 << 20,
+            Self::Brotli => 16 << 20,
+            _ => 32 << 10,
+        }
+    }
+
     /// Decodes as much as `bytes` holds.
     pub(super) fn decode(self, bytes: &[u8], limit: usize) -> io::Result<Vec<u8>> {
         Decoder::new(self).push(bytes, limit)

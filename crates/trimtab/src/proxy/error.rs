@@ -23,7 +23,7 @@ pub(crate) enum Error {
     TooLarge(usize),
     #[error("the client did not finish sending the request body.")]
     Incomplete,
-    #[error("the client stopped sending the request body (idle_timeout).")]
+    #[error("the client stopped sending the request body.")]
     Stalled,
     #[error("the limit {0} has been reached. Try again shortly, or raise it.")]
     Overloaded(&'static str),
@@ -45,14 +45,19 @@ pub(crate) enum Error {
     Forbidden(&'static str, &'static str),
     #[error("there is nothing at this path of the admin port. The API is on the other port.")]
     NotFound,
+    #[error(
+        "what is sent over a WebSocket cannot be fitted. Send it over HTTP, or set websockets to tunnel."
+    )]
+    UseHttp,
 }
 
 impl Error {
     pub(crate) fn upstream(upstream: &Upstream, failure: Failure) -> Self {
-        Self::Upstream {
-            name: upstream.name().to_owned(),
-            url: upstream.url().as_str().to_owned(),
-            failure,
+        let (name, url) = (upstream.name().to_owned(), upstream.url().as_str().to_owned());
+        match failure {
+            Failure::UploadBroken => Self::Incomplete,
+            Failure::UploadStalled => Self::Stalled,
+            failure => Self::Upstream { name, url, failure },
         }
     }
 
@@ -70,7 +75,7 @@ impl Error {
                 Failure::FirstByte(_) | Failure::Idle(_) => {
                     (S::GATEWAY_TIMEOUT, "upstream_timeout")
                 }
-                Failure::Broken(_) => (S::BAD_GATEWAY, "upstream_disconnected"),
+                _ => (S::BAD_GATEWAY, "upstream_disconnected"),
             },
             Self::DoesNotFit { .. } => (S::BAD_REQUEST, "context_length_exceeded"),
             Self::TooLarge(_) => (S::PAYLOAD_TOO_LARGE, "request_too_large"),
@@ -81,6 +86,7 @@ impl Error {
             Self::Invalid(_) => (S::BAD_REQUEST, "invalid_request"),
             Self::WrongClientKey | Self::WrongAdminToken => (S::UNAUTHORIZED, "invalid_api_key"),
             Self::Forbidden(..) => (S::FORBIDDEN, "forbidden"),
+            Self::UseHttp => (S::UPGRADE_REQUIRED, "websocket_refused"),
             Self::NotFound => (S::NOT_FOUND, "not_found"),
         }
     }

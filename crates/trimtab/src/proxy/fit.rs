@@ -5,25 +5,20 @@ use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
 use hyper::Response;
-use hyper::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue};
-use trimtab_core::{Budget, Exchange, Opening, Refusal, Request, Usage};
+use hyper::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, HeaderValue};
+use trimtab_core::{Budget, Exchange, Refusal, Request, Usage};
 
+use super::answer::Answer;
 use super::coding::Coding;
 use super::intake::Reservation;
 use super::learn::Learner;
 use super::tap::Tap;
-use super::{Call, Error, Relay, headers};
+use super::{Call, Error, Relay, batch, headers};
 use crate::discovery::Slot;
 use crate::net::Failure;
 use crate::resolve::Route;
 use crate::telemetry::{Held, Origin, Outcome, RequestId, Tally};
 use crate::upstream::{Head, Reply, Upstream};
-
-/// A stream can open with a refusal, so its head is held until its first event, or this long.
-const HOLD_STREAM: Duration = Duration::from_secs(2);
-/// How long, and how far, an error's body is read before it is relayed.
-const HOLD_ERROR: Duration = Duration::from_secs(5);
-const MAX_HELD: usize = 256 << 10;
 
 /// A request that has been read.
 pub(super) struct Read<'a> {
@@ -53,12 +48,6 @@ struct Sent {
     first_byte: Duration,
 }
 
-enum Answer {
-    Whole,
-    Stream,
-    Error(Option<Refusal>),
-}
-
 impl Call<'_> {
     pub(super) async fn fit(mut self, read: Read<'_>) -> Result<Response<Relay>, Error> {
         let (app, config, uri) = (self.app, self.config, self.request.uri.clone());
@@ -68,6 +57,7 @@ impl Call<'_> {
         let mut head = self.take_head(upstream)?;
         head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         head.headers.remove(CONTENT_LENGTH);
+        head.may_repeat = true;
         let tally = app.metrics.tally(upstream.name(), Some(model));
 
         let slot = route
@@ -115,10 +105,11 @@ impl Trip<'_> {
             if exchange.resends() == 0 {
                 self.call.app.metrics.overhead(self.read.reading_time + started.elapsed());
             }
+            batch::join().await;
             let sent_at = Instant::now();
             let head = head.as_deref().unwrap_or(&self.head);
             let mut response = self.upstream.send(head, pieces.into()).await?;
-            let answer = self.classify(&mut response).await;
+            let answer = Answer::of(self.read.request, &mut response).await;
             let first_byte = sent_at.elapsed();
             headers::remove_hop_by_hop(response.headers_mut());
             if !matches!(&answer, Answer::Error(Some(refusal)) if self.recover(exchange, refusal)) {
@@ -139,47 +130,6 @@ impl Trip<'_> {
             head
         });
         (body.pieces, head, body.asks_usage)
-    }
-
-    /// Reads as much of the response as it takes to tell a reply from a refusal.
-    async fn classify(&self, response: &mut Response<Reply>) -> Answer {
-        let (status, format) = (response.status(), self.read.request.format());
-        let coding = Coding::of(response.headers());
-        let decoded = |bytes: &[u8]| coding.decode(bytes, 2 * MAX_HELD).unwrap_or_default();
-        if !status.is_success() {
-            if !Refusal::is_possible(status.as_u16()) {
-                return Answer::Error(None);
-            }
-            hold(response.body_mut(), HOLD_ERROR, |_| false).await;
-            return Answer::Error(Refusal::of(status.as_u16(), &decoded(response.body().ahead())));
-        }
-        let media_type =
-            response.headers().get(CONTENT_TYPE).map(HeaderValue::as_bytes).unwrap_or_default();
-        let is = |wanted: &str| {
-            media_type
-                .get(..wanted.len())
-                .is_some_and(|it| it.eq_ignore_ascii_case(wanted.as_bytes()))
-        };
-        let is_stream =
-            is("text/event-stream") || self.read.request.is_stream() && !is("application/json");
-        if !is_stream {
-            return Answer::Whole;
-        }
-        let mut opening = Opening::Undecided;
-        hold(response.body_mut(), HOLD_STREAM, |bytes| {
-            opening = match coding {
-                Coding::Identity => Opening::of(format, bytes),
-                Coding::Unknown => Opening::Reply,
-                _ => Opening::of(format, &decoded(bytes)),
-            };
-            !matches!(opening, Opening::Undecided)
-        })
-        .await;
-        match opening {
-            Opening::Error(refusal) => Answer::Error(refusal),
-            Opening::Undecided if response.body().has_failed() => Answer::Error(None),
-            _ => Answer::Stream,
-        }
     }
 
     /// Whether there is a new body to send.
@@ -279,17 +229,4 @@ impl Trip<'_> {
     fn report<B>(&self, exchange: &Exchange, response: &mut Response<B>) {
         headers::report(response.headers_mut(), self.origin.request_id, exchange);
     }
-}
-
-async fn hold(reply: &mut Reply, limit: Duration, mut is_enough: impl FnMut(&[u8]) -> bool) {
-    // Looking again only after a quarter more has arrived keeps a trickle from costing its square.
-    const ALWAYS_LOOK_BELOW: usize = 16 << 10;
-    let mut looked_at = 0;
-    let reading = reply.read_ahead(|bytes| {
-        let looks = bytes.len() < ALWAYS_LOOK_BELOW || bytes.len() > looked_at + looked_at / 4;
-        looked_at = if looks { bytes.len() } else { looked_at };
-        looks && is_enough(bytes) || bytes.len() >= MAX_HELD
-    });
-    // On time or not, what has arrived is judged and then relayed.
-    let _ = tokio::time::timeout(limit, reading).await;
 }

@@ -45,6 +45,12 @@ fn is_hop_by_hop(name: &str) -> bool {
     )
 }
 
+pub(super) fn has_type(headers: &HeaderMap, media_type: &str) -> bool {
+    let start =
+        headers.get(header::CONTENT_TYPE).and_then(|it| it.as_bytes().get(..media_type.len()));
+    start.is_some_and(|start| start.eq_ignore_ascii_case(media_type.as_bytes()))
+}
+
 pub(super) fn remove_hop_by_hop(headers: &mut HeaderMap) {
     remove(headers, |_| false);
 }

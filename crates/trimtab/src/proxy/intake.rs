@@ -13,6 +13,7 @@ use tokio::time::timeout;
 
 use super::Error;
 use super::coding::Coding;
+use crate::app::App;
 use crate::settings::Limits;
 
 /// A client that is cut off while it sends sees a reset and not the error, so a refused body is
@@ -21,6 +22,10 @@ const LINGER: Duration = Duration::from_secs(10);
 
 /// Other requests get a turn after this many bytes of one body.
 const BYTES_PER_TURN: usize = 256 << 10;
+
+/// Room for a body is at most this many times what has arrived of it, once past the first size.
+const MAX_AHEAD: usize = 4;
+const FIRST_ROOM: usize = 128 << 10;
 
 /// A share of the bytes that may be buffered across all requests. The gauge is the ledger.
 pub(crate) struct Reservation {
@@ -42,6 +47,11 @@ impl Reservation {
         } else {
             Ok(())
         }
+    }
+
+    /// For what a body costs beyond its own size, which must not bar it from an idle proxy.
+    pub(super) fn grow_unless_alone(&mut self, bytes: usize) -> Result<(), Error> {
+        self.grow(bytes.min(self.limit.saturating_sub(self.size)))
     }
 
     fn shrink(&mut self, bytes: usize) {
@@ -80,11 +90,14 @@ pub(crate) async fn collect(
             discard(&HeaderMap::new(), body);
             return Err(error);
         }
-        if collected.is_empty() {
-            if body.is_end_stream() {
-                return Ok(piece);
-            }
-            collected.reserve_exact(declared);
+        if collected.is_empty() && body.is_end_stream() {
+            return Ok(piece);
+        }
+        let length = collected.len() + piece.len();
+        if length > collected.capacity() && length <= declared {
+            // A declared length is only a claim, so room is made as the bytes arrive.
+            let room = declared.min((MAX_AHEAD * length).max(FIRST_ROOM));
+            collected.reserve_exact(room - collected.len());
         }
         collected.extend_from_slice(&piece);
         since_turn += piece.len();
@@ -111,6 +124,7 @@ async fn next_frame(
 
 /// The body as JSON text, or `None` if it cannot be decoded.
 pub(super) async fn decode(
+    app: &App,
     coding: Coding,
     body: &Bytes,
     limits: &Limits,
@@ -127,9 +141,13 @@ pub(super) async fn decode(
         room = room.saturating_mul(GROWTH).min(limit);
         reservation.grow(room)?;
         let body = body.clone();
-        let decoded = tokio::task::spawn_blocking(move || coding.decode(&body, room)).await;
-        let decoded = decoded.unwrap_or_else(|panic| Err(io::Error::other(panic)));
-        reservation.shrink(room - decoded.as_ref().map_or(0, Vec::len));
+        let with_room = reservation.size;
+        // A decoder's window is a second copy of its latest output.
+        reservation.grow_unless_alone(room.min(coding.max_window()))?;
+        let decoded = app.offload(move || coding.decode(&body, room)).await;
+        let decoded = decoded.unwrap_or(Err(io::ErrorKind::InvalidData.into()));
+        reservation
+            .shrink(reservation.size - with_room + room - decoded.as_ref().map_or(0, Vec::len));
         match decoded {
             Err(error) if error.kind() != io::ErrorKind::FileTooLarge => return Ok(None),
             Err(_) if room == limit => return Err(Error::TooLarge(limit)),

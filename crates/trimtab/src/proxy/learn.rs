@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use trimtab_core::{Footprint, Receipt, Usage};
+use trimtab_core::{Footprint, Receipt, Refusal, Usage};
 
 use crate::app::App;
 use crate::discovery::Slot;
@@ -21,6 +21,15 @@ pub(super) struct Learner {
 }
 
 impl Learner {
+    /// For a response that turned into an error after its head had been relayed.
+    pub(super) fn learn_error(self, refusal: Option<&Refusal>) {
+        let Some(event) = self.app.fitter().learn_error(self.receipt, refusal) else { return };
+        self.footprint.iter().for_each(|footprint| self.app.store.publish(footprint));
+        self.series.count_unrecovered();
+        self.app.events.emit(&self.origin, &event);
+        self.slot.iter().for_each(Slot::refresh_soon);
+    }
+
     pub(super) fn learn(self, usage: Option<&Usage>) {
         let lesson = self.app.fitter().learn(self.receipt, usage);
         self.footprint.iter().for_each(|footprint| self.app.store.publish(footprint));

@@ -1,5 +1,7 @@
 //! The request path: admit a request, then fit it or pass it through.
 
+mod answer;
+mod batch;
 mod coding;
 mod error;
 mod fit;
@@ -7,6 +9,7 @@ pub(crate) mod guard;
 pub(crate) mod headers;
 pub(crate) mod intake;
 mod learn;
+mod named;
 mod pass;
 mod relay;
 mod tap;
@@ -86,6 +89,7 @@ pub(crate) async fn handle(
         response.headers_mut().entry(header::ACCESS_CONTROL_ALLOW_ORIGIN).or_insert(origin);
     }
     *response.version_mut() = Version::default();
+    batch::join().await;
     response
 }
 
@@ -97,49 +101,60 @@ impl<'a> Call<'a> {
     ) -> Result<Response<Relay>, Error> {
         let (app, config) = (self.app, self.config);
         let limits = &config.settings.limits;
+        if self
+            .request
+            .headers
+            .get(header::UPGRADE)
+            .is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(b"websocket"))
+            && Format::of_path(self.request.uri.path()).is_some()
+        {
+            self.admit_websocket()?;
+        }
         if format.is_none() && !self.is_worth_holding(&body) {
-            let upstream = self.route(&[]);
+            let upstream = self.route(Bytes::new()).await;
             return self.pass(upstream, Payload::stream(body), Outcome::Passed).await;
         }
         let mut reservation = Reservation::new(&app.metrics.buffered_bytes, limits);
         let received =
             intake::collect(&self.request.headers, body, limits, &mut reservation).await?;
         if format.is_none() && config.upstreams.len() == 1 {
-            return self.pass_held(received, &[], Outcome::Passed).await;
+            return self.pass_held(received, Bytes::new(), Outcome::Passed).await;
         }
-
+        batch::join().await;
         let started = Instant::now();
         let coding = Coding::of(&self.request.headers);
-        let decoded = intake::decode(coding, &received, limits, &mut reservation).await?;
+        let decoded = intake::decode(app, coding, &received, limits, &mut reservation).await?;
         let Some(format) = format else {
-            return self.pass_held(received, &decoded.unwrap_or_default(), Outcome::Passed).await;
+            return self.pass_held(received, decoded.unwrap_or_default(), Outcome::Passed).await;
         };
         let Some(decoded) = decoded else {
             app.metrics.unread("encoding");
-            return self.pass_held(received, &[], Outcome::Unread).await;
+            return self.pass_held(received, Bytes::new(), Outcome::Unread).await;
         };
         match &self.read(format, decoded.clone()).await {
             Ok(request) => {
+                reservation.grow_unless_alone(request.heap_size())?;
                 self.fit(Read { request, received, reading_time: started.elapsed() }).await
             }
             Err(reason) => {
                 tracing::debug!("forwarding a request unread: {reason}");
                 app.metrics.unread(reason.label());
-                self.pass_held(received, &decoded, Outcome::Unread).await
+                self.pass_held(received, decoded, Outcome::Unread).await
             }
         }
     }
 
-    /// With several upstreams, a JSON body is also held to see which model it names.
+    /// With several upstreams, a body that may name a model is also held to see which.
     fn is_worth_holding(&self, body: &Incoming) -> bool {
-        let media_type = self.request.headers.get(header::CONTENT_TYPE);
-        let is_json = media_type.is_some_and(|it| it.as_bytes().starts_with(b"application/json"));
-        let limit = self.config.settings.limits.body_size as u64;
-        let size = body.size_hint();
-        if is_json && self.config.upstreams.len() > 1 {
+        let (limit, size) = (self.config.settings.limits.body_size as u64, body.size_hint());
+        let is = |wanted| {
+            self.config.upstreams.len() > 1 && headers::has_type(&self.request.headers, wanted)
+        };
+        if is("application/json") {
             return size.lower() <= limit;
         }
-        body.is_end_stream() || size.exact().is_some_and(|size| size <= limit.min(MAX_HELD_PASSING))
+        let limit = if is("multipart/form-data") { limit } else { limit.min(MAX_HELD_PASSING) };
+        body.is_end_stream() || size.exact().is_some_and(|size| size <= limit)
     }
 
     async fn read(&self, format: Format, body: Bytes) -> Result<trimtab_core::Request, Unreadable> {
@@ -148,35 +163,28 @@ impl<'a> Call<'a> {
         if body.len() <= MAX_INLINE_READ {
             return fitter.read(format, caller, body);
         }
-        let read = tokio::task::spawn_blocking(move || fitter.read(format, caller, body)).await;
+        let read = self.app.offload(move || fitter.read(format, caller, body)).await;
         read.unwrap_or(Err(Unreadable::Malformed))
     }
 
     async fn pass_held(
         self,
         received: Bytes,
-        json: &[u8],
+        decoded: Bytes,
         outcome: Outcome,
     ) -> Result<Response<Relay>, Error> {
-        let upstream = self.route(json);
+        let upstream = self.route(decoded).await;
         self.pass(upstream, vec![received].into(), outcome).await
     }
 
     /// The upstream for a request that is not fitted, by the model in its body or its query.
-    fn route(&self, json: &[u8]) -> &'a Upstream {
-        #[derive(serde::Deserialize)]
-        struct Named {
-            model: String,
-        }
+    async fn route(&self, body: Bytes) -> &'a Upstream {
         if let [only] = &self.config.upstreams[..] {
             return only;
         }
-        let uri = &self.request.uri;
-        let mut query = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
-        let in_query = query.find(|(key, _)| key == "model").map(|(_, model)| model.into_owned());
-        let model = serde_json::from_slice(json).ok().map(|named: Named| named.model).or(in_query);
-        &self.config.upstreams
-            [Route::new(&self.config.settings, model.as_deref(), uri.path()).index]
+        let model = named::model(self.request, body).await;
+        let route = Route::new(&self.config.settings, model.as_deref(), self.request.uri.path());
+        &self.config.upstreams[route.index]
     }
 
     fn take_head(&mut self, upstream: &Upstream) -> Result<Head, Error> {
@@ -191,7 +199,8 @@ impl<'a> Call<'a> {
             &mut headers,
             has_client_keys || upstream.settings.replaces_credentials,
         );
-        Ok(Head { method: self.request.method.clone(), target, headers })
+        let method = self.request.method.clone();
+        Ok(Head { may_repeat: method.is_idempotent(), method, target, headers })
     }
 }
 

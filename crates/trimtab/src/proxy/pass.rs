@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
+use std::sync::Once;
 
 use hyper::header::{CONNECTION, HeaderValue, UPGRADE};
 use hyper::upgrade::OnUpgrade;
@@ -15,6 +16,27 @@ use crate::telemetry::Outcome;
 use crate::upstream::{Payload, Upstream};
 
 impl Call<'_> {
+    /// A WebSocket to a path that is otherwise fitted.
+    pub(super) fn admit_websocket(&self) -> Result<(), Error> {
+        static WARNING: Once = Once::new();
+        let is_codex = |name| {
+            let value = self.request.headers.get(name).and_then(|it| it.to_str().ok());
+            value.is_some_and(|value| value.to_lowercase().contains("codex"))
+        };
+        let falls_back = ["originator", "user-agent"].into_iter().any(is_codex);
+        if self.config.settings.refuses_websockets.unwrap_or(falls_back) {
+            return Err(Error::UseHttp);
+        }
+        self.app.metrics.unread("websocket");
+        WARNING.call_once(|| {
+            tracing::warn!(
+                "a client sends its conversations over a WebSocket, where they are not fitted or \
+                 capped; set websockets to refuse if it can fall back to HTTP"
+            );
+        });
+        Ok(())
+    }
+
     pub(super) async fn pass(
         mut self,
         upstream: &Upstream,

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 use hyper::header::{CONTENT_ENCODING, CONTENT_LENGTH, HeaderMap};
-use trimtab_core::{Format, StreamReader, Usage};
+use trimtab_core::{Format, Opening, StreamReader, Usage};
 
 use super::coding::{Coding, Decoder};
 use super::intake::Reservation;
@@ -121,19 +121,22 @@ impl Tap {
     /// A response that was cut short says nothing by having no usage.
     fn learn(&mut self, is_whole: bool) {
         let Some(learner) = self.learner.take() else { return };
-        let usage = match &self.watch {
+        let of_body =
+            |format, body: &[u8]| (Opening::of_reply(format, body), Usage::of_reply(format, body));
+        let (outcome, usage) = match &self.watch {
             Watch::Whole { format, coding: Coding::Identity, pieces, .. } => {
-                Usage::of_reply(*format, &pieces.concat())
+                of_body(*format, &pieces.concat())
             }
-            Watch::Whole { format, coding, pieces, .. } => coding
-                .decode(&pieces.concat(), MAX_REPLY)
-                .ok()
-                .and_then(|it| Usage::of_reply(*format, &it)),
-            Watch::Stream { reader, .. } => reader.usage().cloned(),
-            Watch::Nothing => None,
+            Watch::Whole { format, coding, pieces, .. } => {
+                of_body(*format, &coding.decode(&pieces.concat(), MAX_REPLY).unwrap_or_default())
+            }
+            Watch::Stream { reader, .. } => (reader.outcome(), reader.usage().cloned()),
+            Watch::Nothing => (Opening::Reply, None),
         };
-        if is_whole || usage.is_some() {
-            learner.learn(usage.as_ref());
+        match outcome {
+            Opening::Error(refusal) => learner.learn_error(refusal.as_ref()),
+            _ if is_whole || usage.is_some() => learner.learn(usage.as_ref()),
+            _ => {}
         }
     }
 }

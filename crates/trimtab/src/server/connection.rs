@@ -19,9 +19,11 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
+use tokio_io_timeout::TimeoutWriter;
 use tokio_rustls::TlsAcceptor;
 
 use crate::net::BoxError;
+use crate::settings::Limits;
 use crate::telemetry::Held;
 
 /// Bounds a request's head, and what is buffered for a client that reads slowly.
@@ -58,7 +60,7 @@ impl Lease {
 pub(super) async fn serve<H, F, B>(
     stream: TcpStream,
     tls: Option<Arc<ServerConfig>>,
-    header_limit: Duration,
+    limits: Limits,
     lease: Lease,
     handler: H,
 ) where
@@ -68,17 +70,21 @@ pub(super) async fn serve<H, F, B>(
 {
     // Only a connection that is already gone refuses the option.
     let _ = stream.set_nodelay(true);
-    let Some(tls) = tls else { return speak_http(stream, header_limit, lease, handler).await };
+    // A client that stops reading is let go, and its upstream request with it.
+    let mut stream = Box::pin(TimeoutWriter::new(stream));
+    stream.as_mut().set_timeout_pinned(Some(limits.idle));
+    let Some(tls) = tls else { return speak_http(stream, limits, lease, handler).await };
     // Boxed, so that a plain connection does not carry the room for TLS.
     Box::pin(async {
-        if let Ok(Ok(stream)) = timeout(header_limit, TlsAcceptor::from(tls).accept(stream)).await {
-            speak_http(stream, header_limit, lease, handler).await;
+        if let Ok(Ok(stream)) = timeout(limits.header, TlsAcceptor::from(tls).accept(stream)).await
+        {
+            speak_http(stream, limits, lease, handler).await;
         }
     })
     .await;
 }
 
-async fn speak_http<I, H, F, B>(io: I, header_limit: Duration, lease: Lease, handler: H)
+async fn speak_http<I, H, F, B>(io: I, limits: Limits, lease: Lease, handler: H)
 where
     I: AsyncRead + AsyncWrite + Send + Unpin + 'static,
     H: Fn(Request<Incoming>, Lease) -> F + Send + Sync + 'static,
@@ -89,7 +95,7 @@ where
     builder
         .http1()
         .timer(TokioTimer::new())
-        .header_read_timeout(header_limit)
+        .header_read_timeout(limits.header)
         .max_buf_size(MAX_BUFFER)
         // Copying a response's few small pieces together is cheaper than a vectored write.
         .writev(false)
@@ -99,7 +105,7 @@ where
         .timer(TokioTimer::new())
         .max_concurrent_streams(MAX_STREAMS)
         .max_header_list_size(MAX_BUFFER as u32)
-        .keep_alive_interval(PING_INTERVAL);
+        .keep_alive_interval(PING_INTERVAL.min(limits.idle));
     let service = service_fn(|request| {
         lease.0.has_had_request.store(true, Ordering::Relaxed);
         // Boxed, so that an open stream does not keep the room that fitting its request took.
@@ -110,7 +116,7 @@ where
     // hyper's own limit on headers starts only once it knows the protocol.
     let mut stop = lease.0.stop.clone();
     let silence = async {
-        sleep(header_limit).await;
+        sleep(limits.header).await;
         if lease.0.has_had_request.load(Ordering::Relaxed) && !lease.is_over_limit() {
             std::future::pending::<()>().await;
         }

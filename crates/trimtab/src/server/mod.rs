@@ -46,7 +46,7 @@ impl Server {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         // On Windows the same option would let two processes share the port.
         socket.set_reuseaddr(cfg!(unix))?;
-        // Accepted connections inherit these. The second frees one whose client stops reading.
+        // Accepted connections inherit these. The second frees one whose client has vanished.
         SockRef::from(&socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
         #[cfg(target_os = "linux")]
         SockRef::from(&socket)
@@ -80,14 +80,8 @@ impl Server {
                     is_failing = false;
                     let lease =
                         Lease::new(&self.open, open >= self.limits.connections, unchanged.clone());
-                    let (tls, header_limit) = (self.tls.clone(), self.limits.header);
-                    tokio::spawn(connection::serve(
-                        stream,
-                        tls,
-                        header_limit,
-                        lease,
-                        handler.clone(),
-                    ));
+                    let (tls, handler) = (self.tls.clone(), handler.clone());
+                    tokio::spawn(connection::serve(stream, tls, self.limits, lease, handler));
                 }
                 Ok(_) => {}
                 Err(error) => {

@@ -30,6 +30,8 @@ pub(crate) struct Settings {
     pub(crate) admin_listen: SocketAddr,
     pub(crate) threads: Option<usize>,
     pub(crate) upstreams: Vec<UpstreamSettings>,
+    /// `None` to refuse only the clients that fall back to HTTP.
+    pub(crate) refuses_websockets: Option<bool>,
     pub(crate) models: Models,
     pub(crate) events: Option<PathBuf>,
     pub(crate) state: StateLocation,
@@ -138,6 +140,10 @@ impl Sources {
             admin_listen: values.required("admin_listen", address)?,
             threads: values.optional("threads", positive)?.map(|it| it.min(MAX_THREADS) as usize),
             models: Models::new(&values, &file.models, &mut warnings)?,
+            refuses_websockets: values.required(
+                "websockets",
+                one_of(&[("auto", None), ("refuse", Some(true)), ("tunnel", Some(false))]),
+            )?,
             events: path("events"),
             state: values
                 .optional("state", StateLocation::parse)?

@@ -59,9 +59,13 @@ impl Models {
         Ok(models)
     }
 
-    pub(crate) fn get(&self, model: &str) -> &ModelSettings {
-        let matches = self.entries.iter().filter_map(|(glob, it)| Some((glob.rank(model)?, it)));
-        matches.max_by_key(|&(rank, _)| rank).map_or(&self.general, |(_, settings)| settings)
+    /// By the first of a model's names that any entry matches.
+    pub(crate) fn get(&self, names: [&str; 2]) -> &ModelSettings {
+        let best = |name| {
+            let matches = self.entries.iter().filter_map(|(glob, it)| Some((glob.rank(name)?, it)));
+            Some(matches.max_by_key(|&(rank, _)| rank)?.1)
+        };
+        names.into_iter().find_map(best).unwrap_or(&self.general)
     }
 }
 

@@ -59,6 +59,7 @@ settings! {
         listen "ADDR" = "127.0.0.1:8484", "Where clients connect; port 0 picks a free one";
         admin_listen "ADDR" = "127.0.0.1:8485", "Where the status page and metrics are served";
         config "PATH" = "", "A TOML file of settings, upstreams and models";
+        websockets "auto|refuse|tunnel" = "auto", "WebSockets to a fitted path; `auto` refuses clients that are known to fall back to HTTP";
         threads "N" = "", "Worker threads [default: all cores]";
     }
     Fitting {

@@ -61,6 +61,14 @@ pub(super) fn path(location: &StateLocation) -> Option<PathBuf> {
 
 /// The key and a fitter with all that was saved, or `None` if nothing was.
 pub(super) fn read(path: &Path) -> Result<Option<(u128, Fitter)>> {
+    Ok(read_snapshot(path)?.map(|(key, learned)| {
+        let fitter = Fitter::new(key);
+        fitter.restore(learned);
+        (key, fitter)
+    }))
+}
+
+fn read_snapshot(path: &Path) -> Result<Option<(u128, Snapshot)>> {
     #[derive(Deserialize)]
     struct Versioned {
         version: u32,
@@ -76,11 +84,15 @@ pub(super) fn read(path: &Path) -> Result<Option<(u128, Fitter)>> {
     let bytes = fs::read(path)?;
     let Versioned { version } = serde_json::from_slice(&bytes).ok().context("it is damaged")?;
     ensure!(version <= VERSION, "a newer trimtab wrote it, in format {version}");
-    let contents: Contents = serde_json::from_slice(&bytes).ok().context("it is damaged")?;
+    let mut contents: Contents = serde_json::from_slice(&bytes).ok().context("it is damaged")?;
     let key = u128::from_str_radix(&contents.key, 16).ok().context("it is damaged")?;
-    let fitter = Fitter::new(key);
-    fitter.restore(contents.learned);
-    Ok(Some((key, fitter)))
+    if let unsound @ 1.. = contents.learned.remove_unsound() {
+        tracing::warn!(
+            "{unsound} entries of {} hold impossible numbers, and are left out",
+            path.display()
+        );
+    }
+    Ok(Some((key, contents.learned)))
 }
 
 impl StateFile {
@@ -96,28 +108,48 @@ impl StateFile {
             file.set_aside(&why);
             None
         });
+        let is_new = saved.is_none();
         let (key, fitter) = saved.unwrap_or_else(|| (fresh_key, Fitter::new(fresh_key)));
         file.key = key;
+        if is_new && file.writer.lock().lock.is_some() {
+            // So that a second process finds the key, and can later merge what each has learned.
+            file.save(&fitter);
+        }
         (file, fitter)
     }
 
     pub(super) fn save(&self, fitter: &Fitter) {
-        let contents = Contents {
-            version: VERSION,
-            key: format!("{:032x}", self.key),
-            learned: fitter.snapshot(),
-        };
         self.attempt(|writer| {
+            if writer.lock.is_none() && !writer.is_barred {
+                self.lock(writer)?;
+                self.take_over(writer, fitter);
+            }
+            let key = format!("{:032x}", self.key);
+            let contents = Contents { version: VERSION, key, learned: fitter.snapshot() };
             let bytes = serde_json::to_vec(&contents)?;
             let mut hasher = DefaultHasher::new();
             hasher.write(&bytes);
             if !writer.is_barred && hasher.finish() != writer.saved_hash {
-                self.lock(writer)?;
                 self.replace(&bytes)?;
                 writer.saved_hash = hasher.finish();
             }
             Ok(())
         });
+    }
+
+    /// The process that held the lock has ended, and what it saved must not be lost.
+    fn take_over(&self, writer: &mut Writer, fitter: &Fitter) {
+        match read_snapshot(&self.path) {
+            Ok(None) => {}
+            Ok(Some((key, learned))) if key == self.key => fitter.restore(learned),
+            _ => {
+                writer.is_barred = true;
+                let path = self.path.display();
+                tracing::warn!(
+                    "another trimtab has saved its own state to {path}, so nothing is saved there"
+                );
+            }
+        }
     }
 
     /// Counts every failure, and logs the first of a row.

@@ -40,11 +40,20 @@ pub(super) struct Redis {
     errors: IntCounter,
 }
 
+/// Of two, the one that has been in use longer wins, so that a replica which starts on an emptied
+/// Redis does not make the running ones forget.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct HashKey {
+    /// In milliseconds since the Unix epoch; `None` until Redis has held it.
+    since: Option<u64>,
+    value: u128,
+}
+
 impl Redis {
     pub(super) async fn open(
         url: &str,
         fetch_limit: Duration,
-        mut key: u128,
+        key: u128,
         fitter: &Arc<ArcSwap<Fitter>>,
         errors: IntCounter,
     ) -> Result<Arc<Self>> {
@@ -61,6 +70,7 @@ impl Redis {
             writes,
             errors,
         });
+        let mut key = HashKey { since: None, value: key };
         let mut is_up = redis.check(&mut key, fitter, true).await;
         let (keeper, fitter) = (Arc::clone(&redis), Arc::clone(fitter));
         tokio::spawn(async move {
@@ -155,11 +165,17 @@ impl Redis {
     }
 
     /// Connects if need be and agrees on the hash key. Says whether Redis is there.
-    async fn check(&self, key: &mut u128, fitter: &ArcSwap<Fitter>, was_up: bool) -> bool {
+    async fn check(&self, key: &mut HashKey, fitter: &ArcSwap<Fitter>, was_up: bool) -> bool {
         match self.agree_on_key(*key).await {
             Ok((connection, agreed)) => {
-                if std::mem::replace(key, agreed) != agreed {
-                    fitter.store(Arc::new(Fitter::new(agreed)));
+                let own = std::mem::replace(key, agreed);
+                if own.value != agreed.value {
+                    fitter.store(Arc::new(Fitter::new(agreed.value)));
+                    if own.since.is_some() || !was_up {
+                        tracing::warn!(
+                            "other replicas use an older hash key, so this one starts its learning over"
+                        );
+                    }
                 }
                 self.connection.store(Some(Arc::new(connection)));
                 if !was_up {
@@ -180,7 +196,7 @@ impl Redis {
         }
     }
 
-    async fn agree_on_key(&self, own: u128) -> RedisResult<(MultiplexedConnection, u128)> {
+    async fn agree_on_key(&self, own: HashKey) -> RedisResult<(MultiplexedConnection, HashKey)> {
         let limits = AsyncConnectionConfig::new()
             .set_connection_timeout(Some(COMMAND_LIMIT))
             .set_response_timeout(Some(COMMAND_LIMIT.max(self.fetch_limit)));
@@ -188,18 +204,29 @@ impl Redis {
             Some(connection) => connection,
             None => self.client.get_multiplexed_async_connection_with_config(&limits).await?,
         };
-        let name = format!("{PREFIX}key");
+        let (name, ages) = (format!("{PREFIX}key"), format!("{PREFIX}key-since"));
         let mut commands = redis::pipe();
-        commands
-            .cmd("SET")
+        commands.cmd("SET").arg(&name).arg(own.value.to_string()).arg("NX").ignore();
+        commands.cmd("EXPIRE").arg(&name).arg(LASTING_SECONDS).ignore();
+        let (value, age): (u128, Option<String>) = commands
+            .cmd("GET")
             .arg(&name)
-            .arg(own.to_string())
-            .arg("NX")
-            .arg("EX")
-            .arg(LASTING_SECONDS)
-            .ignore();
-        commands.cmd("EXPIRE").arg(&name).arg(LASTING_SECONDS).ignore().cmd("GET").arg(&name);
-        let (agreed,): (u128,) = commands.query_async(&mut connection).await?;
+            .cmd("GET")
+            .arg(&ages)
+            .query_async(&mut connection)
+            .await?;
+        let since = age.and_then(|age| age.strip_prefix(&format!("{value} "))?.parse().ok());
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+        let found = HashKey { since: since.or(Some(now)), value };
+        let agreed = if own.since.is_some() { own.min(found) } else { found };
+        if agreed.value != value || agreed.since != since {
+            let age = format!("{} {}", agreed.value, agreed.since.unwrap_or(now));
+            let mut commands = redis::pipe();
+            for (name, value) in [(name, agreed.value.to_string()), (ages, age)] {
+                commands.cmd("SET").arg(name).arg(value).arg("EX").arg(LASTING_SECONDS);
+            }
+            commands.exec_async(&mut connection).await?;
+        }
         Ok((connection, agreed))
     }
 }

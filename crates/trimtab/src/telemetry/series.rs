@@ -1,13 +1,15 @@
 //! The metrics of one upstream and model, looked up once, and what the status page shows of it.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 use prometheus::{Gauge, Histogram, IntCounter, IntCounterVec};
 use serde::Serialize;
-use trimtab_core::{Budget, Cuts, Delivery, Event, Exchange, Lesson, Mode, Sample, Source, Usage};
+use trimtab_core::{
+    Budget, Cuts, Delivery, Event, Exchange, Lesson, Mode, Sample, Source, Usage, Warning,
+};
 
 use super::families::Families;
 use super::{Names, Outcome, RequestId};
@@ -46,6 +48,8 @@ struct Fitting {
 struct Status {
     budget: Option<Budget>,
     has_warned: bool,
+    /// Each is given once.
+    warnings: HashSet<Warning>,
     estimate_error: Option<f64>,
     recent: VecDeque<Sizes>,
 }
@@ -88,7 +92,7 @@ impl Series {
         self.requests[outcome as usize].inc();
     }
 
-    pub(super) fn count_unrecovered(&self) {
+    pub(crate) fn count_unrecovered(&self) {
         self.fitting().overflows[1].inc();
     }
 
@@ -151,6 +155,12 @@ impl Series {
             || delivery.events.iter().any(|it| matches!(it, Event::Budget { .. }))
         {
             fitting.budget_changes.inc();
+        }
+        for warning in
+            delivery.warnings.iter().filter(|&&it| self.status.lock().warnings.insert(it))
+        {
+            let Names { upstream, model } = &*self.names;
+            tracing::warn!(upstream, model, "{warning}");
         }
         if is_cut {
             let has_moved = delivery.events.iter().any(|it| matches!(it, Event::Trim { .. }));

@@ -1,7 +1,7 @@
 //! Writes events to a file or to standard output, on a thread of its own.
 
 use std::fs::OpenOptions;
-use std::io::{self, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::Duration;
@@ -56,7 +56,7 @@ impl Sink {
 }
 
 fn work(jobs: &Receiver<Job>, path: PathBuf, dropped: &IntCounter) {
-    let mut is_failing = false;
+    let (mut is_failing, mut may_be_torn) = (false, true);
     let mut pipe = None;
     for job in jobs {
         let line = match job {
@@ -66,6 +66,7 @@ fn work(jobs: &Receiver<Job>, path: PathBuf, dropped: &IntCounter) {
                 continue;
             }
         };
+        let line = if may_be_torn && is_torn(&path) { format!("\n{line}") } else { line };
         let written = append(&path, line.as_bytes());
         if let Err(error) = &written {
             dropped.inc();
@@ -73,10 +74,20 @@ fn work(jobs: &Receiver<Job>, path: PathBuf, dropped: &IntCounter) {
                 tracing::warn!("cannot write events to {}: {error}", path.display());
             }
         }
-        is_failing = written.is_err();
+        (is_failing, may_be_torn) = (written.is_err(), written.is_err());
         // A pipe's reader would take its last writer closing for the end.
         drop(std::mem::replace(&mut pipe, written.ok().flatten()));
     }
+}
+
+/// Whether the file ends in mid-line, as a full disk or a crash leaves it.
+fn is_torn(path: &Path) -> bool {
+    let last_byte = || {
+        let (mut file, mut byte) = (std::fs::File::open(path)?, [0]);
+        file.seek(SeekFrom::End(-1))?;
+        file.read_exact(&mut byte).map(|()| byte)
+    };
+    path.is_file() && last_byte().is_ok_and(|byte| byte != *b"\n")
 }
 
 /// Opens the file anew each time, so that it can be rotated.

@@ -24,6 +24,7 @@ pub(crate) use payload::Payload;
 pub(crate) use reply::Reply;
 
 use self::connect::Connector;
+use self::payload::Upload;
 use self::pool::{Connection, Pool};
 use crate::net::{BaseUrl, Failure};
 use crate::settings::{Limits, UpstreamSettings};
@@ -44,6 +45,8 @@ pub(crate) struct Head {
     pub(crate) method: Method,
     pub(crate) target: PathAndQuery,
     pub(crate) headers: HeaderMap,
+    /// No harm is done if the upstream gets it twice.
+    pub(crate) may_repeat: bool,
 }
 
 pub(crate) struct Upstream {
@@ -57,6 +60,8 @@ pub(crate) struct Upstream {
 struct Miss {
     error: hyper::Error,
     is_stale: bool,
+    /// The upstream is known not to have acted on the request.
+    is_unsent: bool,
 }
 
 impl From<Miss> for Failure {
@@ -91,7 +96,7 @@ impl Upstream {
     }
 
     /// A pooled connection that closes before any byte of the response gets one resend on a new
-    /// one. A body that cannot be sent twice therefore always starts on a new one.
+    /// one, if the request may be repeated or never left. A body that cannot be sent twice therefore always starts on a new one.
     pub(crate) async fn send(
         &self,
         head: &Head,
@@ -104,8 +109,10 @@ impl Upstream {
         {
             let started = Instant::now();
             match self.send_on(connection, head, copy).await? {
+                Err(Miss { is_unsent: true, .. }) => {}
                 Err(Miss { is_stale: true, .. })
-                    if started.elapsed() < self.limits.connect.mul_f64(STALE_WITHIN) => {}
+                    if head.may_repeat
+                        && started.elapsed() < self.limits.connect.mul_f64(STALE_WITHIN) => {}
                 outcome => return outcome.map_err(Failure::from),
             }
         }
@@ -132,7 +139,8 @@ impl Upstream {
         head: &Head,
         payload: Payload,
     ) -> Result<Result<Response<Reply>, Miss>, Failure> {
-        let upload = payload.last_progress();
+        let upload = payload.upload();
+        let uploaded = || upload.as_ref().map(|upload| *upload.lock());
         let request = self.request(head, payload, matches!(connection, Connection::Shared(_)));
         let limit = self.limits.first_byte;
         let response = {
@@ -143,11 +151,18 @@ impl Upstream {
                     break response;
                 }
                 // The wait starts over while an upload makes progress.
-                let later = upload.as_ref().map(|progress| *progress.lock() + limit);
-                deadline =
-                    later.filter(|&later| later > deadline).ok_or(Failure::FirstByte(limit))?;
+                deadline = match uploaded() {
+                    Some(Upload::Sent(at) | Upload::Awaited(at)) if at + limit > deadline => {
+                        at + limit
+                    }
+                    Some(Upload::Awaited(_)) => return Err(Failure::UploadStalled),
+                    _ => return Err(Failure::FirstByte(limit)),
+                };
             }
         };
+        if response.is_err() && matches!(uploaded(), Some(Upload::Broken)) {
+            return Err(Failure::UploadBroken);
+        }
         // A length beside a transfer coding leaves it in doubt where the next response begins.
         let is_in_doubt =
             |it: &HeaderMap| it.contains_key(TRANSFER_ENCODING) && it.contains_key(CONTENT_LENGTH);
@@ -172,6 +187,7 @@ impl Upstream {
                 });
                 let response = response.await;
                 response.map_err(|error| Miss {
+                    is_unsent: error.is_canceled(),
                     error,
                     is_stale: !connection.has_received.load(Ordering::Relaxed),
                 })
@@ -188,7 +204,13 @@ impl Upstream {
                     if is_stale {
                         self.pool.discard(sender);
                     }
-                    Miss { error, is_stale }
+                    let is_unsent = cause.is_some_and(|it| {
+                        is_refused(it)
+                            || it.is_go_away()
+                                && it.is_remote()
+                                && it.reason() == Some(h2::Reason::NO_ERROR)
+                    });
+                    Miss { error, is_stale, is_unsent }
                 })
             }
         }

@@ -13,13 +13,21 @@ use tokio::time::Instant;
 pub(crate) enum Payload {
     /// Held in memory, so it can be sent again.
     Pieces(VecDeque<Bytes>),
-    /// Relayed as it arrives, with the time when it last did.
-    Stream(Incoming, Arc<Mutex<Instant>>),
+    /// Relayed as it arrives.
+    Stream(Incoming, Arc<Mutex<Upload>>),
+}
+
+/// Whose turn it is in an upload, and when its last piece arrived.
+#[derive(Clone, Copy)]
+pub(crate) enum Upload {
+    Sent(Instant),
+    Awaited(Instant),
+    Broken,
 }
 
 impl Payload {
     pub(crate) fn stream(body: Incoming) -> Self {
-        Self::Stream(body, Arc::new(Mutex::new(Instant::now())))
+        Self::Stream(body, Arc::new(Mutex::new(Upload::Sent(Instant::now()))))
     }
 
     pub(super) fn try_clone(&self) -> Option<Self> {
@@ -29,7 +37,7 @@ impl Payload {
         }
     }
 
-    pub(super) fn last_progress(&self) -> Option<Arc<Mutex<Instant>>> {
+    pub(super) fn upload(&self) -> Option<Arc<Mutex<Upload>>> {
         match self {
             Self::Pieces(_) => None,
             Self::Stream(_, progress) => Some(Arc::clone(progress)),
@@ -57,8 +65,14 @@ impl Body for Payload {
                 Poll::Ready(pieces.pop_front().map(|piece| Ok(Frame::data(piece))))
             }
             Self::Stream(body, progress) => {
-                let frame = ready!(Pin::new(body).poll_frame(cx));
-                *progress.lock() = Instant::now();
+                let (frame, mut upload) = (Pin::new(body).poll_frame(cx), progress.lock());
+                *upload = match (&frame, *upload) {
+                    (Poll::Pending, Upload::Sent(at)) => Upload::Awaited(at),
+                    (Poll::Pending, upload) => upload,
+                    (Poll::Ready(Some(Err(_))), _) => Upload::Broken,
+                    _ => Upload::Sent(Instant::now()),
+                };
+                let frame = ready!(frame);
                 // Trailers have passed none of the checks that headers do.
                 Poll::Ready(frame.filter(|frame| !frame.as_ref().is_ok_and(Frame::is_trailers)))
             }

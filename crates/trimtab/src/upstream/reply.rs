@@ -99,6 +99,11 @@ impl Reply {
         self.connection.is_none() && self.ahead.is_empty() && self.failure.is_none()
     }
 
+    /// Whether nothing more will arrive.
+    pub(crate) fn has_ended(&self) -> bool {
+        self.connection.is_none()
+    }
+
     pub(crate) fn has_failed(&self) -> bool {
         self.failure.is_some()
     }

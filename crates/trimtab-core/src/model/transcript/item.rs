@@ -15,15 +15,26 @@ pub(crate) type Place = Range<u32>;
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Role {
-    /// A system or developer message.
+    /// A system or developer message, or an item that is not known to be history.
     System,
     /// A user's message. It opens a turn.
     User,
-    /// What the model wrote: text, reasoning or tool calls. Unknown roles count as this.
+    /// What the model wrote: text, reasoning or tool calls.
     #[default]
     Assistant,
     /// A tool's result.
     Tool,
+}
+
+/// How hard an item is to part with.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Worth {
+    #[default]
+    Ordinary,
+    /// It holds something that is not understood, so its step outlasts ordinary ones.
+    Held,
+    /// It is not history: it defines tools, changes settings or is unknown. It stays by itself.
+    Lasting,
 }
 
 /// One element of the list.
@@ -56,6 +67,7 @@ pub(crate) struct Item {
     pub(crate) tool: u32,
     pub(crate) needs_next: bool,
     pub(crate) is_signed: bool,
+    pub(crate) worth: Worth,
     /// Where its calls and its texts stand among the transcript's.
     pub(super) calls: Range<u32>,
     pub(super) texts: Range<u32>,
@@ -72,6 +84,8 @@ impl Item {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Text {
     pub(crate) place: Place,
+    /// All between this text and the one before may be cut out, which makes one part of the two.
+    pub(crate) joins: bool,
 }
 
 /// What a wire finds in one message, before that has a place in a transcript.
@@ -95,6 +109,9 @@ pub(crate) struct Draft {
     /// The item is invalid without the one after it.
     pub(crate) needs_next: bool,
     pub(crate) is_signed: bool,
+    pub(crate) worth: Worth,
+    /// Ids in what is not understood. It goes with any call that has one of them.
+    pub(crate) mentions: Vec<u32>,
     /// How many of the message's calls and texts have been found by the end of this item.
     pub(crate) ends: (usize, usize),
     pub(crate) counts: Counts,
@@ -107,8 +124,6 @@ pub(crate) enum Tie {
     None,
     /// It answers the call with this id, or 0 if it names none.
     Answers(u32),
-    /// It goes with the item before it.
-    Previous,
     /// It is one of several items that can make up a single reply.
     Reply,
 }

@@ -6,7 +6,7 @@ use std::ops::{Index, Range};
 use std::sync::Arc;
 
 pub use item::Role;
-pub(crate) use item::{Call, Draft, Drafts, Item, Message, Place, Text, Tie};
+pub(crate) use item::{Call, Draft, Drafts, Item, Message, Place, Text, Tie, Worth};
 
 use crate::base::hash::join;
 use crate::base::text::Packed;
@@ -89,6 +89,14 @@ impl Transcript {
         self.items.iter().rposition(Item::is_settled).map_or(self.len(), |index| index + 1)
     }
 
+    /// Where the ending starts: the final step, or the step of results that no reply has followed.
+    pub(crate) fn ending(&self) -> usize {
+        let last_of = |wanted: fn(&Item) -> bool| self.items.iter().rfind(|item| wanted(item));
+        let unread = last_of(Item::is_settled).filter(|item| item.role == Role::Tool);
+        let last = unread.or_else(|| last_of(|item| item.role != Role::System));
+        last.map_or(self.len(), |item| item.step as usize)
+    }
+
     /// The lengths at which an earlier request of this conversation may have ended, longest first.
     pub(crate) fn earlier_ends(&self) -> impl Iterator<Item = usize> {
         let lengths = (self.lead + 1..=self.len()).rev();
@@ -148,6 +156,9 @@ impl Transcript {
         let content = if is_leading { self.lead_content() } else { self.content(index) };
         let own_identity = if draft.role == Role::System { 0 } else { draft.text_hash };
         let (step, tool) = self.bind(draft);
+        let mentioned = draft.mentions.iter().filter_map(|&id| Some(self.call_with(id)?.0)).min();
+        let step = mentioned.map_or(step, |mentioned| mentioned.min(step));
+        let is_bound = draft.worth == Worth::Lasting && step < index;
         let item = Item {
             role: draft.role,
             message: self.messages.len() as u32,
@@ -163,6 +174,7 @@ impl Transcript {
             tool,
             needs_next: draft.needs_next,
             is_signed: draft.is_signed,
+            worth: if is_bound { Worth::Held } else { draft.worth },
             calls: self.last().map_or(0, |last| last.calls.end)..(calls + draft.ends.0) as u32,
             texts: self.last().map_or(0, |last| last.texts.end)..(texts + draft.ends.1) as u32,
             counts: Packed::from(&draft.counts),
@@ -199,6 +211,16 @@ impl Transcript {
         &self.calls[item.calls.start as usize..item.calls.end as usize]
     }
 
+    /// The step and the tool of the nearest call with this id.
+    fn call_with(&self, id: u32) -> Option<(usize, u32)> {
+        let nearest = self.len().saturating_sub(MAX_CALL_DISTANCE).max(self.lead)..self.len();
+        let calls = self.range(nearest).rev().flat_map(|item| {
+            self.calls_of(item).iter().map(move |call| (item.step as usize, call))
+        });
+        let found = calls.take(MAX_CALL_DISTANCE).find(|(_, call)| id != 0 && call.id == id);
+        found.map(|(step, call)| (step, call.tool))
+    }
+
     /// The first item of the step that a new item belongs to and, for a result, its tool.
     fn bind(&self, draft: &Draft) -> (usize, u32) {
         let index = self.len();
@@ -207,21 +229,12 @@ impl Transcript {
         match draft.tie {
             Tie::Answers(id) => {
                 // Ids repeat or are missing, so the nearest match wins and position is the fallback.
-                let nearest = index.saturating_sub(MAX_CALL_DISTANCE).max(self.lead)..index;
-                let calls = self.range(nearest).rev().flat_map(|item| {
-                    self.calls_of(item).iter().map(move |call| (item.step as usize, call))
-                });
-                let by_id = calls
-                    .take(MAX_CALL_DISTANCE)
-                    .find(|(_, call)| id != 0 && call.id == id)
-                    .map(|(step, call)| (step, call.tool));
                 let by_position = || {
                     let call = self.calls_of(&self[with_previous]).get(index - with_previous - 1);
                     (with_previous, call.map_or(0, |call| call.tool))
                 };
-                by_id.unwrap_or_else(by_position)
+                self.call_with(id).unwrap_or_else(by_position)
             }
-            Tie::Previous => (with_previous, 0),
             Tie::Reply if previous.role == Role::Assistant => (with_previous, 0),
             _ if previous.needs_next => (with_previous, 0),
             _ => (index, 0),

@@ -3,7 +3,7 @@
 use crate::base::json::{Cursor, Result};
 use crate::base::text::Feature;
 use crate::base::unreadable::Unreadable;
-use crate::model::transcript::{Call, Role, Tie};
+use crate::model::transcript::{Call, Role, Tie, Worth};
 use crate::wire::{Gather, content};
 
 pub(super) fn read(cursor: &mut Cursor, mut message: Gather) -> Result<()> {
@@ -13,17 +13,30 @@ pub(super) fn read(cursor: &mut Cursor, mut message: Gather) -> Result<()> {
         b"content" if !message.draft.value.is_empty() => Err(Unreadable::RepeatedField),
         b"content" => message.content(cursor),
         b"name" | b"refusal" => message.text(cursor).map(drop),
-        b"tool_call_id" => cursor.word().map(|id| answers = Call::short_hash(id)),
         b"tool_calls" => cursor.elements(|cursor| call(&mut message, cursor)),
         b"function_call" if cursor.peek() == b'{' => call(&mut message, cursor),
         b"reasoning_content" | b"reasoning" | b"reasoning_details" | b"thinking_blocks" => {
             message.reasoning(cursor)
         }
+        b"tools" => message.tools(cursor),
         b"images" => message.unknown(cursor),
+        _ if content::is_id(key) && content::names_call(key) => {
+            cursor.word().map(|id| answers = Call::short_hash(id))
+        }
         _ => cursor.skip(),
     })?;
 
-    let role = content::role(role);
+    let role = content::role(role).unwrap_or_else(|| match () {
+        () if answers != 0 => Role::Tool,
+        () if message.draft.counts[Feature::Calls] > 0 => Role::Assistant,
+        () => {
+            message.draft.worth = Worth::Lasting;
+            Role::System
+        }
+    });
+    if role != Role::Tool && answers != 0 {
+        message.draft.mentions.push(answers);
+    }
     message.draft.counts[Feature::Messages] = 1;
     message.draft.counts[Feature::Results] = (role == Role::Tool).into();
     message.finish(role, if role == Role::Tool { Tie::Answers(answers) } else { Tie::None });

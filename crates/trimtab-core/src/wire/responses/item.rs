@@ -1,15 +1,17 @@
 //! Reads one entry of `input`.
 
+use super::usage::SERVER_TOOLS;
 use crate::base::json::{Cursor, Result};
 use crate::base::rates::nominal;
 use crate::base::text::Feature;
 use crate::base::unreadable::Unreadable;
-use crate::model::transcript::{Call, Role, Tie};
+use crate::model::transcript::{Call, Role, Tie, Worth};
 use crate::wire::{Gather, content};
 
 pub(super) fn read(cursor: &mut Cursor, mut item: Gather) -> Result<()> {
     let (mut kind, mut role): (&[u8], &[u8]) = (b"", b"");
     let (mut id, mut call_id, mut tool) = (0, None, 0);
+    let mut references = Vec::new();
     cursor.object(|cursor, key| match key {
         b"type" => cursor.word().map(|name| kind = name),
         b"role" => cursor.word().map(|name| role = name),
@@ -24,19 +26,27 @@ pub(super) fn read(cursor: &mut Cursor, mut item: Gather) -> Result<()> {
         b"summary" => item.reasoning(cursor),
         b"encrypted_content" => item.encrypted_reasoning(cursor),
         b"status" | b"phase" => cursor.skip(),
-        _ => item.unknown(cursor),
+        b"tools" => item.tools(cursor),
+        _ if content::is_id(key) && cursor.peek() == b'"' => {
+            cursor.string().map(|id| references.push((key, id)))
+        }
+        _ => item.loose(cursor),
     })?;
+    let has_call_id = call_id.is_some();
 
     let call_id = call_id.unwrap_or(id);
     let (role, tie) = match kind {
-        b"message" | b"" if !role.is_empty() => {
-            let role = content::role(role);
+        b"message" | b""
+            if !role.is_empty()
+                && let Some(role) = content::role(role) =>
+        {
+            item.draft.mentions.extend(has_call_id.then_some(call_id));
             item.draft.counts[Feature::Messages] = 1;
             (role, if role == Role::Assistant { Tie::Reply } else { Tie::None })
         }
-        b"item_reference" | b"" if id != 0 => return Err(Unreadable::OnServer("item_reference")),
-        // It stands for all the history before it, so it is kept as a system message is.
-        b"compaction" => (Role::System, Tie::None),
+        b"item_reference" | b"" if id != 0 && role.is_empty() => {
+            return Err(Unreadable::OnServer("item_reference"));
+        }
         b"reasoning" => {
             item.charge_reasoning();
             let counts = &mut item.draft.counts;
@@ -45,21 +55,43 @@ pub(super) fn read(cursor: &mut Cursor, mut item: Gather) -> Result<()> {
             item.draft.needs_next = true;
             (Role::Assistant, Tie::Reply)
         }
-        _ if kind.ends_with(b"_output") || kind == b"mcp_approval_response" => {
+        _ if kind.ends_with(b"_output") && has_call_id
+            || kind == b"local_shell_call_output"
+            || kind == b"mcp_approval_response" =>
+        {
             item.draft.counts[Feature::Messages] = 1;
             item.draft.counts[Feature::Results] = 1;
             (Role::Tool, Tie::Answers(call_id))
         }
-        _ if kind.ends_with(b"_call") || kind == b"mcp_approval_request" => {
+        _ if kind.ends_with(b"_call") && (has_call_id || SERVER_TOOLS.contains(&kind))
+            || kind == b"mcp_approval_request" =>
+        {
             item.call(Call { id: call_id, tool });
             (Role::Assistant, Tie::Reply)
         }
-        _ => (Role::Assistant, Tie::Previous),
+        _ if has_call_id || references.iter().any(|(key, _)| content::names_call(key)) => {
+            // It is a call, a result or a note about one.
+            item.draft.worth = Worth::Held;
+            item.mention_call(Call { id: call_id, tool: 0 });
+            (if role.is_empty() && tool != 0 { Role::Assistant } else { Role::Tool }, Tie::None)
+        }
+        // Such as tools, settings, and a compaction that stands for all the history before it.
+        _ => {
+            item.draft.worth = Worth::Lasting;
+            (Role::System, Tie::None)
+        }
     };
+    if item.draft.worth != Worth::Ordinary {
+        references.into_iter().for_each(|(key, id)| _ = item.mention(key, id));
+    }
     // Only these take any text as their content. The others have a shape of their own.
-    if !matches!(kind, b"message" | b"" | b"function_call_output" | b"custom_tool_call_output") {
+    let is_message = matches!(kind, b"message" | b"");
+    if !is_message && !matches!(kind, b"function_call_output" | b"custom_tool_call_output") {
         item.draft.value = 0..0;
-        item.protect_since((0, 0));
+        // The definitions that a search for tools returns are no text to cut.
+        if role != Role::Tool || item.draft.worth == Worth::Lasting {
+            item.protect_since((0, 0));
+        }
     }
     item.finish(role, tie);
     Ok(())

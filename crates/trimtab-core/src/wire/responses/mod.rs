@@ -18,7 +18,7 @@ pub(super) struct Responses;
 
 impl Wire for Responses {
     fn serves(&self, path: &str) -> bool {
-        path.ends_with("/responses")
+        path.ends_with("/responses") || path.ends_with("/responses/compact")
     }
 
     fn list(&self) -> &'static str {

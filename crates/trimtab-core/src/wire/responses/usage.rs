@@ -4,7 +4,7 @@ use crate::base::json::{Cursor, Result};
 use crate::model::usage::Usage;
 
 /// Output of these types means that the server ran a tool and read its result.
-const SERVER_TOOLS: [&[u8]; 6] = [
+pub(super) const SERVER_TOOLS: [&[u8]; 6] = [
     b"web_search_call",
     b"file_search_call",
     b"code_interpreter_call",
