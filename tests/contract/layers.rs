@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 const CORE: &str = "base::simd base::hash base::cache base::unreadable base::escape base::text \
     base::rates base::json base::patch \
-    model::policy model::budget model::event model::warning model::transcript model::request model::usage model::plan \
-    wire read overflow reply edit estimate ladder memory fitter";
+    model::policy model::budget model::event model::warning model::transcript model::request model::usage model::addition model::plan \
+    wire read overflow reply edit estimate ladder excerpt memory fitter";
 
 const BINARY: &str = "text_file net settings upstream telemetry state discovery resolve app server \
     proxy offline admin commands";

@@ -4,6 +4,7 @@
 mod base;
 mod edit;
 mod estimate;
+mod excerpt;
 mod fitter;
 mod ladder;
 mod memory;
@@ -15,9 +16,10 @@ mod wire;
 
 pub use base::unreadable::Unreadable;
 pub use fitter::{
-    Breakdown, Delivery, Exchange, Fitter, Footprint, Lesson, MessageCost, Outgoing, Receipt,
-    Record, RecordKey, Recovery, Sample, Snapshot, Target,
+    Breakdown, Delivery, Excerpt, Exchange, Fitter, Footprint, Lesson, MessageCost, Outgoing,
+    Prepared, Receipt, Record, RecordKey, Recovery, Sample, Snapshot, Target,
 };
+pub use model::addition::Purpose;
 pub use model::budget::{Budget, Source, Window};
 pub use model::event::{Event, OverflowKind};
 pub use model::plan::Cuts;

@@ -47,16 +47,18 @@ pub struct Conversation {
 pub struct Measured {
     pub n_messages: usize,
     pub prompt_tokens: u32,
+    #[serde(default)]
     pub model: String,
 }
 
 impl Options {
     pub fn load(&self) -> Result<Vec<Conversation>> {
-        let path = if self.corpus.is_dir() {
-            self.corpus.join("conversations.jsonl.gz")
-        } else {
-            self.corpus.clone()
-        };
+        self.load_from("conversations.jsonl.gz")
+    }
+
+    /// `name` is the file to read if the corpus is a folder.
+    pub fn load_from<T: DeserializeOwned>(&self, name: &str) -> Result<Vec<T>> {
+        let path = if self.corpus.is_dir() { self.corpus.join(name) } else { self.corpus.clone() };
         let is_wanted = |index: usize| {
             self.half.is_none_or(|half| index.is_multiple_of(2) == (half == Half::Even))
         };
@@ -118,6 +120,13 @@ impl Script {
         Self { api, messages: conversation.messages.iter().map(message).collect(), tools }
     }
 
+    /// The same with one more message, which is given in the API's own terms.
+    pub fn and(&self, message: &Value) -> Self {
+        let mut longer = self.clone();
+        longer.messages.push(vec![message.to_string()]);
+        longer
+    }
+
     pub fn items_in(&self, message: usize) -> usize {
         self.messages[message].len()
     }
@@ -164,4 +173,30 @@ fn items(message: &Value) -> Vec<Value> {
         json!({"type": "function_call", "call_id": call["id"], "name": function["name"], "arguments": function["arguments"]})
     }));
     items
+}
+
+/// Messages of Anthropic's API, restated as Chat's.
+pub fn as_chat(messages: &[Value]) -> Vec<Value> {
+    let mut chat = Vec::new();
+    for message in messages {
+        let blocks = |kind: &'static str| {
+            message["content"].as_array().into_iter().flatten().filter(move |it| it["type"] == kind)
+        };
+        let joined =
+            |kind| blocks(kind).filter_map(|it| it[kind].as_str()).collect::<Vec<_>>().join("\n");
+        chat.extend(blocks("tool_result").map(|result| {
+            json!({"role": "tool", "tool_call_id": result["tool_use_id"], "content": crate::upstream::text_of(&result["content"])})
+        }));
+        let call = |it: &Value| json!({"id": it["id"], "type": "function", "function": {"name": it["name"], "arguments": it["input"].to_string()}});
+        let text = message["content"].as_str().map_or_else(|| joined("text"), str::to_owned);
+        let mut own = json!({"role": message["role"], "content": text});
+        if blocks("thinking").next().is_some() {
+            own["reasoning_content"] = joined("thinking").into();
+        }
+        if blocks("tool_use").next().is_some() {
+            own["tool_calls"] = blocks("tool_use").map(call).collect();
+        }
+        chat.extend((message["role"] == "assistant" || !text.is_empty()).then_some(own));
+    }
+    chat
 }

@@ -4,6 +4,7 @@ pub mod bench;
 pub mod corpus;
 pub mod demo;
 pub mod http;
+pub mod loss;
 pub mod priors;
 pub mod proxy;
 pub mod scoreboard;

@@ -1,6 +1,6 @@
 use anyhow::Result;
 use clap::Parser;
-use trimtab_sim::{bench, priors, scoreboard, soak, upstream};
+use trimtab_sim::{bench, loss, priors, scoreboard, soak, upstream};
 
 /// Development tools for trimtab. All traffic stays on loopback.
 #[derive(Parser)]
@@ -9,6 +9,8 @@ enum Command {
     Serve(upstream::ServeOptions),
     /// Replay conversations through the proxy and score what it sends
     Scoreboard(scoreboard::Options),
+    /// Measure what the model no longer sees after a cut
+    Loss(loss::Options),
     /// Compare estimates with the counts that a provider reported
     Estimates(scoreboard::estimates::Options),
     /// Fit the estimator's priors, and print them as Rust
@@ -24,6 +26,7 @@ async fn main() -> Result<()> {
     match Command::parse() {
         Command::Serve(options) => upstream::serve(&options).await,
         Command::Scoreboard(options) => scoreboard::run(&options).await,
+        Command::Loss(options) => loss::run(&options).await,
         Command::Estimates(options) => scoreboard::estimates::run(&options).await,
         Command::FitPriors(options) => priors::run(&options),
         Command::Bench(options) => bench::run(&options).await,

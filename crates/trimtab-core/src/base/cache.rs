@@ -33,16 +33,36 @@ pub(crate) fn bounded<V: Clone>(max_entries: usize) -> Cache<u64, V> {
     weighted(max_entries, max_entries as u64, None, UnitWeighter)
 }
 
+/// A value that may count as several entries.
+pub(crate) trait Weigh: Clone {
+    fn weight(&self) -> u64 {
+        1
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct ByWeight;
+
+impl<V: Weigh> Weighter<u64, V> for ByWeight {
+    fn weight(&self, _: &u64, value: &V) -> u64 {
+        value.weight()
+    }
+}
+
+pub(crate) fn weighed<V: Weigh>(max_entries: usize) -> Cache<u64, V, ByWeight> {
+    weighted(max_entries, max_entries as u64, None, ByWeight)
+}
+
 /// Keeps what belongs to conversations that have come back apart from what a first request left,
 /// so that no amount of one-shot traffic pushes out the former.
 pub(crate) struct Tiered<V> {
-    returning: Cache<u64, V>,
-    first: Cache<u64, V>,
+    returning: Cache<u64, V, ByWeight>,
+    first: Cache<u64, V, ByWeight>,
 }
 
-impl<V: Clone> Tiered<V> {
+impl<V: Weigh> Tiered<V> {
     pub(crate) fn new(max_returning: usize, max_first: usize) -> Self {
-        Self { returning: bounded(max_returning), first: bounded(max_first) }
+        Self { returning: weighed(max_returning), first: weighed(max_first) }
     }
 
     pub(crate) fn get(&self, key: u64) -> Option<V> {

@@ -18,6 +18,36 @@ pub(crate) fn decode(bytes: &[u8]) -> Option<(u32, usize)> {
     Some((simple.into(), 2))
 }
 
+/// The characters of the inside of a valid string.
+pub(crate) fn characters(mut inside: &[u8]) -> impl Iterator<Item = char> {
+    std::iter::from_fn(move || {
+        let (character, length) = first_character(inside)?;
+        inside = &inside[length..];
+        Some(character)
+    })
+}
+
+/// The character that the inside of a valid string starts with, and its length in bytes.
+#[inline]
+pub(crate) fn first_character(inside: &[u8]) -> Option<(char, usize)> {
+    let (code, length) = match *inside.first()? {
+        b'\\' => decode(inside)?,
+        byte @ ..0x80 => (byte.into(), 1),
+        lead => {
+            let length = lead.leading_ones() as usize;
+            let first = u32::from(lead) & 0xFF >> length;
+            (
+                inside
+                    .get(1..length)?
+                    .iter()
+                    .fold(first, |code, byte| code << 6 | u32::from(byte & 0x3F)),
+                length,
+            )
+        }
+    };
+    Some((char::from_u32(code)?, length))
+}
+
 fn decode_unicode(bytes: &[u8]) -> Option<(u32, usize)> {
     Some(match code_unit(bytes)? {
         high @ 0xD800..0xDC00 => match code_unit(&bytes[6..]) {
@@ -67,6 +97,21 @@ pub(crate) fn string_length(bytes: &[u8]) -> Option<usize> {
     let inside = &bytes[..length];
     let lowest = inside.iter().fold(u8::MAX, |lowest, &byte| lowest.min(byte));
     (lowest >= 0x20 && str::from_utf8(inside).is_ok()).then_some(length)
+}
+
+/// Whether this may stand between the quotes of a string.
+pub(crate) fn is_inside(text: &str) -> bool {
+    let mut rest = text.as_bytes();
+    if rest.iter().fold(u8::MAX, |lowest, &byte| lowest.min(byte)) < 0x20 {
+        return false;
+    }
+    while let Some(at) = memchr::memchr2(b'"', b'\\', rest) {
+        let Some((_, length)) = decode(&rest[at..]).filter(|_| rest[at] != b'"') else {
+            return false;
+        };
+        rest = &rest[at + length..];
+    }
+    true
 }
 
 /// The last character boundary at or before `offset` in the inside of a valid string.

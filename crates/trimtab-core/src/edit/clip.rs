@@ -4,14 +4,15 @@ use crate::base::escape;
 use crate::base::json::Span;
 use crate::base::patch::Patch;
 use crate::model::request::Request;
-use crate::model::transcript::{Item, Text};
+use crate::model::transcript::{Item, Text, TextKind};
 
 /// The least that is kept of a text, and the least that is worth a marker.
 const MIN_BYTES: usize = 64;
 
 /// The patches that leave about `share` of each text. Parts that join count as one text.
-pub(super) fn patches(request: &Request, item: &Item, share: f32) -> Vec<Patch> {
+pub(crate) fn patches(request: &Request, item: &Item, share: f32) -> Vec<Patch> {
     let runs = request.transcript.texts_of(item).chunk_by(|_, next| next.joins);
+    let runs = runs.filter(|run| run[0].kind == TextKind::Prose);
     let patches = runs.filter_map(|run| {
         let length: usize = run.iter().map(|text| text.place.len()).sum();
         let kept = ((length as f64 * f64::from(share)) as usize).max(MIN_BYTES);

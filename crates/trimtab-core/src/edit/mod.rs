@@ -1,15 +1,18 @@
 //! Carries out a plan. What is sent, what is estimated and what is anchored all come from the same
 //! edits, so they cannot disagree.
 
+pub(crate) mod add;
 pub(crate) mod allowance;
-mod clip;
+pub(crate) mod clip;
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use crate::base::hash::join;
 use crate::base::patch::Patch;
 use crate::base::simd::vectorized;
 use crate::base::text::{self, Counts, Feature, TEXT_FEATURES};
+use crate::model::addition::Addition;
 use crate::model::plan::{Fate, Plan};
 use crate::model::request::Request;
 use crate::model::transcript::Item;
@@ -26,6 +29,8 @@ pub(crate) struct Edit<'a> {
     pub(crate) request: &'a Request,
     pub(crate) items: Range<usize>,
     pub(crate) fate: Fate,
+    /// The excerpts that ride in them.
+    pub(crate) added: &'a [Arc<Addition>],
 }
 
 /// The edits that `plan` makes of these items, in order, with the stretches that it leaves alone.
@@ -34,15 +39,22 @@ pub(crate) fn edits<'a>(
     plan: &'a Plan,
     items: Range<usize>,
 ) -> impl Iterator<Item = Edit<'a>> {
-    let stretches = plan.stretches(request.transcript.lead(), items);
-    stretches.map(move |(items, fate)| Edit { request, items, fate })
+    let (lead, additions) = (request.transcript.lead(), plan.additions());
+    let before =
+        move |index: usize| additions.partition_point(|it| lead + (it.carrier as usize) < index);
+    plan.stretches(lead, items).map(move |(items, fate)| Edit {
+        request,
+        added: &additions[before(items.start)..before(items.end)],
+        items,
+        fate,
+    })
 }
 
 /// All the patches that carry out a plan.
 pub(crate) fn patches(request: &Request, plan: &Plan) -> Vec<Patch> {
     let (transcript, mut patches) = (&request.transcript, Vec::new());
     let lead = transcript.lead();
-    edits(request, plan, lead..lead + plan.cut()).for_each(|edit| edit.patches(plan, &mut patches));
+    edits(request, plan, lead..transcript.len()).for_each(|edit| edit.patches(plan, &mut patches));
     for (index, fate) in plan.fates(lead, lead..lead + plan.unsigned()) {
         let item = &transcript[index];
         if item.is_signed && matches!(fate, Fate::Kept | Fate::Clipped(_)) {
@@ -54,17 +66,26 @@ pub(crate) fn patches(request: &Request, plan: &Plan) -> Vec<Patch> {
     patches
 }
 
-/// Identifies all that a plan changes; 0 if that is nothing.
+/// Identifies all that a plan changes, except by recalls; 0 if that is nothing.
 pub(crate) fn digest(request: &Request, plan: &Plan) -> u64 {
     let lead = request.transcript.lead();
     let digests = edits(request, plan, lead..lead + plan.cut()).filter_map(|edit| edit.digest());
-    digests.chain(Some(plan.unsigned() as u64).filter(|&end| end > 0)).fold(0, join)
+    let marks =
+        [plan.unsigned() as u64, u64::from(plan.revision) << 32].into_iter().filter(|&it| it > 0);
+    digests.chain(marks).chain(plan.notes().map(|it| it.digest)).fold(0, join)
+}
+
+/// Identifies all that a plan changes in the first `length` items of the history.
+pub(crate) fn digest_of_prefix(plan: &Plan, length: usize) -> u64 {
+    let recalls = plan.recalls().filter(|it| (it.carrier as usize) < length);
+    recalls.map(|it| it.digest).fold(plan.digest, join)
 }
 
 impl Edit<'_> {
     /// Adds the counts of what is sent of its items.
     pub(crate) fn count(&self, sum: &mut Counts) {
         let items = self.request.transcript.range(self.items.clone());
+        self.added.iter().for_each(|addition| addition.counts.add_to(sum));
         match self.fate {
             Fate::Dropped => {}
             Fate::Kept => vectorized!(for item in items {
@@ -75,12 +96,24 @@ impl Edit<'_> {
     }
 
     fn patches(&self, plan: &Plan, patches: &mut Vec<Patch>) {
+        let (request, transcript) = (self.request, &self.request.transcript);
+        // These come first, so that one which replaces a cleared value wins over the plain marker.
+        for addition in self.added {
+            let item = &transcript[transcript.lead() + addition.carrier as usize];
+            let block = add::render(request, addition.purpose, &addition.pieces);
+            if self.fate == Fate::Cleared && !item.value.is_empty() {
+                let value = format!("\"{CLEARED}\\n\\n{}\"", block.trim_end_matches("\\n"));
+                patches.push(Patch::new(request.span(&item.value), value));
+            } else if let Some(text) = transcript.prose_of(item).next() {
+                let start = request.span(&text.place).start;
+                patches.push(Patch::new(start..start, block));
+            }
+        }
         match self.fate {
             Fate::Kept => {}
             Fate::Dropped => self.remove(plan, patches),
             _ => {
-                let items = self.request.transcript.range(self.items.clone());
-                patches.extend(items.flat_map(|item| self.rewrite(item)));
+                patches.extend(transcript.range(self.items.clone()).flat_map(|it| self.rewrite(it)))
             }
         }
     }
@@ -126,7 +159,7 @@ impl Edit<'_> {
             }
             // A result with a shape of its own keeps that, and loses its texts.
             Fate::Cleared => {
-                let texts = self.request.transcript.texts_of(item).iter();
+                let texts = self.request.transcript.prose_of(item);
                 let long = texts.filter(|text| text.place.len() > CLEARED.len());
                 long.map(|text| Patch::new(self.request.span(&text.place), CLEARED)).collect()
             }
@@ -155,7 +188,7 @@ impl Edit<'_> {
             counts.0[..TEXT_FEATURES].fill(0);
         }
         let mut ahead = patches.iter().map(|patch| &patch.span).peekable();
-        for text in request.transcript.texts_of(item).iter().map(|it| request.span(&it.place)) {
+        for text in request.transcript.prose_of(item).map(|it| request.span(&it.place)) {
             while ahead.next_if(|cut| cut.end <= text.start).is_some() {}
             let within = |at: usize| at.clamp(text.start, text.end);
             let cut =

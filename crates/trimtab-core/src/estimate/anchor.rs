@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::cache::Tiered;
+use crate::base::cache::{Tiered, Weigh};
 
 const CONFIRMED: u8 = 4;
 
@@ -26,6 +26,8 @@ pub(crate) struct Anchor {
     #[serde(default)]
     pub(crate) unexplained: Unexplained,
 }
+
+impl Weigh for Anchor {}
 
 /// What a conversation's counts have held, or lacked, that its text does not account for.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

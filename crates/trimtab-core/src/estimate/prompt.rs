@@ -80,7 +80,9 @@ impl<'a> Prompt<'a> {
     /// The key of the anchor for the first `length` items, as `plan` leaves them.
     pub(crate) fn key(&self, plan: &Plan, length: usize) -> u64 {
         let frame = join(self.scope, self.request.frame.hash);
-        join(join(frame, plan.digest), self.request.transcript.content(length))
+        let edits =
+            edit::digest_of_prefix(plan, length.saturating_sub(self.request.transcript.lead()));
+        join(join(frame, edits), self.request.transcript.content(length))
     }
 
     /// An anchor for this request, yet without a count.
@@ -109,7 +111,8 @@ impl<'a> Prompt<'a> {
             return 0.0;
         }
         let mut counts = Counts::default();
-        Edit { request: self.request, items: index..index + 1, fate }.count(&mut counts);
+        Edit { request: self.request, items: index..index + 1, fate, added: &[] }
+            .count(&mut counts);
         if Some(index) < self.request.transcript.newest_user() {
             let reasoning = std::mem::take(&mut counts[Feature::OpenReasoning]);
             counts.charge(Feature::PastReasoning, reasoning);

@@ -81,8 +81,12 @@ pub(crate) fn judge(
     let reasoning = rest[Feature::OpenReasoning].max(0.0) + rest[Feature::PastReasoning];
     let tools = if basis.anchor.is_none() { history.tools_cost } else { 0.0 };
     let slack = 1.3 * reasoning + media * 1.3 + tools;
-    let tolerance =
-        if history.may_truncate { 0.0 } else { history.wander + WANDER_SHARE * expected.mean };
+    let usual = WANDER_SHARE * expected.mean;
+    let tolerance = match (history.may_truncate, history.is_window_guessed) {
+        (true, _) => 0.0,
+        (_, true) => usual + history.wander.min(usual),
+        _ => usual + history.wander,
+    };
     let sample = Sample { expected, added, reported: reported + slack, tolerance, history };
     if history.is_distrusted {
         let earlier = basis.anchor.and_then(|anchor| anchor.shortfall);
@@ -163,6 +167,9 @@ impl Sample {
         let growth = self.reported - counted;
         if self.reported + self.tolerance >= self.expected.upper(-SHORT_DEVIATIONS) {
             return Verdict::Acquitted { is_rescaled: false };
+        }
+        if self.needs_proof() && self.reported + 1.5 * self.tolerance >= self.expected.mean {
+            return Verdict::Short { sightings: 0 };
         }
         if added >= MIN_ADDED {
             let off_scale = (growth - share * added).abs();

@@ -96,6 +96,8 @@ impl Exchange<'_> {
             dropped_tokens: plan.tokens.dropped,
             cleared_tokens: plan.tokens.cleared,
             clipped_tokens: plan.tokens.clipped,
+            notes: self.notes_tokens(),
+            recalled: self.recalled_tokens(),
         })
     }
 

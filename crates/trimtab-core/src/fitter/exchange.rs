@@ -17,6 +17,9 @@ pub struct Exchange<'a> {
     pub(super) attempt: Attempt,
 }
 
+/// The work of fitting, apart from what it borrows. See [`Fitter::resume`](crate::Fitter::resume).
+pub struct Prepared(pub(super) Attempt);
+
 /// A body to send.
 #[derive(Clone)]
 #[non_exhaustive]
@@ -55,7 +58,22 @@ impl Exchange<'_> {
         self.attempt.choice.plan.tokens
     }
 
-    /// Whether those cuts are made.
+    /// The tokens of notes in the prompt as it is sent.
+    pub fn notes_tokens(&self) -> u32 {
+        self.attempt.sent_plan(&self.context).notes().map(|notes| notes.tokens).sum()
+    }
+
+    /// The tokens of recalled passages in it, for this message and earlier ones.
+    pub fn recalled_tokens(&self) -> u32 {
+        self.attempt.sent_plan(&self.context).recalls().map(|recall| recall.tokens).sum()
+    }
+
+    /// Lets go of the request, to take it up again elsewhere.
+    pub fn into_prepared(self) -> Prepared {
+        Prepared(self.attempt)
+    }
+
+    /// Whether cuts are made.
     pub fn mode(&self) -> Mode {
         self.context.policy.mode
     }

@@ -3,6 +3,9 @@
 use serde::Serialize;
 
 use super::Exchange;
+use crate::base::escape;
+use crate::edit::add;
+use crate::model::addition::{Addition, Purpose};
 use crate::model::plan::Fate;
 use crate::model::transcript::{Message, Role};
 
@@ -16,6 +19,22 @@ pub struct Breakdown {
     pub margin: u32,
     /// In the request's order.
     pub messages: Vec<MessageCost>,
+    /// What is added to the messages that are sent.
+    pub excerpts: Vec<Excerpt>,
+}
+
+/// One piece of the notes, or of what is recalled.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Excerpt {
+    /// Why it is added.
+    pub purpose: Purpose,
+    /// The index of the message that it is taken from.
+    pub from: usize,
+    /// The index of the message that it rides in.
+    pub into: usize,
+    /// What it says.
+    pub text: String,
 }
 
 /// One message of a [`Breakdown`].
@@ -42,6 +61,8 @@ impl Exchange<'_> {
         let (prompt, request) =
             (self.context.prompt(&calibration, &self.attempt.beliefs.habits), self.context.request);
         let transcript = &request.transcript;
+        let (lead, additions) =
+            (transcript.lead(), self.attempt.sent_plan(&self.context).additions());
         let message = |message: &Message| {
             let items = message.items.start as usize..message.items.end as usize;
             let fates: Vec<_> = self.attempt.choice.plan.fates(transcript.lead(), items).collect();
@@ -50,11 +71,13 @@ impl Exchange<'_> {
                     as u32
             };
             let has = |wanted: fn(&Fate) -> bool| fates.iter().any(|(_, fate)| wanted(fate));
+            let added =
+                additions.iter().filter(|it| message.items.contains(&(lead as u32 + it.carrier)));
             let first = &transcript[fates[0].0];
             MessageCost {
                 role: first.role,
                 tokens: cost(|_| Fate::Kept),
-                sent_tokens: cost(|fate| fate),
+                sent_tokens: cost(|fate| fate) + added.map(|it| it.tokens).sum::<u32>(),
                 fate: match () {
                     () if !has(|&fate| fate != Fate::Kept) => "kept",
                     () if !has(|&fate| fate != Fate::Dropped) => "dropped",
@@ -70,6 +93,22 @@ impl Exchange<'_> {
             fixed_tokens: prompt.calibration.cost_of(&fixed).round() as u32,
             margin: (self.context.policy.margin * self.attempt.sent.deviation()).round() as u32,
             messages: transcript.messages().iter().map(message).collect(),
+            excerpts: additions.iter().flat_map(|addition| self.excerpts(addition)).collect(),
         }
+    }
+
+    fn excerpts(&self, addition: &Addition) -> impl Iterator<Item = Excerpt> {
+        let (request, transcript) = (self.context.request, &self.context.request.transcript);
+        let message =
+            |position: u32| transcript[transcript.lead() + position as usize].message as usize;
+        addition.pieces.iter().filter(|piece| piece.len() > 0).filter_map(move |piece| {
+            let text = escape::characters(add::quote(request, piece)?.0.as_bytes()).collect();
+            Some(Excerpt {
+                purpose: addition.purpose,
+                from: message(piece.item),
+                into: message(addition.carrier),
+                text,
+            })
+        })
     }
 }

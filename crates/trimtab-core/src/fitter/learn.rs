@@ -51,7 +51,8 @@ impl Fitter {
             );
         let erratic_for = &mut model.knowledge.habits.erratic_for;
         *erratic_for = if is_false { COUNTS_IN_DOUBT } else { erratic_for.saturating_sub(1) };
-        if receipt.was_accepted && sample != Sample::Truncated {
+        // A count that looks like the new part of the prompt may yet be what a truncation left.
+        if receipt.was_accepted && !matches!(sample, Sample::Truncated | Sample::Undercounted) {
             let count = usage.prompt.filter(|_| sample.is_believed());
             let prompt = count.unwrap_or(receipt.basis.estimate.tokens());
             account.evidence.note_success(prompt, receipt.allowance);

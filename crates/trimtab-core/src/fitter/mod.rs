@@ -3,11 +3,13 @@
 mod attempt;
 mod choose;
 mod context;
+mod cut;
 mod deliver;
 mod exchange;
 mod explain;
 mod learn;
 mod pupil;
+mod recall;
 mod receipt;
 mod recover;
 mod sample;
@@ -19,8 +21,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use bytes::Bytes;
 
 pub use deliver::Delivery;
-pub use exchange::{Exchange, Outgoing};
-pub use explain::{Breakdown, MessageCost};
+pub use exchange::{Exchange, Outgoing, Prepared};
+pub use explain::{Breakdown, Excerpt, MessageCost};
 pub use learn::Lesson;
 pub use receipt::Receipt;
 pub use recover::Recovery;
@@ -95,6 +97,22 @@ impl Fitter {
     ) -> Exchange<'a> {
         let context = Context::new(self, request, target, policy, seconds(now));
         Exchange { attempt: Attempt::new(&context, Beliefs::remembered(&context), None), context }
+    }
+
+    /// Like [`Self::fit`], with the work already done by [`Exchange::into_prepared`] on the same
+    /// arguments. A large request can so be fitted on another thread.
+    pub fn resume<'a>(
+        &'a self,
+        request: &'a Request,
+        target: Target<'a>,
+        policy: &'a Policy,
+        now: SystemTime,
+        prepared: Prepared,
+    ) -> Exchange<'a> {
+        Exchange {
+            context: Context::new(self, request, target, policy, seconds(now)),
+            attempt: prepared.0,
+        }
     }
 
     fn model_key(&self, target: &Target) -> u64 {

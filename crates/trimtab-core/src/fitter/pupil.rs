@@ -126,6 +126,7 @@ impl Pupil<'_> {
     fn stays_low_after_cut(&self, count: u32) -> bool {
         let expected = self.receipt.basis.estimate;
         self.account.evidence.would_hold(expected.upper(2.0) as u32)
+            && self.receipt.basis.anchor.is_some()
             && f64::from(count) < 0.8 * expected.mean
             && !self.may_truncate()
     }
@@ -137,7 +138,7 @@ impl Pupil<'_> {
 
     fn undercounted(&mut self, count: u32) -> Sample {
         let earlier = self.receipt.basis.anchor.and_then(|anchor| anchor.shortfall);
-        if earlier.is_some_and(|it| it.is_undercount) {
+        if earlier.is_some_and(|it| it.is_undercount) && !self.is_window_guessed() {
             self.distrust();
         }
         let counted = count as f32;

@@ -66,8 +66,10 @@ impl Exchange<'_> {
             return None;
         }
         beliefs.habits.binds_reasoning = true;
-        let unsigned = beliefs.chooser(context, &context.calibration(), budget).unsigned(choice);
-        let differs = unsigned.plan.digest != choice.plan.digest;
+        let calibration = context.calibration();
+        let chooser = beliefs.chooser(context, &calibration, budget);
+        let unsigned = chooser.with_recall(chooser.revised(choice));
+        let differs = unsigned.plan.unsigned() != choice.plan.unsigned();
         differs.then(|| Attempt::of(context, beliefs, *budget, unsigned))
     }
 

@@ -16,6 +16,8 @@ const MAX_WORTH_CLEARING: f64 = 20_000.0;
 const USUAL_DEVIATION: f64 = 0.005;
 /// The share of the room that may be sent without a margin, where that is risked.
 const RISKED: f64 = 0.95;
+/// Notes take at most this share of what the pinned steps leave of the target.
+const NOTES_OF_SPARE: f64 = 0.7;
 /// Text is uneven, so a clip is measured and tightened up to this many times.
 const CLIP_ATTEMPTS: usize = 4;
 
@@ -40,29 +42,35 @@ pub(crate) struct Limits {
     pub(crate) room: f64,
     /// The room less the estimate's margin: the most that the history may take.
     pub(crate) ceiling: f64,
+    /// What notes would like of the target.
+    pub(crate) notes: f64,
     pub(crate) may_clip_user: bool,
     /// The margin is all guess, and a refusal could be mended.
     pub(crate) may_risk: bool,
 }
 
 /// Cuts further until the history is down to its target, or nothing more may go.
-/// `price` tells what an entry would cost under another fate.
+/// `price` tells what an entry would cost under another fate. Returns the room that is left for notes.
 pub(crate) fn extend(
     entries: &mut [Entry],
     limits: Limits,
     policy: &Policy,
     price: &dyn Fn(usize, Fate) -> f64,
-) {
+) -> f64 {
     let mut steps = turns::steps(entries);
     let total = entries.iter().map(|entry| entry.cost).sum();
     // Later requests need their margin too, which would otherwise come out of the space to grow in.
     let target =
         (limits.room * (policy.trim_to - policy.margin * USUAL_DEVIATION)).min(limits.ceiling);
     let mut ladder = Ladder { entries, limits, policy, price, total, target };
-    ladder.clip_pinned(&steps);
+    let pinned = ladder.clip_pinned(&steps);
+    let (target, spare) = (ladder.target, (ladder.target - pinned).max(0.0));
+    ladder.target -= limits.notes.min(NOTES_OF_SPARE * spare);
     ladder.clip_old(&steps);
     ladder.clear(&steps);
     ladder.drop(&mut steps);
+    // Where what is held overshoots the target, notes share what is left with the turns to come.
+    (target - ladder.total).max(limits.notes.min((limits.ceiling - ladder.total) / 2.0))
 }
 
 struct Ladder<'a> {
@@ -75,7 +83,8 @@ struct Ladder<'a> {
 }
 
 impl Ladder<'_> {
-    fn clip_pinned(&mut self, steps: &[Step]) {
+    /// Returns what stays in any case.
+    fn clip_pinned(&mut self, steps: &[Step]) -> f64 {
         let pinned: Vec<usize> = indexes(steps, true).collect();
         let (cost, Limits { room, ceiling, .. }) =
             (self.cost_of(pinned.iter().copied()), self.limits);
@@ -93,6 +102,7 @@ impl Ladder<'_> {
         if pinned > self.target {
             self.target = pinned.midpoint(self.limits.ceiling).max(self.target);
         }
+        pinned
     }
 
     /// If the pinned entries do not fit, levels the largest that may be clipped.

@@ -33,8 +33,14 @@ fn repeat(messages: &[(char, u32)], times: usize) -> Vec<(char, u32)> {
 fn cut(mut entries: Vec<Entry>, budget: u32, policy: &Policy) -> String {
     let whole: Vec<f64> = entries.iter().map(|entry| entry.cost).collect();
     let budget = f64::from(budget);
-    let limits =
-        Limits { budget, room: budget, ceiling: budget, may_clip_user: false, may_risk: false };
+    let limits = Limits {
+        budget,
+        room: budget,
+        ceiling: budget,
+        notes: 0.0,
+        may_clip_user: false,
+        may_risk: false,
+    };
     // As with real text, nothing very short can be clipped.
     let price = |index: usize, fate| match fate {
         Fate::Clipped(share) => (whole[index] * f64::from(share)).max(30.0),

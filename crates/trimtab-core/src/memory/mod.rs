@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use announce::News;
 pub(crate) use model::{Account, Habits, Knowledge, Model, PRIOR};
 
-use crate::base::cache::{self, Tiered};
+use crate::base::cache::{self, ByWeight, Tiered, Weigh};
 use crate::estimate::Anchors;
 use crate::model::budget::Budget;
 use crate::model::plan::Plan;
@@ -26,13 +26,16 @@ const MAX_ANCHORS: usize = 65_536;
 /// Conversations and anchors that only a first request has left.
 const MAX_FIRST_REQUESTS: usize = 32_768;
 
+/// A plan, and a conversation that has it, count as one more entry for each so many bytes.
+const PLAN_BYTES: usize = 2_048;
+
 pub(crate) type Shared<T> = Arc<Mutex<T>>;
 
 pub(crate) struct Memory {
     pub(crate) models: Cache<u64, Shared<Model>>,
     pub(crate) accounts: Cache<u64, Shared<Account>>,
     pub(crate) conversations: Tiered<Conversation>,
-    pub(crate) plans: Cache<u64, Arc<Plan>>,
+    pub(crate) plans: Cache<u64, Arc<Plan>, ByWeight>,
     pub(crate) anchors: Anchors,
 }
 
@@ -52,13 +55,25 @@ pub(crate) struct Ceiling {
     pub(crate) expires: u64,
 }
 
+impl Weigh for Arc<Plan> {
+    fn weight(&self) -> u64 {
+        1 + (self.size() / PLAN_BYTES) as u64
+    }
+}
+
+impl Weigh for Conversation {
+    fn weight(&self) -> u64 {
+        self.plan.as_ref().map_or(1, Weigh::weight)
+    }
+}
+
 impl Memory {
     pub(crate) fn new() -> Self {
         Self {
             models: cache::bounded(MAX_MODELS),
             accounts: cache::bounded(MAX_ACCOUNTS),
             conversations: Tiered::new(MAX_CONVERSATIONS, MAX_FIRST_REQUESTS),
-            plans: cache::bounded(MAX_PLANS),
+            plans: cache::weighed(MAX_PLANS),
             anchors: Tiered::new(MAX_ANCHORS, MAX_FIRST_REQUESTS),
         }
     }

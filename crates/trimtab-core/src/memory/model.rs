@@ -84,7 +84,7 @@ pub(crate) struct Counting {
 impl Counting {
     /// By how many tokens a count may stray. A known window has the benefit of the doubt at first.
     pub(crate) fn wander(&self, is_window_guessed: bool) -> f64 {
-        let assumed = (ASSUMED_WANDER * WANDER_DECAY.powi(self.agreements)).max(2.0 * self.noise);
+        let assumed = (ASSUMED_WANDER * WANDER_DECAY.powi(self.agreements)).max(3.0 * self.noise);
         self.strayed_by.max(if is_window_guessed { 0.0 } else { assumed })
     }
 

@@ -44,6 +44,10 @@ pub enum Event {
         cleared_tokens: u32,
         /// Tokens saved by clipping.
         clipped_tokens: u32,
+        /// Tokens of notes in the request as it is sent.
+        notes: u32,
+        /// Tokens of recalled passages in it.
+        recalled: u32,
     },
     /// The upstream refused a prompt as too long, or cut it silently.
     #[serde(rename = "context:overflow")]

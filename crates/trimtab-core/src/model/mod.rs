@@ -1,5 +1,6 @@
 //! The terms that every format and every stage shares.
 
+pub(crate) mod addition;
 pub(crate) mod budget;
 pub(crate) mod event;
 pub(crate) mod plan;

@@ -1,10 +1,12 @@
 //! What to cut from a conversation. A plan is made once and reused until it no longer fits.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::base::rates::Compact;
+use crate::model::addition::{Addition, Purpose};
 use crate::model::transcript::{Role, Transcript};
 
 /// What becomes of one item.
@@ -53,7 +55,8 @@ pub(crate) struct Plan {
     runs: Vec<(Range<u32>, Fate)>,
     /// Signed reasoning is taken out of the items before this position.
     unsigned: u32,
-    /// The conversation's identity at the cut.
+    /// The conversation's identity at the cut. With additions it is inverted, so that replicas of
+    /// version 0.1, which would leave them out, take the plan for another conversation's.
     identity: u64,
     /// Whether the history goes on with a new turn after the cut.
     resumes_with_turn: bool,
@@ -66,8 +69,14 @@ pub(crate) struct Plan {
     pub(crate) messages: Cuts,
     /// Estimated tokens that each rung took out.
     pub(crate) tokens: Cuts,
-    /// All that the plan takes out.
+    /// All that the plan takes out, less its notes.
     pub(crate) removed: Compact,
+    /// Its notes, and what has been recalled since the cut, in the order of their carriers.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    additions: Vec<Arc<Addition>>,
+    /// How often old recalls have been taken out while the rest of the plan stayed.
+    #[serde(default)]
+    pub(crate) revision: u32,
 }
 
 impl Plan {
@@ -110,7 +119,48 @@ impl Plan {
     }
 
     pub(crate) fn identity(&self) -> u64 {
-        self.identity
+        if self.additions.is_empty() { self.identity } else { !self.identity }
+    }
+
+    pub(crate) fn additions(&self) -> &[Arc<Addition>] {
+        &self.additions
+    }
+
+    pub(crate) fn recalls(&self) -> impl Iterator<Item = &Arc<Addition>> {
+        self.additions.iter().filter(|it| it.purpose == Purpose::Recall)
+    }
+
+    pub(crate) fn notes(&self) -> impl Iterator<Item = &Arc<Addition>> {
+        self.additions.iter().filter(|it| it.purpose != Purpose::Recall)
+    }
+
+    pub(crate) fn set_additions(&mut self, additions: impl IntoIterator<Item = Arc<Addition>>) {
+        let identity = self.identity();
+        self.additions = additions.into_iter().collect();
+        self.additions.sort_by_key(|it| it.carrier);
+        self.identity = if self.additions.is_empty() { identity } else { !identity };
+    }
+
+    /// The revision of a plan that is this one without its recalls.
+    pub(crate) fn next_revision(&self) -> u32 {
+        self.revision.wrapping_add(self.recalls().next().is_some().into())
+    }
+
+    /// The plan without what was recalled for messages that this request does not have.
+    pub(crate) fn for_branch(self: &Arc<Self>, transcript: &Transcript) -> Arc<Self> {
+        let mut plan = Arc::clone(self);
+        if !self.recalls().all(|it| it.has_carrier(transcript)) {
+            let valid = self.additions.iter().filter(|it| it.has_carrier(transcript));
+            Arc::make_mut(&mut plan).set_additions(valid.cloned());
+        }
+        plan
+    }
+
+    /// About the memory that it takes.
+    pub(crate) fn size(&self) -> usize {
+        let additions =
+            self.additions.iter().map(|it| size_of::<Addition>() + size_of_val(&it.pieces[..]));
+        size_of::<Self>() + size_of_val(&self.runs[..]) + additions.sum::<usize>()
     }
 
     /// The edited stretches, as indexes into a transcript with `lead` leading system messages.
@@ -153,7 +203,7 @@ impl Plan {
     pub(crate) fn applies_to(&self, transcript: &Transcript, may_clip_user: bool) -> bool {
         let (lead, len) = (transcript.lead(), transcript.len());
         let cut = lead + self.cut();
-        if cut == lead || cut > len || transcript.identity(cut) != self.identity {
+        if cut == lead || cut > len || transcript.identity(cut) != self.identity() {
             return false;
         }
         let fate_of = |index: usize| {
@@ -172,7 +222,11 @@ impl Plan {
             .all(|item| item.step as usize >= cut || fate_of(item.step as usize) != Fate::Dropped);
         let keeps_order = fate_of(cut - 1) != Fate::Dropped
             || resumes_with_turn(transcript, cut) == self.resumes_with_turn;
-        keeps_ending && keeps_question && keeps_steps && keeps_order
+        keeps_ending
+            && keeps_question
+            && keeps_steps
+            && keeps_order
+            && self.notes().all(|it| it.has_carrier(transcript))
     }
 }
 

@@ -20,6 +20,11 @@ pub struct Policy {
     pub fallback_window: u32,
     /// The share of its room that the history takes after a cut, above 0 and at most 1.
     pub trim_to: f64,
+    /// The share of its room that may go to excerpts of what a cut takes out; 0 for none.
+    pub notes: f64,
+    /// The share of the budget that may go to dropped passages that bear on the user's newest
+    /// message; 0 for none.
+    pub recall: f64,
     /// What to do when the messages that are always kept do not fit. Unset, they are forwarded, or
     /// clipped for an upstream that would truncate them silently.
     pub oversize: Option<Oversize>,
@@ -45,6 +50,8 @@ impl Default for Policy {
             max_prompt_tokens: None,
             fallback_window: 200_000,
             trim_to: 0.75,
+            notes: 0.25,
+            recall: 0.12,
             oversize: None,
             keep_first: true,
             keep_tools: Vec::new(),

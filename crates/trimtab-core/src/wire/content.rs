@@ -87,8 +87,6 @@ impl Gather<'_> {
         if is_unknown {
             self.draft.worth = Worth::Held;
             self.mention_call(part.call);
-        } else if part.kind == b"tool_use" {
-            self.call(part.call);
         }
         // Only what a tool returned is open to edits, and a part without a type, whose item decides.
         let is_open = answers && !part.kind.ends_with(b"call")
@@ -100,6 +98,9 @@ impl Gather<'_> {
             if !part.text.is_empty() && !is_unknown {
                 self.keep_text(part.text, last_plain.is_some() && last_plain == self.last_plain);
             }
+        }
+        if part.kind == b"tool_use" {
+            self.call(part.call);
         }
         let earlier = &self.draft.blocks;
         self.draft.blocks = if earlier.is_empty() { blocks } else { earlier.start..blocks.end };
@@ -139,7 +140,7 @@ impl Gather<'_> {
             }
             b"refusal" => self.text(cursor).map(drop),
             b"id" => cursor.word().map(|id| part.call.id = Call::short_hash(id)),
-            b"name" => self.text(cursor).map(|name| part.call.tool = Call::short_hash(name)),
+            b"name" => self.tool_name(cursor).map(|tool| part.call.tool = tool),
             b"input" => self.arguments(cursor),
             b"content" => self.inner_content(cursor).map(|value| part.value = value),
             b"image_url" | b"detail" => part.read_image(cursor, key),

@@ -5,9 +5,11 @@ use crate::base::hash::Hasher;
 use crate::base::json::{Cursor, Result, Span};
 use crate::base::rates::nominal;
 use crate::base::text::{self, Counts, Feature};
-use crate::model::transcript::{Call, Draft, Drafts, Place, Role, Text, Tie, Worth};
+use crate::model::transcript::{Call, Draft, Drafts, Place, Role, Text, TextKind, Tie, Worth};
 
 const MAX_MENTIONS: usize = 8;
+/// A call's name and its arguments.
+const MAX_CALL_TEXTS: usize = 2;
 
 pub(crate) struct Gather<'a> {
     /// The item in progress.
@@ -112,14 +114,24 @@ impl<'a> Gather<'a> {
     /// The texts since `mark` turn out to have a shape that no edit may touch.
     pub(super) fn protect_since(&mut self, (_, texts): Mark) {
         let settled = self.drafts.items.last().map_or(0, |last| last.ends.1);
-        self.drafts.texts.truncate(texts.max(settled));
+        let since = texts.max(settled).min(self.drafts.texts.len());
+        self.drafts.texts.extract_if(since.., |text| text.kind == TextKind::Prose).for_each(drop);
     }
 
     pub(super) fn place(&self, span: Span) -> Place {
         (span.start - self.list_start) as u32..(span.end - self.list_start) as u32
     }
 
-    pub(super) fn call(&mut self, call: Call) {
+    /// Adds a call, whose name and arguments are the last that were read.
+    pub(super) fn call(&mut self, mut call: Call) {
+        let own = &self.drafts.texts[self.drafts.items.last().map_or(0, |last| last.ends.1)..];
+        let last = |wanted: &[TextKind]| {
+            let back =
+                own.iter().rev().take(MAX_CALL_TEXTS).position(|it| wanted.contains(&it.kind))?;
+            u16::try_from(own.len() - 1 - back).ok()
+        };
+        (call.name, call.arguments) =
+            (last(&[TextKind::Name]), last(&[TextKind::Arguments, TextKind::Object]));
         self.draft.counts[Feature::Calls] += 1;
         self.drafts.calls.push(call);
     }
@@ -144,7 +156,7 @@ impl<'a> Gather<'a> {
     }
 
     pub(super) fn keep_text(&mut self, inside: Span, joins: bool) {
-        self.drafts.texts.push(Text { place: self.place(inside), joins });
+        self.drafts.texts.push(Text { place: self.place(inside), kind: TextKind::Prose, joins });
     }
 
     /// Notes an id in something that is not understood. If its key says that it is a call's, this
@@ -153,7 +165,7 @@ impl<'a> Gather<'a> {
         let (id, is_of_call) = (Call::short_hash(id), content::names_call(key));
         if id != 0 && self.draft.mentions.len() < MAX_MENTIONS {
             self.draft.mentions.push(id);
-            self.drafts.calls.extend(is_of_call.then_some(Call { id, tool: 0 }));
+            self.drafts.calls.extend(is_of_call.then_some(Call { id, ..Call::default() }));
         }
         id != 0 && is_of_call
     }
@@ -181,15 +193,31 @@ impl<'a> Gather<'a> {
         Ok(())
     }
 
+    /// Reads the name of a tool that is called, and returns its [`Call::short_hash`].
+    pub(super) fn tool_name(&mut self, cursor: &mut Cursor) -> Result<u32> {
+        let (start, name) = (cursor.start() + 1, self.text(cursor)?);
+        self.keep_quotable(start..start + name.len(), TextKind::Name);
+        Ok(Call::short_hash(name))
+    }
+
     /// Reads a call's arguments, which are JSON or a string that holds it.
     pub(super) fn arguments(&mut self, cursor: &mut Cursor) -> Result<()> {
+        let start = cursor.start();
         if cursor.peek() != b'{' {
-            return self.text(cursor).map(drop);
+            let length = self.text(cursor)?.len();
+            self.keep_quotable(start + 1..start + 1 + length, TextKind::Arguments);
+            return Ok(());
         }
-        let start = cursor.position();
         cursor.structure(&mut self.draft.counts)?;
         self.identify(&cursor.bytes()[start..cursor.position()]);
+        self.keep_quotable(start..cursor.position(), TextKind::Object);
         Ok(())
+    }
+
+    fn keep_quotable(&mut self, span: Span, kind: TextKind) {
+        if !span.is_empty() {
+            self.drafts.texts.push(Text { place: self.place(span), kind, joins: false });
+        }
     }
 
     /// Makes `bytes` part of the item's identity without counting them.

@@ -84,7 +84,7 @@ impl Case {
 }
 
 /// The tokens of what is always kept, less tool results.
-pub(super) fn indispensable(prompt: &Prompt) -> u32 {
+pub(crate) fn indispensable(prompt: &Prompt) -> u32 {
     let messages = &prompt.messages;
     let leading = messages.iter().take_while(|message| message.kind == Kind::System);
     let question = prompt.newest_user().map(|index| &messages[index]);

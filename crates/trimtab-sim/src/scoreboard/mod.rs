@@ -14,7 +14,8 @@ use anyhow::{Context, Result};
 use clap::Args;
 use indicatif::ProgressBar;
 
-pub use score::Score;
+pub(crate) use case::indispensable;
+pub use score::{Score, Share};
 
 use self::baseline::Baseline;
 use self::case::{Case, WINDOWS};

@@ -22,12 +22,12 @@ pub struct Share {
 }
 
 impl Share {
-    fn add(&mut self, part: impl Into<f64>, whole: impl Into<f64>) {
+    pub(crate) fn add(&mut self, part: impl Into<f64>, whole: impl Into<f64>) {
         self.part += part.into();
         self.whole += whole.into();
     }
 
-    fn count(&mut self, is_so: bool) {
+    pub(crate) fn count(&mut self, is_so: bool) {
         self.add(is_so, 1);
     }
 
@@ -85,14 +85,7 @@ impl Score {
             self.first_kept.count(first(original) == first(sent));
         }
         if outcome.is_accepted {
-            let reused = previous.map_or(0, |previous| {
-                let alike = sent
-                    .messages
-                    .iter()
-                    .zip(&previous.messages)
-                    .take_while(|(now, then)| now.hash == then.hash);
-                sent.fixed_tokens + alike.map(|(message, _)| message.tokens).sum::<u32>()
-            });
+            let reused = previous.map_or(0, |previous| sent.tokens_shared_with(previous));
             self.budget_used.add(f64::from(tokens) / f64::from(budget), 1);
             self.prefix_reused.add(reused, tokens);
             self.cost.add(f64::from(tokens - reused) + CACHED_PRICE * f64::from(reused), budget);

@@ -92,6 +92,7 @@ impl Behaviour {
 /// A request that reached the upstream.
 #[derive(Clone, Debug)]
 pub struct Seen {
+    pub body: bytes::Bytes,
     pub prompt: Prompt,
     pub tokens: u32,
     /// It was neither refused nor truncated.
@@ -162,7 +163,7 @@ async fn handle(shared: Arc<Shared>, request: Request<Incoming>) -> Result<Respo
     if seen.len() == MAX_SEEN {
         seen.pop_front();
     }
-    seen.push_back(Seen { prompt, tokens, is_accepted });
+    seen.push_back(Seen { body, prompt, tokens, is_accepted });
     Ok(response)
 }
 

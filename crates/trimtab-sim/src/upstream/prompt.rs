@@ -55,6 +55,8 @@ pub struct Message {
     /// The ids of the calls that it makes, or of the one that it answers.
     pub ids: Vec<String>,
     pub is_empty: bool,
+    /// Of its text after any blocks of excerpts.
+    pub own_hash: u64,
     /// Its text ends with `DONE`, which tells the simulated model to stop calling tools.
     pub says_done: bool,
 }
@@ -76,6 +78,16 @@ pub struct Prompt {
 impl Prompt {
     pub fn tokens(&self) -> u32 {
         self.fixed_tokens + self.messages.iter().map(|message| message.tokens).sum::<u32>()
+    }
+
+    /// The tokens of tools and of the leading messages that are the same in both.
+    pub fn tokens_shared_with(&self, previous: &Self) -> u32 {
+        let alike = self
+            .messages
+            .iter()
+            .zip(&previous.messages)
+            .take_while(|(now, then)| now.hash == then.hash);
+        self.fixed_tokens + alike.map(|(message, _)| message.tokens).sum::<u32>()
     }
 
     pub fn newest_user(&self) -> Option<usize> {
@@ -205,6 +217,9 @@ impl Counter {
         Ok(Message {
             kind,
             hash,
+            own_hash: self::hash(
+                texts[0].rsplit("[End of excerpts]\n\n").next().unwrap_or_default(),
+            ),
             tokens: framing
                 + text_tokens
                 + reasoning_tokens

@@ -76,14 +76,15 @@ pub fn damage(original: &Prompt, sent: &Prompt) -> BTreeSet<Fault> {
         sent.messages.get(index).is_some_and(|it| it.hash == message.hash)
     };
     note(Fault::SystemPromptLost, !leading.enumerate().all(is_kept));
-    let question = |prompt: &Prompt| prompt.newest_user().map(|index| prompt.messages[index].hash);
+    let question =
+        |prompt: &Prompt| prompt.newest_user().map(|index| prompt.messages[index].own_hash);
     note(Fault::QuestionLost, question(original) != question(sent));
     // A final result may be clipped, so it is known by its call.
     let ending = |prompt: &Prompt| {
         prompt
             .messages
             .last()
-            .map(|it| if it.kind == Kind::Result { Err(it.ids.clone()) } else { Ok(it.hash) })
+            .map(|it| if it.kind == Kind::Result { Err(it.ids.clone()) } else { Ok(it.own_hash) })
     };
     note(Fault::EndingLost, ending(original) != ending(sent));
     damage

@@ -6,14 +6,15 @@ use std::time::{Duration, Instant, SystemTime};
 use bytes::Bytes;
 use hyper::Response;
 use hyper::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, HeaderValue};
-use trimtab_core::{Budget, Exchange, Refusal, Request, Usage};
+use trimtab_core::{Budget, Exchange, Fitter, Policy, Prepared, Refusal, Request, Target, Usage};
 
 use super::answer::Answer;
 use super::coding::Coding;
 use super::intake::Reservation;
 use super::learn::Learner;
 use super::tap::Tap;
-use super::{Call, Error, Relay, batch, headers};
+use super::{Call, Error, MAX_INLINE, Relay, batch, headers};
+use crate::app::App;
 use crate::discovery::Slot;
 use crate::net::Failure;
 use crate::resolve::Route;
@@ -25,6 +26,8 @@ pub(super) struct Read<'a> {
     pub(super) request: &'a Request,
     /// Still compressed, if it came so.
     pub(super) received: Bytes,
+    /// Once decoded.
+    pub(super) size: usize,
     pub(super) reading_time: Duration,
 }
 
@@ -70,7 +73,17 @@ impl Call<'_> {
         let (fitter, target) = (app.fitter(), route.target(found));
         app.store.fetch(&fitter, read.request, &target).await;
         let started = Instant::now();
-        let mut exchange = fitter.fit(read.request, target, &route.policy, SystemTime::now());
+        let (request, policy, now) = (read.request, &*route.policy, SystemTime::now());
+        let is_large = read.size > MAX_INLINE;
+        let prepared = if is_large {
+            Box::pin(prepare(app, &fitter, request, target, policy)).await
+        } else {
+            None
+        };
+        let mut exchange = match prepared {
+            Some(prepared) => fitter.resume(request, target, policy, now, *prepared),
+            None => fitter.fit(request, target, policy, now),
+        };
         let origin = Origin {
             request_id: RequestId::new(),
             conversation: exchange.conversation(),
@@ -229,4 +242,23 @@ impl Trip<'_> {
     fn report<B>(&self, exchange: &Exchange, response: &mut Response<B>) {
         headers::report(response.headers_mut(), self.origin.request_id, exchange);
     }
+}
+
+/// Fits a large request on a thread of its own.
+async fn prepare(
+    app: &App,
+    fitter: &Arc<Fitter>,
+    request: &Request,
+    target: Target<'_>,
+    policy: &Policy,
+) -> Option<Box<Prepared>> {
+    let (fitter, request, policy) = (Arc::clone(fitter), request.clone(), policy.clone());
+    let (upstream, model) = (target.upstream.to_owned(), target.model.to_owned());
+    let Target { window, may_truncate, reports_usage, .. } = target;
+    let work = move || {
+        let mut target = Target::new(&upstream, &model, window);
+        (target.may_truncate, target.reports_usage) = (may_truncate, reports_usage);
+        Box::new(fitter.fit(&request, target, &policy, SystemTime::now()).into_prepared())
+    };
+    app.offload(work).await
 }

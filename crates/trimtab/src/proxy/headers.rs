@@ -9,7 +9,7 @@ use trimtab_core::{Exchange, Policy};
 use super::Error;
 use crate::net::credentials::is_credential;
 use crate::settings::MODES;
-use crate::telemetry::RequestId;
+use crate::telemetry::{RequestId, hex_digits};
 
 macro_rules! names {
     ($($constant:ident = $name:literal;)*) => {
@@ -28,7 +28,10 @@ names! {
     DROPPED = "dropped";
     CLEARED = "cleared";
     CLIPPED = "clipped";
+    NOTES = "notes";
+    RECALLED = "recalled";
     RETRIES = "retries";
+    CONVERSATION = "conversation";
 }
 
 fn is_hop_by_hop(name: &str) -> bool {
@@ -110,8 +113,12 @@ pub(crate) fn amend(policy: &mut Cow<Policy>, headers: &HeaderMap) -> Result<(),
 /// Says in a response how its request was fitted.
 pub(super) fn report(headers: &mut HeaderMap, id: RequestId, exchange: &Exchange) {
     let (budget, cuts) = (exchange.budget(), exchange.cuts());
-    let id = HeaderValue::from_bytes(&id.digits()).expect("hex digits are valid in a header");
-    headers.insert(&REQUEST_ID, id);
+    let hex = |digits: [u8; 16]| {
+        HeaderValue::from_bytes(&digits).expect("hex digits are valid in a header")
+    };
+    headers.reserve(12);
+    headers.insert(&REQUEST_ID, hex(id.digits()));
+    headers.insert(&CONVERSATION, hex(hex_digits(exchange.conversation())));
     headers.insert(&BUDGET_SOURCE, HeaderValue::from_static(budget.source.label()));
     for (name, number) in [
         (&BUDGET, budget.effective_budget),
@@ -120,6 +127,8 @@ pub(super) fn report(headers: &mut HeaderMap, id: RequestId, exchange: &Exchange
         (&DROPPED, cuts.dropped),
         (&CLEARED, cuts.cleared),
         (&CLIPPED, cuts.clipped),
+        (&NOTES, exchange.notes_tokens()),
+        (&RECALLED, exchange.recalled_tokens()),
         (&RETRIES, exchange.resends()),
     ] {
         headers

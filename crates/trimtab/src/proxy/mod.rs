@@ -38,8 +38,8 @@ use crate::server::Lease;
 use crate::telemetry::{Held, Outcome, RequestId};
 use crate::upstream::{Head, Payload, Upstream};
 
-/// A larger body is read on a thread of its own, where it cannot hold up other people's streams.
-const MAX_INLINE_READ: usize = 2 << 20;
+/// A larger body is read and fitted on a thread of its own, where it cannot hold up other people's streams.
+const MAX_INLINE: usize = 2 << 20;
 
 /// Other endpoints' bodies up to this size are held, so that a stale connection cannot lose them.
 const MAX_HELD_PASSING: u64 = 64 << 10;
@@ -134,7 +134,13 @@ impl<'a> Call<'a> {
         match &self.read(format, decoded.clone()).await {
             Ok(request) => {
                 reservation.grow_unless_alone(request.heap_size())?;
-                self.fit(Read { request, received, reading_time: started.elapsed() }).await
+                self.fit(Read {
+                    request,
+                    received,
+                    size: decoded.len(),
+                    reading_time: started.elapsed(),
+                })
+                .await
             }
             Err(reason) => {
                 tracing::debug!("forwarding a request unread: {reason}");
@@ -160,7 +166,7 @@ impl<'a> Call<'a> {
     async fn read(&self, format: Format, body: Bytes) -> Result<trimtab_core::Request, Unreadable> {
         let fitter = self.app.fitter();
         let caller = fitter.caller(&credentials::all(&self.request.headers));
-        if body.len() <= MAX_INLINE_READ {
+        if body.len() <= MAX_INLINE {
             return fitter.read(format, caller, body);
         }
         let read = self.app.offload(move || fitter.read(format, caller, body)).await;

@@ -76,6 +76,8 @@ impl ModelSettings {
         policy.reserve = values.optional("reserve", values::whole)?;
         policy.fallback_window = values.required("fallback_window", values::positive)?;
         policy.trim_to = values.required("trim_to", values::share)?;
+        policy.notes = values.required("notes", values::minor_share)?;
+        policy.recall = values.required("recall", values::minor_share)?;
         policy.oversize = values.optional("oversize", values::one_of(OVERSIZES))?;
         policy.keep_first = values.required("keep_first", values::boolean)?;
         policy.keep_tools = values.list("keep_tools");

@@ -78,6 +78,13 @@ pub(super) fn share(text: &str) -> Parsed<f64> {
     })
 }
 
+pub(super) fn minor_share(text: &str) -> Parsed<f64> {
+    let share = if boolean(text) == Ok(false) { Some(0.0) } else { text.parse().ok() };
+    share
+        .filter(|share| (0.0..1.0).contains(share))
+        .ok_or_else(|| format!("expected a number from 0 to under 1, such as 0.2, found {text:?}"))
+}
+
 pub(super) fn deviations(text: &str) -> Parsed<f64> {
     let number = text.parse().ok().filter(|number| (0.0..=10.0).contains(number));
     number.ok_or_else(|| format!("expected a number from 0 to 10, found {text:?}"))

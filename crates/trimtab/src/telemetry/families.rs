@@ -50,6 +50,8 @@ families! {
     samples: IntCounterVec = "samples_total" ["upstream", "model", "result"] "Reported counts, by whether they taught and why not.";
     cut_tokens: IntCounterVec = "cut_tokens_total" ["upstream", "model", "rung"] "Estimated tokens left out of requests.";
     cut_messages: IntCounterVec = "cut_messages_total" ["upstream", "model", "rung"] "Messages cut, counted for each request that they were cut from.";
+    notes_tokens: IntCounterVec = "notes_tokens_total" ["upstream", "model"] "Estimated tokens of notes in the requests that were sent.";
+    recalled_tokens: IntCounterVec = "recalled_tokens_total" ["upstream", "model"] "Estimated tokens of recalled passages in the requests that were sent.";
     plans: IntCounterVec = "plans_total" ["upstream", "model", "cut"] "Trimmed requests, by whether the cut moved or was reused.";
     prompt_tokens: IntCounterVec = "prompt_tokens_total" ["upstream", "model"] "Prompt tokens, as the upstream reports them.";
     cached_tokens: IntCounterVec = "cached_tokens_total" ["upstream", "model"] "Prompt tokens that the upstream reports as cached.";

@@ -28,8 +28,12 @@ impl RequestId {
     }
 
     pub(crate) fn digits(self) -> [u8; 16] {
-        std::array::from_fn(|at| b"0123456789abcdef"[(self.0 >> (60 - 4 * at) & 0xF) as usize])
+        hex_digits(self.0)
     }
+}
+
+pub(crate) fn hex_digits(id: u64) -> [u8; 16] {
+    std::array::from_fn(|at| b"0123456789abcdef"[(id >> (60 - 4 * at) & 0xF) as usize])
 }
 
 impl fmt::Display for RequestId {

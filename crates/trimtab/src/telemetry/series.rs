@@ -37,6 +37,8 @@ struct Fitting {
     samples_taken: IntCounter,
     cut_tokens: [IntCounter; 3],
     cut_messages: [IntCounter; 3],
+    notes_tokens: IntCounter,
+    recalled_tokens: IntCounter,
     plans: [IntCounter; 2],
     overflows: [IntCounter; 2],
     prompt_tokens: IntCounter,
@@ -121,6 +123,8 @@ impl Series {
         if exchange.mode() == Mode::Trim && !exchange.cuts().is_empty() {
             add_by_rung(&fitting.cut_messages, exchange.cuts());
             add_by_rung(&fitting.cut_tokens, exchange.tokens_cut());
+            fitting.notes_tokens.inc_by(exchange.notes_tokens().into());
+            fitting.recalled_tokens.inc_by(exchange.recalled_tokens().into());
         }
 
         let mut status = self.status.lock();
@@ -236,6 +240,8 @@ impl Series {
                 samples_taken,
                 cut_tokens: counters(&families.cut_tokens, names, RUNGS),
                 cut_messages: counters(&families.cut_messages, names, RUNGS),
+                notes_tokens: families.notes_tokens.with_label_values(&labels),
+                recalled_tokens: families.recalled_tokens.with_label_values(&labels),
                 plans: counters(&families.plans, names, ["reused", "moved"]),
                 overflows: counters(&families.overflows, names, ["recovered", "unrecovered"]),
                 prompt_tokens: families.prompt_tokens.with_label_values(&labels),

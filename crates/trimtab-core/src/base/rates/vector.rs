@@ -103,6 +103,12 @@ impl TryFrom<Vec<f64>> for Vector {
 #[serde(from = "Vector", into = "Vector")]
 pub(crate) struct Compact([f32; FEATURES]);
 
+impl Compact {
+    pub(crate) fn add_to(&self, counts: &mut Counts) {
+        *counts += &Counts(self.0.map(|count| count as u32));
+    }
+}
+
 impl Default for Compact {
     fn default() -> Self {
         Self([0.0; FEATURES])

@@ -63,8 +63,8 @@ pub(crate) struct Item {
     pub(crate) step: u32,
     /// The user message that opened this item's turn.
     pub(crate) turn: Option<u32>,
-    /// For a result, the [`Call::short_hash`] of its tool's name.
-    pub(crate) tool: u32,
+    /// For a result, where its call stands among the transcript's.
+    pub(super) answers: Option<u32>,
     pub(crate) needs_next: bool,
     pub(crate) is_signed: bool,
     pub(crate) worth: Worth,
@@ -80,12 +80,25 @@ impl Item {
     }
 }
 
-/// The inside of a string that may be edited.
+/// A piece of text that the model sees.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Text {
     pub(crate) place: Place,
+    pub(crate) kind: TextKind,
     /// All between this text and the one before may be cut out, which makes one part of the two.
     pub(crate) joins: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum TextKind {
+    /// The inside of a string that may be edited. The others are only ever quoted.
+    Prose,
+    /// The name of a tool that is called.
+    Name,
+    /// The inside of a string that holds a call's arguments, so that their own strings are escaped twice.
+    Arguments,
+    /// A call's arguments as a JSON object.
+    Object,
 }
 
 /// What a wire finds in one message, before that has a place in a transcript.
@@ -132,6 +145,10 @@ pub(crate) enum Tie {
 pub(crate) struct Call {
     pub(crate) id: u32,
     pub(crate) tool: u32,
+    pub(crate) item: u32,
+    /// Which of that item's texts its tool's name and its arguments are.
+    pub(crate) name: Option<u16>,
+    pub(crate) arguments: Option<u16>,
 }
 
 impl Call {

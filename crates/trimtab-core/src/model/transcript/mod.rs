@@ -6,7 +6,7 @@ use std::ops::{Index, Range};
 use std::sync::Arc;
 
 pub use item::Role;
-pub(crate) use item::{Call, Draft, Drafts, Item, Message, Place, Text, Tie, Worth};
+pub(crate) use item::{Call, Draft, Drafts, Item, Message, Place, Text, TextKind, Tie, Worth};
 
 use crate::base::hash::join;
 use crate::base::text::Packed;
@@ -69,6 +69,16 @@ impl Transcript {
 
     pub(crate) fn texts_of(&self, item: &Item) -> &[Text] {
         &self.texts[item.texts.start as usize..item.texts.end as usize]
+    }
+
+    /// Those of an item's texts that may be edited.
+    pub(crate) fn prose_of(&self, item: &Item) -> impl Iterator<Item = &Text> {
+        self.texts_of(item).iter().filter(|text| text.kind == TextKind::Prose)
+    }
+
+    /// The call that a result answers.
+    pub(crate) fn call_of(&self, result: &Item) -> Option<&Call> {
+        result.answers.map(|at| &self.calls[at as usize])
     }
 
     /// About the memory that it takes.
@@ -155,7 +165,7 @@ impl Transcript {
         let is_leading = self.lead == index && draft.role == Role::System;
         let content = if is_leading { self.lead_content() } else { self.content(index) };
         let own_identity = if draft.role == Role::System { 0 } else { draft.text_hash };
-        let (step, tool) = self.bind(draft);
+        let (step, answers) = self.bind(draft);
         let mentioned = draft.mentions.iter().filter_map(|&id| Some(self.call_with(id)?.0)).min();
         let step = mentioned.map_or(step, |mentioned| mentioned.min(step));
         let is_bound = draft.worth == Worth::Lasting && step < index;
@@ -171,7 +181,7 @@ impl Transcript {
                 Role::User => Some(index as u32),
                 _ => self.last().and_then(|last| last.turn),
             },
-            tool,
+            answers,
             needs_next: draft.needs_next,
             is_signed: draft.is_signed,
             worth: if is_bound { Worth::Held } else { draft.worth },
@@ -179,6 +189,8 @@ impl Transcript {
             texts: self.last().map_or(0, |last| last.texts.end)..(texts + draft.ends.1) as u32,
             counts: Packed::from(&draft.counts),
         };
+        let calls = item.calls.start as usize..item.calls.end as usize;
+        self.calls[calls].iter_mut().for_each(|call| call.item = index as u32);
         self.items.push(item);
         self.lead += usize::from(is_leading);
     }
@@ -207,37 +219,35 @@ impl Transcript {
         }
     }
 
-    fn calls_of(&self, item: &Item) -> &[Call] {
+    pub(crate) fn calls_of(&self, item: &Item) -> &[Call] {
         &self.calls[item.calls.start as usize..item.calls.end as usize]
     }
 
-    /// The step and the tool of the nearest call with this id.
-    fn call_with(&self, id: u32) -> Option<(usize, u32)> {
-        let nearest = self.len().saturating_sub(MAX_CALL_DISTANCE).max(self.lead)..self.len();
-        let calls = self.range(nearest).rev().flat_map(|item| {
-            self.calls_of(item).iter().map(move |call| (item.step as usize, call))
-        });
-        let found = calls.take(MAX_CALL_DISTANCE).find(|(_, call)| id != 0 && call.id == id);
-        found.map(|(step, call)| (step, call.tool))
+    /// The step of the nearest call with this id, and where that call stands.
+    fn call_with(&self, id: u32) -> Option<(usize, Option<u32>)> {
+        let earlier = &self.calls[..self.last()?.calls.end as usize];
+        let mut nearest = earlier.iter().enumerate().rev().take(MAX_CALL_DISTANCE);
+        let (at, call) = nearest.find(|(_, call)| id != 0 && call.id == id)?;
+        let item = call.item as usize;
+        let is_near = item >= self.len().saturating_sub(MAX_CALL_DISTANCE).max(self.lead);
+        is_near.then(|| (self[item].step as usize, Some(at as u32)))
     }
 
-    /// The first item of the step that a new item belongs to and, for a result, its tool.
-    fn bind(&self, draft: &Draft) -> (usize, u32) {
+    /// The first item of the step that a new item belongs to and, for a result, its call.
+    fn bind(&self, draft: &Draft) -> (usize, Option<u32>) {
         let index = self.len();
-        let Some(previous) = self.last().filter(|_| index > self.lead) else { return (index, 0) };
-        let with_previous = previous.step as usize;
+        let Some(previous) = self.last().filter(|_| index > self.lead) else {
+            return (index, None);
+        };
+        let step = previous.step as usize;
         match draft.tie {
-            Tie::Answers(id) => {
-                // Ids repeat or are missing, so the nearest match wins and position is the fallback.
-                let by_position = || {
-                    let call = self.calls_of(&self[with_previous]).get(index - with_previous - 1);
-                    (with_previous, call.map_or(0, |call| call.tool))
-                };
-                self.call_with(id).unwrap_or_else(by_position)
-            }
-            Tie::Reply if previous.role == Role::Assistant => (with_previous, 0),
-            _ if previous.needs_next => (with_previous, 0),
-            _ => (index, 0),
+            // Ids repeat or are missing, so the nearest match wins and position is the fallback.
+            Tie::Answers(id) => self
+                .call_with(id)
+                .unwrap_or_else(|| (step, self[step].calls.clone().nth(index - step - 1))),
+            Tie::Reply if previous.role == Role::Assistant => (step, None),
+            _ if previous.needs_next => (step, None),
+            _ => (index, None),
         }
     }
 }

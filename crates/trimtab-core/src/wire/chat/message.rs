@@ -51,7 +51,7 @@ fn call(message: &mut Gather, cursor: &mut Cursor) -> Result<()> {
 fn call_fields(message: &mut Gather, cursor: &mut Cursor, call: &mut Call) -> Result<()> {
     cursor.members(|cursor, key| match key {
         b"id" => cursor.word().map(|id| call.id = Call::short_hash(id)),
-        b"name" => message.text(cursor).map(|name| call.tool = Call::short_hash(name)),
+        b"name" => message.tool_name(cursor).map(|tool| call.tool = tool),
         b"arguments" | b"input" => message.arguments(cursor),
         b"thought_signature" => message.encrypted_reasoning(cursor),
         b"function" | b"custom" | b"extra_content" | b"google" => {

@@ -19,7 +19,7 @@ pub(super) fn read(cursor: &mut Cursor, mut item: Gather) -> Result<()> {
         b"call_id" | b"approval_request_id" => {
             cursor.word().map(|word| call_id = Some(Call::short_hash(word)))
         }
-        b"name" => item.text(cursor).map(|name| tool = Call::short_hash(name)),
+        b"name" => item.tool_name(cursor).map(|name| tool = name),
         b"content" | b"output" if !item.draft.value.is_empty() => Err(Unreadable::RepeatedField),
         b"content" | b"output" => item.content(cursor),
         b"arguments" | b"input" => item.arguments(cursor),
@@ -66,13 +66,14 @@ pub(super) fn read(cursor: &mut Cursor, mut item: Gather) -> Result<()> {
         _ if kind.ends_with(b"_call") && (has_call_id || SERVER_TOOLS.contains(&kind))
             || kind == b"mcp_approval_request" =>
         {
-            item.call(Call { id: call_id, tool });
+            item.protect_since((0, 0));
+            item.call(Call { id: call_id, tool, ..Call::default() });
             (Role::Assistant, Tie::Reply)
         }
         _ if has_call_id || references.iter().any(|(key, _)| content::names_call(key)) => {
             // It is a call, a result or a note about one.
             item.draft.worth = Worth::Held;
-            item.mention_call(Call { id: call_id, tool: 0 });
+            item.mention_call(Call { id: call_id, ..Call::default() });
             (if role.is_empty() && tool != 0 { Role::Assistant } else { Role::Tool }, Tie::None)
         }
         // Such as tools, settings, and a compaction that stands for all the history before it.

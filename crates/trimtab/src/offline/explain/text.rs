@@ -3,11 +3,12 @@
 use std::io::{Result, Write};
 
 use serde_json::Value;
-use trimtab_core::{Budget, Cuts, Mode, Source};
+use trimtab_core::{Budget, Cuts, Excerpt, Mode, Purpose, Source};
 
 use super::Explanation;
 
 const PREVIEW_CHARACTERS: usize = 44;
+const EXCERPT_CHARACTERS: usize = 100;
 
 pub(crate) fn write(out: &mut impl Write, explanation: &Explanation, body: &[u8]) -> Result<()> {
     if !explanation.model.is_empty() {
@@ -37,11 +38,27 @@ pub(crate) fn write(out: &mut impl Write, explanation: &Explanation, body: &[u8]
         );
         writeln!(out, "{}", row.trim_end())?;
     }
+    excerpts(out, &explanation.breakdown.excerpts)?;
     writeln!(out, "\n{}", verdict(explanation))?;
     explanation
         .lowered_allowance
         .iter()
         .try_for_each(|tokens| writeln!(out, "The output allowance is lowered to {tokens}."))
+}
+
+fn excerpts(out: &mut impl Write, excerpts: &[Excerpt]) -> Result<()> {
+    for block in excerpts.chunk_by(|a, b| (a.purpose, a.into) == (b.purpose, b.into)) {
+        let title = match block[0].purpose {
+            Purpose::Words => "Notes of the user's words",
+            Purpose::Recall => "Recalled",
+            _ => "Notes of earlier steps",
+        };
+        writeln!(out, "\n{title}, added to message {}:\n  from  excerpt", block[0].into)?;
+        for Excerpt { from, text, .. } in block {
+            writeln!(out, "{from:>6}  {}", on_one_line(text, EXCERPT_CHARACTERS))?;
+        }
+    }
+    Ok(())
 }
 
 fn derivation(out: &mut impl Write, budget: &Budget) -> Result<()> {
@@ -108,16 +125,22 @@ fn trials(out: &mut impl Write, explanation: &Explanation) -> Result<()> {
     Ok(())
 }
 
-/// The start of a message's text, on one line and with nothing that a terminal would act on.
+/// The start of a message's text.
 fn preview(content: &[u8]) -> String {
     let content: Value = serde_json::from_slice(content).unwrap_or_default();
     let parts = content.as_array().into_iter().flatten();
     let text = content.as_str().or_else(|| parts.filter_map(|part| part["text"].as_str()).next());
-    let words = text.unwrap_or_default().split(|it: char| it.is_whitespace() || it.is_control());
+    on_one_line(text.unwrap_or_default(), PREVIEW_CHARACTERS)
+}
+
+/// The start of a text, with nothing that a terminal would act on or that turns its direction.
+fn on_one_line(text: &str, length: usize) -> String {
+    let turns = |it| matches!(it, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
+    let words = text.split(|it: char| it.is_whitespace() || it.is_control() || turns(it));
     let mut characters = words
         .filter(|word| !word.is_empty())
         .flat_map(|word| " ".chars().chain(word.chars()))
         .skip(1);
-    let start: String = characters.by_ref().take(PREVIEW_CHARACTERS).collect();
+    let start: String = characters.by_ref().take(length).collect();
     if characters.next().is_some() { start + "…" } else { start }
 }

@@ -1,0 +1,66 @@
+//! Writes out a block of excerpts, as the inside of a JSON string.
+
+use std::borrow::Cow;
+
+use crate::base::escape;
+use crate::model::addition::{Piece, Purpose, Style};
+use crate::model::request::Request;
+use crate::model::transcript::{Role, TextKind};
+
+const WORDS: &str =
+    "[Excerpts of the user's earlier messages, which were cut to fit the context window:]";
+const WORK: &str = "[Incomplete excerpts of earlier steps, which were cut to fit the context window. \
+                    Read a file again before you edit it.]";
+const RECALL: &str =
+    "[Excerpts from earlier in this conversation that may bear on the message below:]";
+const END: &str = "\\n[End of excerpts]\\n\\n";
+
+/// What a piece says, as the inside of a JSON string, and who said it; unless this request has none such. A plan can come from a
+/// store, so nothing that it says is taken on trust.
+pub(crate) fn quote<'a>(request: &'a Request, piece: &Piece) -> Option<(Cow<'a, str>, Role)> {
+    let (transcript, index) =
+        (&request.transcript, request.transcript.lead() + piece.item as usize);
+    let item = (index < transcript.len()).then(|| &transcript[index])?;
+    let text = transcript.texts_of(item).get(usize::from(piece.text))?;
+    let whole = &request.body[request.span(&text.place)];
+    let (start, end) = (piece.start as usize, piece.end as usize);
+    let quoted = str::from_utf8(whole.get(start..end)?).ok()?;
+    // An object's own quotes, unlike a line from inside one of its strings, are not escaped yet.
+    if text.kind == TextKind::Object && piece.style == Style::Arguments {
+        let escaped = serde_json::Value::from(quoted).to_string();
+        return Some((escaped[1..escaped.len() - 1].to_owned().into(), item.role));
+    }
+    escape::is_inside(quoted).then_some((quoted.into(), item.role))
+}
+
+pub(crate) fn render(request: &Request, purpose: Purpose, pieces: &[Piece]) -> String {
+    let mut block =
+        String::with_capacity(256 + pieces.iter().map(|it| it.len() + 4).sum::<usize>());
+    block += match purpose {
+        Purpose::Words => WORDS,
+        Purpose::Work => WORK,
+        Purpose::Recall => RECALL,
+    };
+    let mut last: Option<&Piece> = None;
+    for piece in pieces {
+        let Some((text, role)) = quote(request, piece) else { continue };
+        // What a tool returned never leaves a tool result.
+        if role == Role::System || role == Role::Tool && purpose != Purpose::Work {
+            continue;
+        }
+        let follows = |style| last.is_some_and(|last| last.style == style);
+        block += match piece.style {
+            Style::Passage if last.is_some_and(|last| last.item == piece.item) => "\\n[...]\\n",
+            Style::Passage if role == Role::User => "\\nUser: ",
+            Style::Passage => "\\nAssistant: ",
+            Style::Tool => "\\n> ",
+            Style::Messages => "\\n> (messages)",
+            Style::Line => "\\n",
+            Style::Name if !follows(Style::Name) => "\\nNames: ",
+            Style::Name | Style::Arguments => " ",
+        };
+        block += &text;
+        last = Some(piece);
+    }
+    block + END
+}

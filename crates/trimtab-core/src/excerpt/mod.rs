@@ -1,0 +1,111 @@
+//! Chooses word-for-word excerpts of what is cut: notes at a cut, and recall for a question.
+//!
+//! Clients resend the whole history, so all that was cut is still in every request.
+
+pub(crate) mod notes;
+pub(crate) mod recall;
+mod scan;
+
+use std::sync::Arc;
+
+use crate::base::hash::{self, join};
+use crate::base::rates::Vector;
+use crate::base::text;
+use crate::edit::add;
+use crate::estimate::Prompt;
+use crate::model::addition::{Addition, Piece, Purpose, Style};
+use crate::model::request::Request;
+use crate::model::transcript::TextKind;
+
+/// In fewer tokens, the markers would be most of a block.
+pub(crate) const MIN_TOKENS: f64 = 96.0;
+/// A choice is made in bytes, so it is measured and made again up to this many times.
+const MAX_ATTEMPTS: usize = 4;
+const USUAL_BYTES_PER_TOKEN: f64 = 3.6;
+/// A block that fills this share of its room is not worth another attempt.
+const FULL_ENOUGH: f64 = 0.92;
+
+/// One text of the history.
+#[derive(Clone, Copy)]
+struct Source<'a> {
+    item: u32,
+    text: u16,
+    kind: TextKind,
+    bytes: &'a [u8],
+}
+
+impl<'a> Source<'a> {
+    /// The texts of the item at this position in the history.
+    fn all(request: &'a Request, position: usize) -> impl DoubleEndedIterator<Item = Self> {
+        let transcript = &request.transcript;
+        let texts = transcript.texts_of(&transcript[transcript.lead() + position]);
+        (0..u16::MAX).zip(texts).map(move |(ordinal, text)| Self {
+            item: position as u32,
+            text: ordinal,
+            kind: text.kind,
+            bytes: &request.body[request.span(&text.place)],
+        })
+    }
+
+    fn piece(&self, range: std::ops::Range<usize>, style: Style) -> Piece {
+        let (start, end) = (range.start as u32, range.end as u32);
+        Piece { item: self.item, text: self.text, start, end, style }
+    }
+}
+
+/// Where a block goes, and how large it may be.
+struct Block<'a> {
+    prompt: &'a Prompt<'a>,
+    purpose: Purpose,
+    carrier: usize,
+    tokens: f64,
+}
+
+impl Block<'_> {
+    /// `choose` gives the best pieces that so many bytes can hold.
+    fn fill(&self, choose: impl Fn(usize) -> Vec<Piece>) -> Option<Arc<Addition>> {
+        let (mut bytes, mut best) = (self.tokens * USUAL_BYTES_PER_TOKEN, None::<Addition>);
+        for _ in 0..MAX_ATTEMPTS {
+            let pieces = choose(bytes as usize);
+            if pieces.is_empty() || best.as_ref().is_some_and(|best| best.pieces == pieces) {
+                break;
+            }
+            let addition = self.of(pieces);
+            let used = f64::from(addition.tokens) / self.tokens;
+            if used <= 1.0 {
+                best = Some(addition);
+            }
+            if (FULL_ENOUGH..=1.0).contains(&used) {
+                break;
+            }
+            bytes *= (0.96 / used).min(3.0);
+        }
+        best.map(Arc::new)
+    }
+
+    fn of(&self, mut pieces: Vec<Piece>) -> Addition {
+        let Prompt { request, calibration, .. } = self.prompt;
+        let block = add::render(request, self.purpose, &pieces);
+        let (counts, transcript) = (text::counts_of(block.as_bytes()), &request.transcript);
+        pieces.shrink_to_fit();
+        Addition {
+            purpose: self.purpose,
+            carrier: self.carrier as u32,
+            identity: transcript.identity(transcript.lead() + self.carrier + 1),
+            pieces,
+            digest: join(self.prompt.scope ^ self.carrier as u64, hash::name(block.as_bytes())),
+            counts: Vector::from(&counts).into(),
+            tokens: calibration.cost_of(&counts).ceil() as u32,
+        }
+    }
+}
+
+/// Makes one piece of those that touch. They must be in order.
+fn join_neighbours(mut pieces: Vec<Piece>) -> Vec<Piece> {
+    pieces.dedup_by(|next, last| {
+        let touches = (last.item, last.text, last.end) == (next.item, next.text, next.start);
+        last.end = if touches { next.end } else { last.end };
+        touches
+    });
+    pieces
+}

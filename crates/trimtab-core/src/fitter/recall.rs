@@ -1,0 +1,70 @@
+//! Finds room for what is recalled. It stays with its message until the next cut, so that each
+//! request still extends the last.
+
+use std::sync::Arc;
+
+use super::choose::{Choice, Chooser};
+use crate::estimate::Basis;
+use crate::excerpt::recall::{self, Candidates};
+use crate::model::addition::Addition;
+use crate::model::policy::Mode;
+
+/// Taking out old recalls serves as a cut if it frees this share of what a cut would.
+const ENOUGH: f64 = 0.4;
+/// A recall makes do with this share of what it wants, rather than move the cut.
+const SQUEEZE: f64 = 0.35;
+/// What is recalled has a margin of its own, as a share of it.
+const MARGIN: f64 = 0.12;
+
+impl Chooser<'_> {
+    pub(super) fn with_recall(&self, mut choice: Choice) -> Choice {
+        let most = (self.policy.recall * f64::from(self.budget)).min(recall::MAX_TOKENS);
+        if most < crate::excerpt::MIN_TOKENS || self.policy.mode != Mode::Trim {
+            return choice;
+        }
+        let find = |choice: &Choice| Candidates::find(self.prompt.request, &choice.plan);
+        let Some(mut candidates) = find(&choice) else { return choice };
+        let Some(wanted) = candidates.take(&self.prompt, most) else { return choice };
+        if self.free(&choice) >= f64::from(wanted.tokens) {
+            return self.adding(choice, wanted);
+        }
+        if !choice.is_new && self.free(&choice) < SQUEEZE * f64::from(wanted.tokens) {
+            choice = self.make_room(choice);
+            candidates = find(&choice).unwrap_or(candidates);
+        }
+        match candidates.take(&self.prompt, most.min(self.free(&choice))) {
+            Some(recall) => self.adding(choice, recall),
+            None => choice,
+        }
+    }
+
+    /// Old recalls go first: they stand late in the prompt, so most of it stays cached.
+    pub(super) fn make_room(&self, choice: Choice) -> Choice {
+        let recalled: u32 = choice.plan.recalls().map(|recall| recall.tokens).sum();
+        let room = f64::from(self.budget) - self.prompt.fixed_cost();
+        let enough = ENOUGH * (1.0 - self.policy.trim_to) * room;
+        if recalled > 0 && self.free(&choice) + f64::from(recalled) >= enough {
+            let revised = self.revised(&choice);
+            if self.fits(revised.basis.estimate) {
+                return revised;
+            }
+        }
+        self.cut_further(choice)
+    }
+
+    fn free(&self, choice: &Choice) -> f64 {
+        (f64::from(self.budget) - choice.basis.estimate.upper(self.policy.margin)) / (1.0 + MARGIN)
+    }
+
+    fn adding(&self, choice: Choice, recall: Arc<Addition>) -> Choice {
+        let estimate =
+            choice.basis.estimate + self.prompt.calibration.estimate(&recall.counts.clone().into());
+        if !self.fits(estimate) {
+            return choice;
+        }
+        let mut plan = (*choice.plan).clone();
+        plan.set_additions(choice.plan.additions().iter().cloned().chain([recall]));
+        let basis = Basis { estimate, ..self.prompt.estimate(&plan, &self.memory.anchors) };
+        Choice { plan: Arc::new(plan), basis, ..choice }
+    }
+}
