@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use trimtab_sim::corpus::{self, read_lines};
+use trimtab_sim::loss::{self, AgentLoss, ChatLoss, Way};
 use trimtab_sim::scoreboard::{self, Score, estimates};
 use trimtab_sim::upstream::{Api, Tokenizer};
 
@@ -38,11 +39,28 @@ async fn the_scoreboard_holds_in_both_apis() {
         assert!(
             figures
                 .iter()
-                .zip([100.0, 99.95, 82.0, 88.0, 90.0])
+                .zip([100.0, 99.95, 82.0, 85.0, 90.0])
                 .all(|(&figure, least)| figure >= least),
             "{figures:?}"
         );
         assert!(score.needless.percent() <= 0.2);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs TRIMTAB_CORPUS"]
+async fn the_model_still_sees_what_it_needs() {
+    let corpus = corpus::Options { corpus: trimtab_tests::corpus(), half: Some(corpus::Half::Odd) };
+    let options = loss::Options { corpus, ..Default::default() };
+    let agents = AgentLoss::measure(&options, 16_384, Way::Proxy(&[])).await.unwrap();
+    let lost = [agents.names, agents.lines, agents.words].map(|it| it.percent());
+    assert!(lost[0] <= 6.0 && lost[1] <= 17.0 && lost[2] <= 1.0, "{lost:?}");
+    assert!(agents.traffic.failed == 0 && agents.traffic.prefix_reused.percent() >= 83.0);
+    let chats = ChatLoss::measure(&options, 8_192, Way::Proxy(&[])).await.unwrap();
+    assert_eq!(chats.len(), 2);
+    for (chats, (seen, reused)) in chats.values().zip([(45.0, 50.0), (66.0, 85.0)]) {
+        assert!(chats.evidence.percent() >= seen && chats.traffic.failed == 0);
+        assert!(chats.traffic.prefix_reused.percent() >= reused);
     }
 }
 

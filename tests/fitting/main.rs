@@ -3,6 +3,7 @@
 mod distortions;
 mod estimates;
 mod events;
+mod excerpts;
 mod false_alarms;
 mod identity;
 mod promises;

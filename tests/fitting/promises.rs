@@ -7,7 +7,7 @@ use trimtab_sim::upstream::structure::damage;
 use super::*;
 
 /// Turns of every shape, some of which break rules themselves.
-fn any_conversation(random: &mut Rng) -> Vec<Value> {
+pub(super) fn any_conversation(random: &mut Rng) -> Vec<Value> {
     let text = |random: &mut Rng| {
         let words = *random.choice(&[1, 5, 20, 20, 60, 150, 900]).unwrap();
         let text =
@@ -53,6 +53,7 @@ fn every_request_is_whole_or_validly_cut() {
         bench.fitter = Fitter::new(seed.into());
         bench.window = Some(Window::new(random.u32(50..4_000), Source::Explicit));
         bench.policy.keep_first = random.bool();
+        (bench.policy.notes, bench.policy.recall) = [(0.0, 0.0), (0.25, 0.12)][random.usize(..2)];
         bench.policy.trim_to = *random.choice(&[0.3, 0.75, 1.0]).unwrap();
         let ends: Vec<usize> = (2..conversation.len())
             .filter(|&end| conversation[end]["role"] == "assistant")
@@ -82,7 +83,9 @@ fn every_request_is_whole_or_validly_cut() {
             };
             let verbatim = sent.prompt.messages.iter().filter(is_verbatim).count() as u32;
             let Cuts { dropped, cleared, clipped, .. } = sent.cuts;
-            assert_eq!(verbatim + dropped + cleared + clipped, end as u32, "{context}");
+            let untouched = end as u32 - dropped - cleared - clipped;
+            let blocks = String::from_utf8_lossy(&sent.bytes).matches("[End of excerpts]").count();
+            assert!((verbatim..=verbatim + blocks as u32).contains(&untouched), "{context}");
             if let Some(previous) = previous.filter(|it| {
                 index < ends.len()
                     && !sent.has_moved()

@@ -148,6 +148,11 @@ fn passage_length(text: &[u8]) -> usize {
     space.filter(|_| limit < text.len()).unwrap_or(limit)
 }
 
+/// Clients wrap what they add to a user's message in tags.
+pub(super) fn is_markup(text: &[u8]) -> bool {
+    matches!(text[trimmed(text, 0..text.len())], [b'<', .., b'>'])
+}
+
 /// The range without the spaces and line breaks at its ends.
 pub(super) fn trimmed(text: &[u8], mut range: Range<usize>) -> Range<usize> {
     while let [b' ', rest @ ..] | [b'\\', b'n' | b'r' | b't', rest @ ..] = &text[range.clone()] {

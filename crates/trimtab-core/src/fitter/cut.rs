@@ -15,7 +15,9 @@ use crate::model::transcript::{Call, Role};
 /// A plan is tentative if its estimate's deviation is above this share of it.
 const TENTATIVE: f64 = 0.12;
 /// A plan's margin is known only once it is made, so it is remade up to this many times.
-const MAX_ROUNDS: usize = 4;
+const MAX_ROUNDS: usize = 5;
+/// A plan is also remade if its notes leave this share of the room unused.
+const UNUSED: f64 = 0.1;
 /// The furthest that a measurement may pull the costs of single messages.
 const MAX_CORRECTION: f64 = 4.0;
 
@@ -58,7 +60,7 @@ impl Chooser<'_> {
             ladder::extend(&mut entries, limits, self.policy, &price);
             limits.notes = most_notes.min(correction * notes::demand(prompt, &fates(&entries)));
         }
-        let mut further = None;
+        let (mut further, mut may_relax) = (None, true);
         for _ in 0..MAX_ROUNDS {
             let mut entries = start.clone();
             let for_notes =
@@ -76,7 +78,15 @@ impl Chooser<'_> {
                     plan.tokens
                         .add(entry.fate, (price(at, Fate::Kept) - entry.cost).round() as u32);
                 }
-                history += correction * plan.notes().map(|it| f64::from(it.tokens)).sum::<f64>();
+                let noted = correction * plan.notes().map(|it| f64::from(it.tokens)).sum::<f64>();
+                // What is lost can be mostly repeats. Room that notes have no use for goes back.
+                if std::mem::take(&mut may_relax)
+                    && limits.notes.min(for_notes) - noted > UNUSED * limits.room
+                {
+                    limits.notes = noted + excerpt::MIN_TOKENS;
+                    continue;
+                }
+                history += noted;
                 further = Some(self.finish(&from, before, plan));
             }
             let estimate = further.as_ref().unwrap_or(&from).basis.estimate;

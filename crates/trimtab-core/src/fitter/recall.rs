@@ -18,7 +18,7 @@ const MARGIN: f64 = 0.12;
 
 impl Chooser<'_> {
     pub(super) fn with_recall(&self, mut choice: Choice) -> Choice {
-        let most = (self.policy.recall * f64::from(self.budget)).min(recall::MAX_TOKENS);
+        let most = (self.policy.recall * self.room()).min(recall::MAX_TOKENS);
         if most < crate::excerpt::MIN_TOKENS || self.policy.mode != Mode::Trim {
             return choice;
         }
@@ -41,8 +41,7 @@ impl Chooser<'_> {
     /// Old recalls go first: they stand late in the prompt, so most of it stays cached.
     pub(super) fn make_room(&self, choice: Choice) -> Choice {
         let recalled: u32 = choice.plan.recalls().map(|recall| recall.tokens).sum();
-        let room = f64::from(self.budget) - self.prompt.fixed_cost();
-        let enough = ENOUGH * (1.0 - self.policy.trim_to) * room;
+        let enough = ENOUGH * (1.0 - self.policy.trim_to) * self.room();
         if recalled > 0 && self.free(&choice) + f64::from(recalled) >= enough {
             let revised = self.revised(&choice);
             if self.fits(revised.basis.estimate) {
@@ -50,6 +49,10 @@ impl Chooser<'_> {
             }
         }
         self.cut_further(choice)
+    }
+
+    fn room(&self) -> f64 {
+        f64::from(self.budget) - self.prompt.fixed_cost()
     }
 
     fn free(&self, choice: &Choice) -> f64 {

@@ -22,7 +22,7 @@ pub struct Policy {
     pub trim_to: f64,
     /// The share of its room that may go to excerpts of what a cut takes out; 0 for none.
     pub notes: f64,
-    /// The share of the budget that may go to dropped passages that bear on the user's newest
+    /// The share of that room that may go to dropped passages that bear on the user's newest
     /// message; 0 for none.
     pub recall: f64,
     /// What to do when the messages that are always kept do not fit. Unset, they are forwarded, or

@@ -69,7 +69,7 @@ settings! {
         fallback_window "N" = "200000", "The window assumed when none is known";
         trim_to "F" = "0.75", "The share of its room that history takes after a cut";
         notes "F" = "0.25", "The share of that room for excerpts of what is cut; 0 for none";
-        recall "F" = "0.12", "The share of the budget for dropped passages that bear on the newest message; 0 for none";
+        recall "F" = "0.12", "The share of that room for dropped passages that bear on the newest message; 0 for none";
         oversize "forward|clip|reject" = "", "If what is always kept does not fit [default: forward; clip where the server would truncate]";
         mode "trim|observe" = "trim", "`observe` reports what it would cut and cuts nothing";
         keep_first "BOOL" = "true", "Keep the first user message and its answer while they are small";

@@ -28,24 +28,29 @@ pub(super) struct Said {
 impl Said {
     pub(super) fn of(request: &Request, fates: &[Fate]) -> Self {
         let transcript = &request.transcript;
-        let is_lost = |&at: &usize| {
-            fates[at] == Fate::Dropped && transcript[transcript.lead() + at].role == Role::User
+        let texts = |is_lost: bool| {
+            let is_wanted = move |&at: &usize| {
+                (fates[at] == Fate::Dropped) == is_lost
+                    && transcript[transcript.lead() + at].role == Role::User
+            };
+            let sources = (0..fates.len())
+                .rev()
+                .filter(is_wanted)
+                .flat_map(|at| Source::all(request, at).rev());
+            sources.filter(|it| it.kind == TextKind::Prose).take(MAX_TEXTS)
         };
-        let sources =
-            (0..fates.len()).rev().filter(is_lost).flat_map(|at| Source::all(request, at).rev());
-        let (mut said, mut seen) =
-            (Self { typed: Vec::new(), pasted: Vec::new() }, foldhash::HashSet::default());
-        for source in sources.filter(|it| it.kind == TextKind::Prose).take(MAX_TEXTS) {
+        let mut seen: foldhash::HashSet<_> =
+            texts(false).map(|it| it.bytes).filter(|it| it.len() < MAX_TYPED).collect();
+        let mut said = Self { typed: Vec::new(), pasted: Vec::new() };
+        for source in texts(true) {
             let whole = scan::trimmed(source.bytes, 0..source.bytes.len());
             let text = &source.bytes[whole.clone()];
             let boundary = |offset| escape::floor_boundary(source.bytes, offset);
             let piece = |range| source.piece(range, Style::Passage);
-            if text.is_empty() || text.len() < MAX_TYPED && !seen.insert(text) {
+            if text.is_empty() || text.len() < MAX_TYPED && !seen.insert(source.bytes) {
                 continue;
             }
-            // Clients wrap what they add to a user's message in tags.
-            let is_markup = text.starts_with(b"<") && text.ends_with(b">");
-            if !is_markup && escape::characters(text).nth(MAX_TYPED).is_none() {
+            if !scan::is_markup(text) && escape::characters(text).nth(MAX_TYPED).is_none() {
                 said.typed.push(piece(whole));
             } else {
                 let start = boundary(whole.start + PASTED_START).min(whole.end);

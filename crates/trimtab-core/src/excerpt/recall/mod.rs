@@ -20,11 +20,14 @@ pub(crate) const MAX_TOKENS: f64 = 8_000.0;
 /// These bound the time and the memory that a recall takes. What is older goes unread.
 const MAX_READ_BYTES: usize = 4 << 20;
 const MAX_PASSAGES: usize = 50_000;
+const MAX_QUESTION_TEXTS: usize = 4;
 const MAX_QUESTION_BYTES: usize = 2_048;
 /// The best dropped passage must score this share of the best that is sent, and have this share
 /// of the weight of the question's terms.
 const MIN_SCORE: f32 = 0.55;
 const MIN_WEIGHT: f32 = 0.27;
+/// It must also score this many times the mean, or it matches only by chance.
+const MIN_CONTRAST: f32 = 3.0;
 /// What the marker before a piece takes.
 const MARKER_BYTES: usize = 10;
 
@@ -42,8 +45,8 @@ impl Candidates {
         if plan.recalls().any(|recall| recall.carrier as usize == carrier) {
             return None;
         }
-        let query =
-            Query::new(Source::all(request, carrier).rev().take(4).flat_map(|it| ends(it.bytes)));
+        let typed = Source::all(request, carrier).rev().filter(|it| !scan::is_markup(it.bytes));
+        let query = Query::new(typed.take(MAX_QUESTION_TEXTS).flat_map(|it| ends(it.bytes)));
         let (mut passages, hits) = read(request, plan, carrier, &query);
         let whole_weight = rank::score(&mut passages, &hits, query.len());
         let best = |is_sent| {
@@ -52,7 +55,8 @@ impl Candidates {
                 .filter(|it| it.is_sent == is_sent)
                 .max_by(|a, b| a.score.total_cmp(&b.score))
         };
-        let best_dropped = best(false).filter(|it| it.score > 0.0)?;
+        let mean = passages.iter().map(|it| it.score).sum::<f32>() / passages.len() as f32;
+        let best_dropped = best(false).filter(|it| it.score > MIN_CONTRAST * mean)?;
         let beats_sent = best(true).is_none_or(|sent| best_dropped.score > MIN_SCORE * sent.score);
         (beats_sent && best_dropped.weight >= MIN_WEIGHT * whole_weight)
             .then(|| Self { carrier, pieces: rank::best_first(&passages) })
