@@ -2,21 +2,10 @@
 // Add --stream to stream, and --responses to use the Responses API.
 
 import OpenAI from "openai";
-
-const TASK = "Call read_page until a page ends with DONE, then say how the story went.";
-const PAGES = 60;
+import { model, readPage, TASK } from "./book.js";
 
 const client = new OpenAI();
-const model = process.env.MODEL ?? "sim";
 const streams = process.argv.includes("--stream");
-let page = 0;
-
-/** @returns {string} */
-function readPage() {
-  page += 1;
-  const lines = Array.from({ length: 60 }, (_, hour) => `On day ${page}, at hour ${hour}, it was still raining.`);
-  return lines.join(" ") + (page >= PAGES ? " DONE" : "");
-}
 
 /** @returns {Promise<string | null>} */
 async function withChatCompletions() {

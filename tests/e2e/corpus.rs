@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use trimtab_sim::corpus::{self, read_lines};
 use trimtab_sim::loss::{self, AgentLoss, ChatLoss, Way};
-use trimtab_sim::scoreboard::{self, Score, estimates};
+use trimtab_sim::scoreboard::{self, Score, estimates, sessions};
 use trimtab_sim::upstream::{Api, Tokenizer};
 
 use crate::support::*;
@@ -108,21 +108,7 @@ async fn estimates_match_what_deepseek_reported() {
 async fn recorded_traffic_passes_unchanged_and_its_usage_is_found() {
     let records: Arc<Vec<Value>> =
         Arc::new(read_lines(&trimtab_tests::corpus().join("recorded.jsonl.gz")).unwrap());
-    let tape = Arc::clone(&records);
-    let mock = Mock::new(move |request| {
-        let index: usize = request.header("x-record").unwrap().parse().unwrap();
-        let (record, mut random) = (&tape[index], fastrand::Rng::with_seed(index as u64));
-        let mut rest = Bytes::copy_from_slice(record["response"].as_str().unwrap().as_bytes());
-        let longest = 2 + rest.len() / 8;
-        let pieces = std::iter::from_fn(move || {
-            (!rest.is_empty()).then(|| Ok(rest.split_to(random.usize(1..longest).min(rest.len()))))
-        });
-        let mut response = Response::builder().status(record["status"].as_u64().unwrap() as u16);
-        if let Some(media_type) = record["content_type"].as_str() {
-            response = response.header("content-type", media_type);
-        }
-        response.body(http::streamed(stream::iter(pieces))).unwrap()
-    });
+    let mock = playing(Arc::clone(&records));
     let (proxy, client) = (mock.proxy(&["--window", "10000000"]), Client::default());
     let mut reported = 0;
     for (index, record) in records.iter().enumerate() {
@@ -188,4 +174,80 @@ async fn recorded_traffic_passes_unchanged_and_its_usage_is_found() {
         metric(&proxy, "samples_total", "searched").await > 0.0
             && metric(&proxy, "samples_total", "cached_above_total").await > 0.0
     );
+}
+
+#[tokio::test]
+#[ignore = "needs TRIMTAB_CORPUS"]
+async fn sessions_are_served_by_an_upstream_that_binds_signatures() {
+    let corpus = corpus::Options { corpus: trimtab_tests::corpus(), half: Some(corpus::Half::Odd) };
+    let score =
+        sessions::score(&sessions::Options { corpus, ..Default::default() }, 32_768).await.unwrap();
+    let figures = [score.served, score.first_time, score.budget_used, score.prefix_reused]
+        .map(|it| it.percent());
+    assert!(
+        figures.iter().zip([100.0, 98.0, 78.0, 87.0]).all(|(&it, least)| it >= least),
+        "{figures:?}"
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs TRIMTAB_CORPUS"]
+async fn recorded_messages_and_ollama_chats_pass_unchanged_and_their_counts_are_found() {
+    let records: Arc<Vec<Value>> =
+        Arc::new(read_lines(&trimtab_tests::corpus().join("recorded-formats.jsonl.gz")).unwrap());
+    let mock = playing(Arc::clone(&records));
+    let (proxy, client, mut total) =
+        (mock.proxy(&["--window", "10000000"]), Client::default(), 0.0);
+    for (index, record) in records.iter().enumerate() {
+        let (body, number) = (record["request"].to_string(), index.to_string());
+        let url = format!("{}{}", proxy.url, record["path"].as_str().unwrap());
+        let answer = client
+            .post(&url, &[("x-record", &number), ("x-api-key", &number)], body.clone())
+            .await
+            .unwrap();
+        assert!(mock.take().iter().map(|it| &it.body).eq([&body]), "request {index}");
+        assert!(
+            record["status"] == answer.status && record["response"] == answer.text(),
+            "response {index}"
+        );
+
+        // The first count is the prompt's, unless that is 0, or a reply lists the model's runs.
+        let runs = &answer.json()["usage"]["iterations"];
+        let first_run = runs[0].as_object().filter(|_| runs.get(1).is_some()).map(|run| {
+            run.iter()
+                .filter(|(key, _)| key.ends_with("input_tokens"))
+                .filter_map(|(_, it)| it.as_f64())
+                .sum()
+        });
+        let counts =
+            ["prompt_tokens", "prompt_tokens_last"].iter().filter_map(|it| record[it].as_f64());
+        let expected = first_run.into_iter().chain(counts).find(|&count| count > 0.0);
+        total += expected
+            .filter(|_| answer.status == 200 && !url.ends_with("count_tokens"))
+            .unwrap_or(0.0);
+        assert_eq!(metric(&proxy, "prompt_tokens_total", "").await, total, "usage {index}");
+    }
+    assert_eq!(
+        metric(&proxy, "unread_requests_total", "").await,
+        metric(&proxy, "unread_requests_total", "no_messages").await
+    );
+    assert_eq!(metric(&proxy, "truncations_total", "").await, 0.0);
+}
+
+/// An upstream that gives the recorded response which a header names, in random pieces.
+fn playing(tape: Arc<Vec<Value>>) -> Mock {
+    Mock::new(move |request| {
+        let index: usize = request.header("x-record").unwrap().parse().unwrap();
+        let (record, mut random) = (&tape[index], fastrand::Rng::with_seed(index as u64));
+        let mut rest = Bytes::copy_from_slice(record["response"].as_str().unwrap().as_bytes());
+        let longest = 2 + rest.len() / 8;
+        let pieces = std::iter::from_fn(move || {
+            (!rest.is_empty()).then(|| Ok(rest.split_to(random.usize(1..longest).min(rest.len()))))
+        });
+        let mut response = Response::builder().status(record["status"].as_u64().unwrap() as u16);
+        if let Some(media_type) = record["content_type"].as_str() {
+            response = response.header("content-type", media_type);
+        }
+        response.body(http::streamed(stream::iter(pieces))).unwrap()
+    })
 }

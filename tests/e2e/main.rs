@@ -6,6 +6,7 @@ mod discovery;
 mod docs;
 mod explain;
 mod faults;
+mod formats;
 mod framing;
 mod limits;
 mod passing;

@@ -12,6 +12,9 @@ LOOPS = [
     "python/chat_completions.py",
     "python/responses.py",
     "python/agents_sdk.py",
+    "python/with_anthropic.py",
+    "python/with_ollama.py",
+    "node/anthropic.js",
     "node/agent.js",
     "node/agent.js --responses",
 ]
@@ -24,6 +27,8 @@ def run(example, base_url):
     if "litellm" in path:
         runner = os.environ["LITELLM_PYTHON"]
     variables = {"OPENAI_BASE_URL": base_url, "OPENAI_API_KEY": "none", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+    root = base_url.removesuffix("/v1")
+    variables |= {"ANTHROPIC_BASE_URL": root, "ANTHROPIC_API_KEY": "none", "OLLAMA_HOST": root}
     command = [runner, ROOT / "examples" / path, *flags]
     return subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, timeout=300, check=False)
 

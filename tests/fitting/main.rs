@@ -6,6 +6,8 @@ mod events;
 mod excerpts;
 mod false_alarms;
 mod identity;
+mod messages;
+mod ollama;
 mod promises;
 mod responses;
 mod unknown;
@@ -28,6 +30,9 @@ struct Bench {
     policy: Policy,
     window: Option<Window>,
     caller: &'static str,
+    /// Unset, a body is Chat or Responses by its list.
+    api: Option<(Format, Api)>,
+    takes_any_allowance: bool,
     now: SystemTime,
 }
 
@@ -59,6 +64,8 @@ impl Bench {
             policy: Policy::default(),
             window: None,
             caller: "someone",
+            api: None,
+            takes_any_allowance: false,
             now: SystemTime::UNIX_EPOCH + Duration::from_secs(1_800_000_000),
         }
     }
@@ -78,13 +85,17 @@ impl Bench {
 
     fn exchange(&self, body: String, upstream: impl Fn(&Prompt) -> Answer) -> Sent {
         let is_chat = body.contains(r#""messages":"#);
-        let (format, api) =
-            if is_chat { (Format::Chat, Api::Chat) } else { (Format::Responses, Api::Responses) };
+        let (format, api) = self.api.unwrap_or(if is_chat {
+            (Format::Chat, Api::Chat)
+        } else {
+            (Format::Responses, Api::Responses)
+        });
         let request = self
             .fitter
             .read(format, self.fitter.caller(self.caller.as_bytes()), body.into())
             .unwrap();
-        let target = Target::new("upstream", request.model().unwrap_or_default(), self.window);
+        let mut target = Target::new("upstream", request.model().unwrap_or_default(), self.window);
+        target.takes_any_allowance = self.takes_any_allowance;
         let mut exchange = self.fitter.fit(&request, target, &self.policy, self.now);
         let mut events = Vec::new();
         loop {
@@ -131,7 +142,7 @@ impl Sent {
 }
 
 fn usage(tokens: u32) -> Value {
-    json!({"usage": {"prompt_tokens": tokens, "input_tokens": tokens}})
+    json!({"usage": {"prompt_tokens": tokens, "input_tokens": tokens}, "prompt_eval_count": tokens})
 }
 
 fn off(estimate: u32, truth: u32) -> f64 {

@@ -198,9 +198,9 @@ fn signed_reasoning_from_before_a_cut_is_removed_once_it_is_refused() {
 #[test]
 #[ignore = "needs TRIMTAB_CORPUS"]
 fn corpus_errors_are_classed_correctly() {
-    let rows: Vec<Value> =
-        read_lines(&trimtab_tests::corpus().join("overflow-errors.jsonl")).unwrap();
-    assert!(rows.len() >= 85);
+    let read = |file| read_lines::<Value>(&trimtab_tests::corpus().join(file)).unwrap();
+    let rows = ["overflow-errors.jsonl", "format-errors.jsonl"].map(read).concat();
+    assert!(rows.len() >= 115);
     for row in rows {
         let text = row["body"].as_str().or(row["message"].as_str()).unwrap();
         let refusal = Refusal::of(row["status"].as_u64().unwrap_or(400) as u16, text.as_bytes())

@@ -9,6 +9,8 @@ enum Command {
     Serve(upstream::ServeOptions),
     /// Replay conversations through the proxy and score what it sends
     Scoreboard(scoreboard::Options),
+    /// Replay agents' sessions as Messages, against an upstream that binds signatures
+    Sessions(scoreboard::sessions::Options),
     /// Measure what the model no longer sees after a cut
     Loss(loss::Options),
     /// Compare estimates with the counts that a provider reported
@@ -24,8 +26,9 @@ enum Command {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     match Command::parse() {
-        Command::Serve(options) => upstream::serve(&options).await,
+        Command::Serve(options) => upstream::serve(options).await,
         Command::Scoreboard(options) => scoreboard::run(&options).await,
+        Command::Sessions(options) => scoreboard::sessions::run(&options).await,
         Command::Loss(options) => loss::run(&options).await,
         Command::Estimates(options) => scoreboard::estimates::run(&options).await,
         Command::FitPriors(options) => priors::run(&options),

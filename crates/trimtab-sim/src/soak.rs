@@ -171,7 +171,7 @@ impl User {
             "{nonce} got {text}"
         );
         ensure!(
-            !act.contains("mid-stream") && (act != "stream" || text.ends_with("[DONE]\n\n")),
+            !act.contains("mid-stream") && (act != "stream" || text.contains("[DONE]")),
             "a dead stream looked whole"
         );
         Ok(if answer.status == 200 { "its own answer" } else { "its own error from the upstream" })
@@ -191,6 +191,8 @@ impl User {
             0 => ("/v1/embeddings", body("input")),
             1 => ("/v1/chat/completions", body("messages").replace("]}", "")),
             2..6 => ("/v1/responses", body("input")),
+            6..14 => ("/v1/messages", body("messages")),
+            14..22 => ("/api/chat", body("messages")),
             _ => ("/v1/chat/completions", body("messages")),
         }
     }
@@ -201,14 +203,15 @@ async fn misbehave(request: Request<Incoming>) -> Result<Response<Body>> {
         request.headers().get(name).and_then(|it| it.to_str().ok()).unwrap_or_default().to_owned()
     };
     let (act, nonce) = (header("x-act"), header("x-nonce"));
+    let is_ollama = request.uri().path() == "/api/chat";
     let tokens = request.into_body().collect().await?.to_bytes().len() / 4;
     let usage = json!({"prompt_tokens": tokens, "input_tokens": tokens});
-    let event = || {
-        Ok(Bytes::from(format!(
-            "data: {}\n\n",
-            json!({"choices": [{"delta": {"content": nonce}}]})
-        )))
+    // Each format finds its count in this.
+    let counted = |choices| json!({"type": "message_delta", "choices": choices, "usage": usage, "prompt_eval_count": tokens});
+    let framed = |data: String| {
+        Ok(Bytes::from(if is_ollama { data + "\n" } else { format!("data: {data}\n\n") }))
     };
+    let event = || framed(json!({"choices": [{"delta": {"content": nonce}}]}).to_string());
     let opening = stream::iter([event(), event()]);
     let error = |status, message: &str| {
         http::json(status, &json!({"error": {"message": format!("{message} {nonce}")}}))
@@ -228,13 +231,10 @@ async fn misbehave(request: Request<Incoming>) -> Result<Response<Body>> {
         }
         "stall mid-stream" | "be left" => http::events(opening.chain(stream::pending())),
         "stream" => {
-            let ending =
-                format!("data: {}\n\ndata: [DONE]\n\n", json!({"choices": [], "usage": usage}));
-            http::events(opening.chain(stream::iter([Ok(ending.into())])))
+            let ending = [counted(json!([])).to_string(), "[DONE]".into()].map(framed);
+            http::events(opening.chain(stream::iter(ending)))
         }
-        _ => {
-            http::json(200, &json!({"choices": [{"message": {"content": nonce}}], "usage": usage}))
-        }
+        _ => http::json(200, &counted(json!([{"message": {"content": nonce}}]))),
     })
 }
 

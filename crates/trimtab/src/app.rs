@@ -55,6 +55,10 @@ pub(crate) struct Config {
 }
 
 impl Config {
+    pub(crate) fn routes_by_model(&self) -> bool {
+        self.settings.upstreams[1..].iter().any(|upstream| !upstream.models.is_empty())
+    }
+
     pub(crate) fn new(settings: Settings) -> Result<Self> {
         let upstreams =
             settings.upstreams.iter().map(|it| Upstream::new(it, settings.limits).map(Arc::new));

@@ -3,10 +3,10 @@
 use std::borrow::Cow;
 use std::time::SystemTime;
 
-use trimtab_core::{Budget, Caller, Fitter, Format, Policy, Target, Window};
+use trimtab_core::{Budget, Caller, Fitter, Format, Policy, Request, Source, Target, Window};
 
-use crate::discovery::{Found, Kind};
-use crate::net::url;
+use crate::discovery::{self, Found, Kind, Question};
+use crate::net::{Vendor, url};
 use crate::settings::{Settings, UpstreamSettings};
 
 pub(crate) struct Route<'a> {
@@ -15,12 +15,31 @@ pub(crate) struct Route<'a> {
     pub(crate) upstream: &'a UpstreamSettings,
     pub(crate) model: &'a str,
     pub(crate) policy: Cow<'a, Policy>,
+    vendor: Vendor,
     configured: Option<Window>,
+    /// The window that the request asks the server for.
+    requested: Option<u32>,
 }
 
 impl<'a> Route<'a> {
+    /// For a request that is fitted, which was posted to `path` and is for the model `named`.
+    pub(crate) fn of(
+        settings: &'a Settings,
+        request: &Request,
+        named: Option<&'a str>,
+        path: &'a str,
+    ) -> Self {
+        let vendor = Vendor::of_format(request.format());
+        Self { requested: request.window(), ..Self::new(settings, vendor, named, path) }
+    }
+
     /// An Azure deployment decides the model, since Azure ignores the one that the body has `named`.
-    pub(crate) fn new(settings: &'a Settings, named: Option<&'a str>, path: &'a str) -> Self {
+    pub(crate) fn new(
+        settings: &'a Settings,
+        vendor: Vendor,
+        named: Option<&'a str>,
+        path: &'a str,
+    ) -> Self {
         let serving = |model: &str| {
             let ranks =
                 settings.upstreams.iter().enumerate().rev().filter_map(|(index, upstream)| {
@@ -28,29 +47,40 @@ impl<'a> Route<'a> {
                 });
             Some(ranks.max_by_key(|&(rank, _)| rank)?.1)
         };
-        // The first upstream takes whatever no other's models match.
-        let index = url::deployment(path)
+        // The first upstream takes whatever no other does.
+        let deployment = url::deployment(path);
+        let index = deployment
             .and_then(serving)
             .or_else(|| serving(named.unwrap_or_default()))
+            .or_else(|| settings.upstreams.iter().position(|it| it.vendor == Some(vendor)))
             .unwrap_or(0);
         let model = settings.upstreams[index].url.deployment(path).or(named).unwrap_or_default();
         let own = settings.models.get([model, named.unwrap_or(model)]);
         let (upstream, policy) = (&settings.upstreams[index], Cow::Borrowed(&own.policy));
-        Self { index, upstream, model, policy, configured: own.window }
+        Self { index, upstream, model, policy, vendor, configured: own.window, requested: None }
     }
 
     /// An upstream is not asked for a window that is configured.
-    pub(crate) fn is_worth_asking(&self) -> bool {
-        self.configured.is_none()
+    pub(crate) fn question(&self) -> Option<Question> {
+        match self.requested {
+            Some(_) => Some(Question::Trained),
+            None => self.configured.is_none().then_some(Question::Running),
+        }
     }
 
-    /// `found` is what the upstream has said, if it was asked.
+    /// `found` is the upstream's answer to [`Self::question`], if it was asked.
     pub(crate) fn target(&self, found: Option<Found>) -> Target<'a> {
         let found = found.unwrap_or_else(|| Found::unasked(&self.upstream.url, self.model));
-        let window = self.configured.or(found.window);
+        let trained = found.window.map_or(u32::MAX, |window| window.tokens);
+        let requested =
+            self.requested.map(|tokens| Window::new(tokens.min(trained), Source::Request));
+        let window = requested.or(self.configured).or(found.window);
         let mut target = Target::new(self.upstream.url.as_str(), self.model, window);
-        target.may_truncate = found.kind == Kind::Ollama;
+        target.may_truncate = found.kind == Kind::Ollama || self.vendor == Vendor::Ollama;
         target.reports_usage = found.kind == Kind::LlamaCpp;
+        target.takes_any_allowance = self.vendor == Vendor::Anthropic
+            && (found.kind == Kind::Anthropic
+                || !found.kind.is_self_hosted() && discovery::is_recent_claude(self.model));
         target
     }
 

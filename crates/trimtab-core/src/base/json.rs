@@ -172,6 +172,10 @@ impl<'a> Cursor<'a> {
             b'[' => return self.array(|cursor| cursor.structure(counts)),
             b'{' => {
                 return self.sequence(b'{', b'}', |cursor| {
+                    let start = cursor.start();
+                    if cursor.bytes[start..].starts_with(br#""cache_control""#) {
+                        return cursor.key().and_then(|_| cursor.skip());
+                    }
                     counts[Feature::SchemaNodes] += 1;
                     cursor.text(counts)?;
                     cursor.expect(b':')?;

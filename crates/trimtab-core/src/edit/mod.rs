@@ -10,12 +10,13 @@ use std::sync::Arc;
 
 use crate::base::hash::join;
 use crate::base::patch::Patch;
+use crate::base::rates::nominal;
 use crate::base::simd::vectorized;
 use crate::base::text::{self, Counts, Feature, TEXT_FEATURES};
 use crate::model::addition::Addition;
 use crate::model::plan::{Fate, Plan};
 use crate::model::request::Request;
-use crate::model::transcript::Item;
+use crate::model::transcript::{Item, TextKind};
 
 /// What a cleared tool result says.
 const CLEARED: &str = "[Old tool result content cleared]";
@@ -31,6 +32,8 @@ pub(crate) struct Edit<'a> {
     pub(crate) fate: Fate,
     /// The excerpts that ride in them.
     pub(crate) added: &'a [Arc<Addition>],
+    /// The items before this index lose their signed reasoning.
+    pub(crate) unsigned: usize,
 }
 
 /// The edits that `plan` makes of these items, in order, with the stretches that it leaves alone.
@@ -47,6 +50,7 @@ pub(crate) fn edits<'a>(
         added: &additions[before(items.start)..before(items.end)],
         items,
         fate,
+        unsigned: lead + plan.unsigned(),
     })
 }
 
@@ -55,13 +59,8 @@ pub(crate) fn patches(request: &Request, plan: &Plan) -> Vec<Patch> {
     let (transcript, mut patches) = (&request.transcript, Vec::new());
     let lead = transcript.lead();
     edits(request, plan, lead..transcript.len()).for_each(|edit| edit.patches(plan, &mut patches));
-    for (index, fate) in plan.fates(lead, lead..lead + plan.unsigned()) {
-        let item = &transcript[index];
-        if item.is_signed && matches!(fate, Fate::Kept | Fate::Clipped(_)) {
-            let message = request.span(&transcript.message_of(item).place);
-            patches
-                .extend(request.format.wire().unsign(&request.body, message).unwrap_or_default());
-        }
+    if !patches.is_empty() {
+        patches.extend(request.format.wire().amends(request, &patches));
     }
     patches
 }
@@ -93,6 +92,31 @@ impl Edit<'_> {
             }),
             _ => items.for_each(|item| *sum += &self.rewritten_counts(item)),
         }
+        for item in self.unsigned_items() {
+            let thoughts = self.request.transcript.texts_of(item).iter();
+            let mut visible = Counts::default();
+            for thought in thoughts.filter(|text| text.kind == TextKind::Thought) {
+                text::count(&self.request.body[self.request.span(&thought.place)], &mut visible);
+            }
+            let all = item.counts.get(Feature::OpenReasoning);
+            visible[Feature::Opaque] =
+                all.saturating_sub(nominal(&visible) as u32).min(item.counts.get(Feature::Opaque));
+            visible[Feature::OpenReasoning] = all;
+            *sum -= &visible;
+        }
+    }
+
+    pub(crate) fn unsigns(&self, index: usize) -> bool {
+        index < self.unsigned
+            && self.request.transcript[index].is_signed
+            && matches!(self.fate, Fate::Kept | Fate::Clipped(_))
+    }
+
+    fn unsigned_items(&self) -> impl Iterator<Item = &Item> {
+        let end = if self.fate == Fate::Dropped { 0 } else { self.items.end.min(self.unsigned) };
+        (self.items.start..end)
+            .filter(|&at| self.unsigns(at))
+            .map(|at| &self.request.transcript[at])
     }
 
     fn patches(&self, plan: &Plan, patches: &mut Vec<Patch>) {
@@ -108,6 +132,11 @@ impl Edit<'_> {
                 let start = request.span(&text.place).start;
                 patches.push(Patch::new(start..start, block));
             }
+        }
+        for item in self.unsigned_items() {
+            let message = request.span(&transcript.message_of(item).place);
+            patches
+                .extend(request.format.wire().unsign(&request.body, message).unwrap_or_default());
         }
         match self.fate {
             Fate::Kept => {}

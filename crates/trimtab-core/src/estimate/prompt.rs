@@ -49,6 +49,8 @@ pub(crate) struct Prompt<'a> {
     /// The model that replies have named lately.
     pub(crate) served: u64,
     pub(crate) trusts_anchors: bool,
+    /// A new plan takes signed reasoning out.
+    pub(crate) unsigns: bool,
 }
 
 impl<'a> Prompt<'a> {
@@ -111,7 +113,8 @@ impl<'a> Prompt<'a> {
             return 0.0;
         }
         let mut counts = Counts::default();
-        Edit { request: self.request, items: index..index + 1, fate, added: &[] }
+        let unsigned = if self.unsigns { index + 1 } else { 0 };
+        Edit { request: self.request, items: index..index + 1, fate, added: &[], unsigned }
             .count(&mut counts);
         if Some(index) < self.request.transcript.newest_user() {
             let reasoning = std::mem::take(&mut counts[Feature::OpenReasoning]);
@@ -137,7 +140,9 @@ impl<'a> Prompt<'a> {
         let open_since = turn.map_or(transcript.lead(), |turn| turn as usize);
         let sent =
             edit::edits(self.request, plan, open_since..user).filter(|it| it.fate != Fate::Dropped);
-        for item in sent.flat_map(|edit| transcript.range(edit.items)) {
+        let thinking =
+            sent.flat_map(|edit| edit.items.clone().filter(move |&at| !edit.unsigns(at)));
+        for item in thinking.map(|at| &transcript[at]) {
             let reasoning @ 1.. = item.counts.get(Feature::OpenReasoning) else { continue };
             sum.close_reasoning(reasoning.into());
             // Encrypted reasoning that the server may now drop makes this a change of unknown size.

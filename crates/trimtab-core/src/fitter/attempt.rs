@@ -61,6 +61,17 @@ impl Beliefs {
         }
     }
 
+    pub(super) fn takes_any_allowance(&self, context: &Context) -> bool {
+        context.target.takes_any_allowance && !self.habits.checks_allowance
+    }
+
+    fn budget(&self, context: &Context) -> Budget {
+        let budget = |allowance| Budget::new(self.window(context), allowance, context.policy);
+        let asked = budget(context.request.allowance());
+        let usual = self.takes_any_allowance(context).then(|| budget(None));
+        usual.filter(|usual| usual.reserve < asked.reserve).unwrap_or(asked)
+    }
+
     pub(super) fn chooser<'a>(
         &self,
         context: &'a Context,
@@ -84,7 +95,6 @@ impl Beliefs {
             policy: context.policy,
             budget: budget.effective_budget,
             may_clip_user: context.policy.oversize.map_or(may_truncate, |it| it == Oversize::Clip),
-            unsigns: self.habits.binds_reasoning,
         }
     }
 }
@@ -92,8 +102,7 @@ impl Beliefs {
 impl Attempt {
     /// Starts from the plan of the attempt `before`, or else from the conversation's last.
     pub(super) fn new(context: &Context, beliefs: Beliefs, before: Option<&Choice>) -> Self {
-        let budget =
-            Budget::new(beliefs.window(context), context.request.allowance(), context.policy);
+        let budget = beliefs.budget(context);
         let last = context.earlier.as_ref().and_then(|(_, it)| it.plan.as_ref());
         let start = before.map(|it| &it.plan).filter(|plan| plan.is_cut()).or(last);
         let mut choice = beliefs.chooser(context, &context.calibration(), &budget).choose(start);
@@ -106,7 +115,9 @@ impl Attempt {
         let sent = if is_trimming { choice.basis.estimate } else { choice.original };
         let left = (f64::from(budget.window) - sent.upper(context.policy.margin)) as u32;
         let asked = request.allowance().unwrap_or(0);
-        let may_lower = is_trimming && budget.source != Source::Fallback;
+        let may_lower = is_trimming
+            && budget.source != Source::Fallback
+            && !beliefs.takes_any_allowance(context);
         let lowered_allowance = Some(left)
             .filter(|left| may_lower && (allowance::least(request)..asked).contains(left));
         let allowance = lowered_allowance.unwrap_or(asked);

@@ -33,7 +33,6 @@ pub(super) struct Chooser<'a> {
     pub(super) policy: &'a Policy,
     pub(super) budget: u32,
     pub(super) may_clip_user: bool,
-    pub(super) unsigns: bool,
     /// A request that only might not fit can be tried whole.
     pub(super) may_risk: bool,
     /// The upstream has lately reported counts that were false.
@@ -42,6 +41,17 @@ pub(super) struct Chooser<'a> {
 
 impl Chooser<'_> {
     pub(super) fn choose(&self, last: Option<&Arc<Plan>>) -> Choice {
+        let (choice, transcript) = (self.fitted(last), &self.prompt.request.transcript);
+        let is_bound = self.prompt.unsigns && !choice.plan.is_cut();
+        match last.filter(|last| is_bound && last.applies_to(transcript, self.may_clip_user)) {
+            Some(last) if last.messages.is_empty() => self.under(last),
+            // What was signed over a history that was cut is void once that is whole again.
+            Some(_) => Some(self.revised(&choice)).filter(|it| it.plan.is_cut()).unwrap_or(choice),
+            None => choice,
+        }
+    }
+
+    fn fitted(&self, last: Option<&Arc<Plan>>) -> Choice {
         let mut choice = self.under(last.filter(|plan| self.may_reuse(plan)).unwrap_or(&UNCUT));
         if !choice.plan.is_cut() && self.fits_whole(&mut choice) {
             return choice;

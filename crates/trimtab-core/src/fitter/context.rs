@@ -35,7 +35,7 @@ impl<'a> Context<'a> {
         now: u64,
     ) -> Self {
         let (memory, model_key) = (&fitter.memory, fitter.model_key(&target));
-        let scope = join(model_key, request.caller.0);
+        let scope = request.scope(model_key);
         let earlier = request.transcript.earlier_settled_ends().find_map(|length| {
             let key = join(scope, request.transcript.identity(length));
             Some((key, memory.conversations.get(key)?))
@@ -56,8 +56,14 @@ impl<'a> Context<'a> {
         calibration: &'b Calibration,
         habits: &Habits,
     ) -> Prompt<'b> {
-        let (served, trusts_anchors) = (habits.served, !habits.is_stuck);
-        Prompt { request: self.request, calibration, scope: self.scope, served, trusts_anchors }
+        Prompt {
+            request: self.request,
+            calibration,
+            scope: self.scope,
+            served: habits.served,
+            trusts_anchors: !habits.is_stuck,
+            unsigns: habits.binds_reasoning,
+        }
     }
 
     /// The window before any evidence.

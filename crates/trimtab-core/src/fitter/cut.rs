@@ -10,7 +10,7 @@ use crate::estimate::{Prompt, SURPRISE};
 use crate::excerpt::{self, notes};
 use crate::ladder::{self, Entry, Limits};
 use crate::model::plan::{Fate, Plan};
-use crate::model::transcript::{Call, Role};
+use crate::model::transcript::{Call, Role, Worth};
 
 /// A plan is tentative if its estimate's deviation is above this share of it.
 const TENTATIVE: f64 = 0.12;
@@ -69,7 +69,7 @@ impl Chooser<'_> {
             let has_moved = entries.iter().zip(&start).any(|(now, before)| now.fate != before.fate);
             if has_moved || !from.plan.additions().is_empty() {
                 let fates = fates(&entries);
-                let mut plan = Plan::new(&prompt.request.transcript, &fates, self.unsigns);
+                let mut plan = Plan::new(&prompt.request.transcript, &fates, self.prompt.unsigns);
                 plan.set_additions(notes::take(prompt, &fates, for_notes / correction));
                 plan.revision = if has_moved { 0 } else { from.plan.next_revision() };
                 for (at, entry) in
@@ -111,7 +111,7 @@ impl Chooser<'_> {
         let lead = transcript.lead();
         let fates: Vec<Fate> =
             old.fates(lead, lead..transcript.len()).map(|(_, fate)| fate).collect();
-        let mut plan = Plan::new(transcript, &fates, self.unsigns);
+        let mut plan = Plan::new(transcript, &fates, self.prompt.unsigns);
         plan.set_additions(old.notes().cloned());
         (plan.tokens, plan.revision) = (old.tokens, old.next_revision());
         self.finish(choice, &self.prompt.whole(old), plan)
@@ -122,6 +122,9 @@ impl Chooser<'_> {
         let lead = transcript.lead();
         let kept_tools: Vec<u32> =
             self.policy.keep_tools.iter().map(|name| Call::short_hash(name.as_bytes())).collect();
+        let needs_thought = self.prompt.request.needs_first_thought && !self.prompt.unsigns;
+        let first_reply = needs_thought.then(|| transcript.first_reply_of_turn()).flatten();
+        let first_thought = first_reply.filter(|&at| transcript[at].is_signed);
         let entry = |(index, fate): (usize, Fate)| {
             let item = &transcript[index];
             Entry {
@@ -129,7 +132,7 @@ impl Chooser<'_> {
                 step: item.step as usize - lead,
                 fate,
                 cost: correction * self.prompt.item_cost(index, fate),
-                worth: item.worth,
+                worth: if Some(index) == first_thought { Worth::Needed } else { item.worth },
                 may_clear: item.role == Role::Tool
                     && !(item.value.is_empty() && transcript.prose_of(item).next().is_none())
                     && !transcript

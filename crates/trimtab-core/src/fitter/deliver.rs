@@ -43,10 +43,10 @@ impl Exchange<'_> {
             let mut model = receipt.model.lock();
             // A resend that went through shows that the guess about its refusal was right.
             if self.attempt.beliefs.resends > 0 {
-                model.knowledge.habits.refuses_usage_until =
-                    self.attempt.beliefs.habits.refuses_usage_until;
-                model.knowledge.habits.binds_reasoning |=
-                    self.attempt.beliefs.habits.binds_reasoning;
+                let (known, tried) = (&mut model.knowledge.habits, self.attempt.beliefs.habits);
+                known.refuses_usage_until = tried.refuses_usage_until;
+                known.binds_reasoning = tried.binds_reasoning;
+                known.checks_allowance |= tried.checks_allowance;
             }
             model.announcer.weigh(self.attempt.budget, conversations, callers, self.context.now)
         };

@@ -62,12 +62,22 @@ pub struct Target<'a> {
     pub may_truncate: bool,
     /// The server's streams report counts unasked, as llama.cpp's do.
     pub reports_usage: bool,
+    /// The model takes a prompt and an output allowance that together pass its window, as Claude
+    /// does. A refusal corrects this.
+    pub takes_any_allowance: bool,
 }
 
 impl<'a> Target<'a> {
     /// A model of which no more than its window may be known.
     pub fn new(upstream: &'a str, model: &'a str, window: Option<Window>) -> Self {
-        Self { upstream, model, window, may_truncate: false, reports_usage: false }
+        Self {
+            upstream,
+            model,
+            window,
+            may_truncate: false,
+            reports_usage: false,
+            takes_any_allowance: false,
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! What outlives a request, so that its reply can be learned from.
 
 use super::{Exchange, Sample};
-use crate::estimate::{Anchor, Basis, Estimate};
+use crate::estimate::{Anchor, Basis, Estimate, SURPRISE};
 use crate::memory::{Account, Model, Shared, entry};
 use crate::model::budget::Window;
 use crate::model::request::Caller;
@@ -41,7 +41,8 @@ impl Receipt {
         } else {
             prompt.estimate(plan, &memory.anchors)
         };
-        let settled = transcript.settled();
+        let (settled, is_lenient) =
+            (transcript.settled(), attempt.beliefs.takes_any_allowance(context));
         let may_be_rewritten = basis.anchor.is_none_or(|anchor| anchor.variance > 0.0)
             && (transcript.lead() + plan.cut()..transcript.len()).contains(&settled);
         let tail = || prompt.calibration.estimate(&prompt.after(plan, settled));
@@ -57,7 +58,11 @@ impl Receipt {
             caller: request.caller,
             basis,
             tools_cost: prompt.calibration.cost_of(&request.frame.counts),
-            allowance: attempt.allowance,
+            allowance: if is_lenient {
+                attempt.allowance.min(attempt.budget.reserve)
+            } else {
+                attempt.allowance
+            },
             reserve: attempt.budget.reserve,
             window: context.base_window(),
             now: context.now,
@@ -80,10 +85,23 @@ impl Receipt {
     pub(super) fn count(&self, usage: &Usage) -> Result<u32, Sample> {
         match usage.prompt {
             None => Err(Sample::Absent),
+            Some(_) if usage.is_provisional => Err(Sample::Absent),
             Some(0) => Err(Sample::Zero),
             Some(_) if usage.searched || self.searches => Err(Sample::Searched),
             Some(count) if usage.cache_traffic() > count => Err(Sample::CachedAboveTotal),
-            Some(count) => Ok(count),
+            Some(count) => Ok(self.without_double_count(count, usage).unwrap_or(count)),
         }
+    }
+
+    /// Some servers report cached tokens apart, and leave them in the rest as well.
+    fn without_double_count(&self, sum: u32, usage: &Usage) -> Option<u32> {
+        let (once, expected) = (sum - usage.cache_traffic(), self.basis.estimate);
+        let is_plausible =
+            |count: u32| (f64::from(count) - expected.mean).abs() < SURPRISE * expected.deviation();
+        let is_double = usage.is_summed
+            && once >= usage.cache_traffic()
+            && is_plausible(once)
+            && !is_plausible(sum);
+        is_double.then_some(once)
     }
 }

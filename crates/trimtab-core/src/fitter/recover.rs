@@ -45,7 +45,8 @@ impl Exchange<'_> {
                 self.overflowed(overflow, beliefs, may_resend, &mut recovery)
             }
             Cause::UsageOption => self.without_asking(beliefs),
-            Cause::SignedReasoning => self.unsigned(beliefs),
+            Cause::SignedReasoning => self.replanned(beliefs, true),
+            Cause::MissingReasoning => self.replanned(beliefs, false),
         };
         if let Some(next) = next.filter(|_| may_resend) {
             (self.attempt, recovery.resend) = (next, true);
@@ -60,17 +61,22 @@ impl Exchange<'_> {
         Some(Attempt::of(context, beliefs, attempt.budget, attempt.choice.clone()))
     }
 
-    fn unsigned(&self, mut beliefs: Beliefs) -> Option<Attempt> {
+    /// The same cuts, for an upstream that binds reasoning to the history or one that wants it back.
+    fn replanned(&self, mut beliefs: Beliefs, binds_reasoning: bool) -> Option<Attempt> {
         let Self { context, attempt: Attempt { budget, choice, .. } } = self;
-        if !context.is_trimming() || !choice.plan.is_cut() {
+        // Where it binds, an earlier cut that is now forgotten can be what voids a whole request.
+        if !context.is_trimming() || !choice.plan.is_cut() && !beliefs.habits.binds_reasoning {
             return None;
         }
-        beliefs.habits.binds_reasoning = true;
+        beliefs.habits.binds_reasoning = binds_reasoning;
         let calibration = context.calibration();
         let chooser = beliefs.chooser(context, &calibration, budget);
-        let unsigned = chooser.with_recall(chooser.revised(choice));
-        let differs = unsigned.plan.unsigned() != choice.plan.unsigned();
-        differs.then(|| Attempt::of(context, beliefs, *budget, unsigned))
+        let mut next = chooser.revised(choice);
+        if !chooser.fits(next.basis.estimate) {
+            next = chooser.cut_further(next);
+        }
+        let differs = next.plan.unsigned() != choice.plan.unsigned();
+        differs.then(|| Attempt::of(context, beliefs, *budget, chooser.with_recall(next)))
     }
 
     /// One resend tests whether an unknown wording means an overflow, so it is a bold one.
@@ -121,6 +127,12 @@ impl Exchange<'_> {
             evidence.note_limit(limit, overflow.limits_input_only, context.expiry());
             beliefs.evidence = *evidence;
         }
+        let is_too_long_alone =
+            overflow.prompt.zip(limit).is_some_and(|(prompt, limit)| prompt > limit);
+        beliefs.habits.checks_allowance |= beliefs.takes_any_allowance(context)
+            && self.attempt.allowance > self.budget().reserve
+            && overflow.completion == 0
+            && !is_too_long_alone;
         let (count, sample) = self.learn_count(overflow, limit);
         let next = (may_resend && context.is_trimming())
             .then(|| self.smaller(overflow, beliefs, limit, count))
@@ -164,7 +176,12 @@ impl Exchange<'_> {
     ) -> Option<Attempt> {
         let Self { context, attempt: last } = self;
         let (estimate, round) = (last.sent.mean, last.beliefs.resends);
-        let refused = count.unwrap_or(last.sent.tokens()).saturating_add(last.allowance);
+        let is_lenient = beliefs.takes_any_allowance(context);
+        // An allowance that is not checked is no part of what was refused.
+        let checked = |allowance: u32| {
+            if is_lenient { allowance.min(last.budget.reserve) } else { allowance }
+        };
+        let refused = count.unwrap_or(last.sent.tokens()).saturating_add(checked(last.allowance));
         let has_unmeasured_media = last.choice.basis.has_unmeasured_media();
         let is_passing = overflow.is_shared_cache || has_unmeasured_media && limit.is_none();
         let expires = if is_passing { context.now } else { context.expiry() };
@@ -192,7 +209,7 @@ impl Exchange<'_> {
         let share = if count.is_some() { 1.0 } else { CLEARLY_SMALLER };
         let is_smaller = |next: &Attempt| {
             (next.choice.plan.digest, next.allowance) != (last.choice.plan.digest, last.allowance)
-                && next.sent.mean + f64::from(next.allowance) < share * f64::from(refused)
+                && next.sent.mean + f64::from(checked(next.allowance)) < share * f64::from(refused)
         };
         let next = Attempt::new(context, beliefs, Some(&last.choice));
         if is_smaller(&next) {

@@ -111,7 +111,7 @@ impl Fitter {
     /// The records that may bear on a request. Absorb them in this order.
     pub fn wanted(&self, request: &Request, target: &Target, now: SystemTime) -> Vec<RecordKey> {
         let model_key = self.model_key(target);
-        let scope = join(model_key, request.caller.0);
+        let scope = request.scope(model_key);
         let mut keys = vec![RecordKey(Kind::Evidence, scope)];
         if self
             .memory

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::Ladder;
-use super::turns::{self, Step, Turn};
+use super::turns::{self, Hold, Step, Turn};
 use crate::model::plan::Fate;
 use crate::model::transcript::{Role, Worth};
 
@@ -18,12 +18,14 @@ impl Ladder<'_> {
         let super::Limits { budget, room, ceiling, .. } = self.limits;
         self.hold(steps);
         self.drop_oldest(steps, (budget / 10.0).min(room / 4.0));
-        if self.total > ceiling {
-            steps.iter_mut().for_each(|step| step.is_held = false);
-            self.target = self.target.min(ceiling);
-            self.drop_oldest(steps, 0.0);
-            self.drop_lasting(steps);
+        for hold in [Hold::Held, Hold::Needed] {
+            if self.total > ceiling {
+                steps.iter_mut().filter(|it| it.hold == hold).for_each(|it| it.hold = Hold::None);
+                self.target = self.target.min(ceiling);
+                self.drop_oldest(steps, 0.0);
+            }
         }
+        self.drop_lasting(steps);
         self.drop_stranded_systems(steps);
     }
 
@@ -51,9 +53,9 @@ impl Ladder<'_> {
             }
         }
         held.sort_unstable();
-        steps
-            .iter_mut()
-            .for_each(|step| step.is_held = held.binary_search(&step.range.start).is_ok());
+        for step in steps.iter_mut().filter(|step| step.hold == Hold::None) {
+            step.hold = held.binary_search(&step.range.start).map_or(Hold::None, |_| Hold::Held);
+        }
     }
 
     fn is_held_for_its_worth(&self, step: &Step) -> bool {
@@ -66,7 +68,9 @@ impl Ladder<'_> {
             turns::turns(steps).filter(|turn| turn.opener().is_some() && self.policy.keep_first);
         let mut opening: Vec<Turn> = turns.take(MAX_OPENING_TURNS).collect();
         let works = |turn: &Turn| {
-            turn.0.iter().any(|step| self.entries[step.range.end - 1].role == Role::Tool)
+            turn.0
+                .iter()
+                .any(|step| self.entries[step.range.clone()].iter().any(|it| it.role == Role::Tool))
         };
         let asks = |turn: &Turn| self.cost_of(turn.0[0].range.clone());
         let is_greeted =
@@ -107,7 +111,7 @@ impl Ladder<'_> {
             let (stays, closer) = (turn.stays(), turn.closer().or(turn.opener()));
             for (position, step) in turn.0.iter().enumerate() {
                 if step.is_pinned
-                    || step.is_held
+                    || step.hold > Hold::None
                     || self.entries[step.range.start].worth == Worth::Lasting
                 {
                     continue;

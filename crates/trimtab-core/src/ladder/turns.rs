@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use super::Entry;
-use crate::model::transcript::Role;
+use crate::model::plan::Fate;
+use crate::model::transcript::{Role, Worth};
 
 /// Consecutive entries that go or stay together: a message, or calls with their results.
 #[derive(Clone)]
@@ -12,8 +13,15 @@ pub(super) struct Step {
     pub(super) role: Role,
     /// The newest user message, unread results and the ending are always kept.
     pub(super) is_pinned: bool,
-    /// It goes only when no ordinary step is left to drop.
-    pub(super) is_held: bool,
+    pub(super) hold: Hold,
+}
+
+/// A step goes only when all with less of a hold are gone.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(super) enum Hold {
+    None,
+    Held,
+    Needed,
 }
 
 pub(super) fn steps(entries: &[Entry]) -> Vec<Step> {
@@ -29,7 +37,13 @@ pub(super) fn steps(entries: &[Entry]) -> Vec<Step> {
         if reach >= index {
             let range = index..end;
             let is_pinned = end > ending || newest_user.is_some_and(|at| range.contains(&at));
-            steps.push(Step { range, role: entry.role, is_pinned, is_held: false });
+            let is_needed = |it: &Entry| it.worth == Worth::Needed && it.fate != Fate::Dropped;
+            let hold = if entries[range.clone()].iter().any(is_needed) {
+                Hold::Needed
+            } else {
+                Hold::None
+            };
+            steps.push(Step { range, role: entry.role, is_pinned, hold });
             end = index;
         }
     }
@@ -57,6 +71,8 @@ impl<'a> Turn<'a> {
 
     /// Whether any of it stays, so that its opener and its closer must.
     pub(super) fn stays(self) -> bool {
-        self.0.iter().any(|step| (step.is_pinned || step.is_held) && step.role != Role::System)
+        self.0
+            .iter()
+            .any(|step| (step.is_pinned || step.hold > Hold::None) && step.role != Role::System)
     }
 }

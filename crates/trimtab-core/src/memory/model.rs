@@ -63,6 +63,9 @@ pub(crate) struct Habits {
     /// A count was false, so what has been learned is in doubt for this many more.
     #[serde(default)]
     pub(crate) erratic_for: u8,
+    /// It has refused a prompt for its output allowance, which it was not expected to.
+    #[serde(default)]
+    pub(crate) checks_allowance: bool,
 }
 
 /// How a model's latest counts have behaved.

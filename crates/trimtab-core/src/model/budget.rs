@@ -44,6 +44,8 @@ pub enum Source {
     OverflowError,
     /// The upstream cut prompts silently.
     ObservedTruncation,
+    /// The request asks the server for it.
+    Request,
 }
 
 impl Source {
@@ -56,6 +58,7 @@ impl Source {
             Self::Fallback => "fallback",
             Self::OverflowError => "overflow_error",
             Self::ObservedTruncation => "observed_truncation",
+            Self::Request => "request",
         }
     }
 }

@@ -97,7 +97,7 @@ impl Plan {
             start = end;
         }
         let last_signed = (0..fates.len()).rfind(|&at| transcript[lead + at].is_signed);
-        if let Some(last) = last_signed.filter(|_| unsigns && plan.is_cut()) {
+        if let Some(last) = last_signed.filter(|_| unsigns) {
             plan.unsigned = last as u32 + 1;
         }
         plan.identity = transcript.identity(lead + plan.cut());
@@ -106,7 +106,7 @@ impl Plan {
     }
 
     pub(crate) fn is_cut(&self) -> bool {
-        !self.runs.is_empty()
+        self.cut() > 0
     }
 
     /// The position from which all items are sent as they are.

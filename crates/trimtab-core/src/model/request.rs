@@ -1,5 +1,6 @@
 //! A request body that has been read, in terms that every format shares.
 
+use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -18,6 +19,10 @@ pub enum Format {
     Chat,
     /// `POST /responses`.
     Responses,
+    /// Anthropic's `POST /v1/messages`.
+    Messages,
+    /// Ollama's own `POST /api/chat`.
+    Ollama,
 }
 
 /// Stands for a credential. What is learned about conversations and windows stays with its caller.
@@ -43,8 +48,14 @@ pub struct Request {
     /// Figures that must stay under the allowance, such as a budget for thinking.
     pub(crate) bound: Vec<(u32, Span)>,
     pub(crate) stream_options: Option<Span>,
-    /// The server is asked to add search results to the prompt.
+    /// The server will add search results to the prompt, or skip part of it.
     pub(crate) searches: bool,
+    /// The turn in progress is invalid without the reasoning that it opened with.
+    pub(crate) needs_first_thought: bool,
+    /// It asks for a summary that will stand for its history.
+    pub(crate) asks_summary: bool,
+    pub(crate) forbids_calls: bool,
+    pub(crate) window: Option<NonZeroU32>,
     pub(crate) model: Option<String>,
     pub(crate) is_stream: bool,
 }
@@ -70,9 +81,19 @@ impl Request {
         self.is_stream
     }
 
+    /// The window that it asks the server to run with, as Ollama's `num_ctx` does.
+    pub fn window(&self) -> Option<u32> {
+        self.window.map(NonZeroU32::get)
+    }
+
     /// About the memory that reading has taken, besides the body.
     pub fn heap_size(&self) -> usize {
         self.transcript.heap_size()
+    }
+
+    /// Stands for the caller, the model and the window that the request asks for, if any.
+    pub(crate) fn scope(&self, model_key: u64) -> u64 {
+        self.window().map(u64::from).into_iter().fold(join(model_key, self.caller.0), join)
     }
 
     /// The most output that the request allows.

@@ -10,12 +10,18 @@ pub struct Usage {
     pub(crate) cache_written: Option<u32>,
     /// The cache is reported in Anthropic's terms, where it is no part of the prompt's count.
     pub(crate) has_separate_cache: bool,
+    /// The count is the sum of what was cached and what the server says was not.
+    pub(crate) is_summed: bool,
     pub(crate) completion: Option<u32>,
     pub(crate) reasoning: Option<u32>,
     /// Stands for the model that the reply names; 0 if it names none.
     pub(crate) served: u64,
-    /// The server ran a tool of its own, so the count holds more than the request did.
+    /// The server ran a tool of its own or edited the history, so the count is not the request's.
     pub(crate) searched: bool,
+    /// Counts from here on hold what the server's own tools fetch, or what it has summarised.
+    pub(crate) runs_tools: bool,
+    /// It comes before the reply, where some servers only guess.
+    pub(crate) is_provisional: bool,
     /// The server is of a kind that cuts long prompts silently.
     pub(crate) may_truncate: bool,
     /// The server reports its counts unasked.

@@ -38,6 +38,8 @@ pub(crate) enum Cause {
     UsageOption,
     /// Reasoning is signed over messages that have since been cut.
     SignedReasoning,
+    /// The upstream wants reasoning back that is not there.
+    MissingReasoning,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -89,6 +91,8 @@ impl Refusal {
             Cause::Overflow(Overflow { is_shared_cache: true, ..Overflow::default() })
         } else if means(Meaning::SignedReasoning) {
             Cause::SignedReasoning
+        } else if means(Meaning::MissingReasoning) {
+            Cause::MissingReasoning
         } else if means(Meaning::UsageOption) {
             Cause::UsageOption
         } else if means(Meaning::Size) && !means(Meaning::OtherMatter) && status < 500 {

@@ -20,6 +20,7 @@ pub(super) enum Meaning {
     Figures,
     UsageOption,
     SignedReasoning,
+    MissingReasoning,
     /// Speaks of size, and so may be an overflow in unknown words.
     Size,
     /// Speaks of another limit or fault, so `Size` alone means nothing.
@@ -33,6 +34,7 @@ pub(super) const WORDINGS: &[(Meaning, &str)] = &[
     (LookAlike, r"string too long|array too long|text bytes|too many images"),
     (UsageOption, r"stream_?options|include_usage"),
     (SignedReasoning, r"bound to a different conversation|invalid .?signature.? in .?thinking"),
+    (MissingReasoning, r"must be passed back|expected .?thinking.? or .?redacted_thinking"),
     // llama.cpp
     (SharedCache, r"context size has been exceeded"),
     (Overflow, r"exceed_context_size|exceeds the available context size(?: \({window})?"),
@@ -62,6 +64,8 @@ pub(super) const WORDINGS: &[(Meaning, &str)] = &[
     (Overflow, r"prompt is too long(?:: {prompt} tokens > {window})?"),
     (Overflow, r"exceed context limit: {prompt} \+ {n} > {window}"),
     (Overflow, r"input is too long|input tokens exceeded"),
+    // oMLX
+    (Figures, r"prompt too long: {prompt} tokens"),
     // Gemini
     (
         Overflow,

@@ -4,6 +4,7 @@ mod fixed;
 mod memo;
 
 use std::borrow::Cow;
+use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -14,7 +15,7 @@ use crate::base::json::{Cursor, Result};
 use crate::base::text::Feature;
 use crate::base::unreadable::Unreadable;
 use crate::model::request::{Caller, Format, Request};
-use crate::model::transcript::{Drafts, MAX_ITEMS, Transcript};
+use crate::model::transcript::{Drafts, Landmark, MAX_ITEMS, Transcript};
 use crate::wire::{Field, Gather, Wire, allowance};
 
 /// No format has more fields that matter, so a request with more repeats some.
@@ -36,7 +37,8 @@ impl Reader {
         if i32::try_from(body.len()).is_err() {
             return Err(Unreadable::TooManyMessages);
         }
-        let mut request = Request { format, caller, ..Request::default() };
+        let is_stream = format.wire().streams_by_default();
+        let mut request = Request { format, caller, is_stream, ..Request::default() };
         let mut cursor = Cursor::new(&body);
         let mut fields = 0;
         cursor.object(|cursor, key| {
@@ -47,7 +49,7 @@ impl Reader {
             }
             match field {
                 Field::Other => return allowance::find_bound(key, cursor, &mut request.bound),
-                Field::Switch => {
+                Field::Switch | Field::Thinking => {
                     allowance::find_bound(key, &mut cursor.clone(), &mut request.bound)?
                 }
                 _ => {}
@@ -63,6 +65,8 @@ impl Reader {
         request.frame.counts[Feature::Requests] = 1;
         request.frame.counts[Feature::DefaultSystem] = u32::from(!has_system);
         request.searches |= request.model().is_some_and(|model| model.ends_with(":online"));
+        let landmarks = request.transcript.landmarks();
+        request.searches |= landmarks.iter().any(|it| matches!(it, Landmark::Summary(_)));
         request.body = body;
         Ok(request)
     }
@@ -87,16 +91,30 @@ impl Reader {
                 let name = unescaped(cursor.word()?);
                 request.model = (!name.is_empty()).then(|| String::from_utf8_lossy(&name).into());
             }
-            Field::Stream => request.is_stream = cursor.raw()? == b"true",
+            Field::Stream => match cursor.raw()? {
+                b"null" => {}
+                flag => request.is_stream = flag == b"true",
+            },
+            Field::Window => request.window = cursor.count()?.and_then(NonZeroU32::new),
+            Field::Group(classify) => {
+                cursor.object(|cursor, key| self.field(request, cursor, classify(key)))?;
+            }
+            Field::Thinking => cursor.skip().map(|()| request.needs_first_thought = true)?,
+            Field::Summary => cursor.skip().map(|()| request.asks_summary = true)?,
             Field::StreamOptions => request.stream_options = Some(cursor.span()?),
             Field::Allowance => {
                 let start = cursor.start();
-                if let Some(tokens @ 1..) = cursor.count()? {
+                if let Some(tokens @ 1..) = cursor.count()?
+                    && request.allowances.len() < MAX_FIELDS as usize
+                {
                     request.allowances.push((tokens, start..cursor.position()));
                 }
             }
             Field::Tools => {
-                let tools = self.schemas.read(&self.hasher, scope, cursor)?;
+                let mut tools = self.schemas.read(&self.hasher, scope, cursor)?;
+                if wire.marks_tools() && tools.hash != 0 {
+                    tools.hash = tools.counts.0.iter().map(|&count| count.into()).fold(0, join);
+                }
                 request.frame.counts[Feature::Toolsets] |= u32::from(tools.hash != 0);
                 request.frame.add(&tools);
             }
@@ -106,7 +124,8 @@ impl Reader {
                 request.instructions.counts[Feature::Messages] =
                     u32::from(request.instructions.hash != 0);
             }
-            Field::Switch => {
+            Field::Switch | Field::NoCalls => {
+                request.forbids_calls |= matches!(field, Field::NoCalls);
                 request.frame.hash =
                     request.frame.hash.wrapping_add(self.hasher.bytes(cursor.raw()?))
             }

@@ -216,11 +216,11 @@ fn blank_lines(bytes: &[u8]) -> usize {
     bytes.iter().take_while(|byte| matches!(byte, b'\n' | b'\r')).count()
 }
 
-/// Where `key` stands with an object for its value.
+/// Where `key` stands with an object or a number for its value.
 fn reports<'a>(key: &'a Finder, bytes: &'a [u8]) -> impl Iterator<Item = usize> {
     key.find_iter(bytes).filter(|&at| {
         let mut value = Cursor::at(bytes, at + key.needle().len());
-        value.eat(b':') && value.peek() == b'{'
+        value.eat(b':') && matches!(value.peek(), b'{' | b'0'..=b'9')
     })
 }
 

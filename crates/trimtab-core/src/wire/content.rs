@@ -5,7 +5,7 @@ use super::gather::Gather;
 use super::media::{self, Detail};
 use crate::base::json::{Cursor, Result, Span};
 use crate::base::text::Feature;
-use crate::model::transcript::{Call, Draft, Place, Role, Tie, Worth};
+use crate::model::transcript::{Call, Draft, Landmark, Place, Role, Tie, Worth};
 
 /// A shorter string in a field of unknown meaning is a name or a setting, and no prose.
 const MIN_LOOSE_TEXT: usize = 128;
@@ -75,8 +75,11 @@ impl Gather<'_> {
         let last_plain = self.last_plain.take();
         if part.kind == b"tool_result" {
             let tie = Tie::Answers(part.reference.map_or(0, |(_, id)| Call::short_hash(id)));
-            let result =
+            let mut result =
                 Draft { role: Role::Tool, tie, blocks, value: part.value, ..Draft::default() };
+            if std::mem::take(&mut self.loads_tool) {
+                (result.value, result.worth) = (0..0, Worth::Needed);
+            }
             self.split_off(result, mark, before);
             return Ok(());
         }
@@ -84,12 +87,19 @@ impl Gather<'_> {
         let answers = is_unknown && part.reference.is_some_and(|(key, id)| self.mention(key, id));
         (self.has_answers, self.has_others) =
             (self.has_answers || answers, self.has_others || !answers);
-        if is_unknown {
-            self.draft.worth = Worth::Held;
+        // What a server's own tool did is history like any other, but its text is signed or cited.
+        let is_servers = part.kind.ends_with(b"_tool_use") || part.kind.ends_with(b"_tool_result");
+        if part.kind == b"compaction" {
+            self.draft.worth = Worth::Needed;
+            self.landmark(Landmark::Summary(blocks.start));
+        } else if is_unknown {
+            if !is_servers && self.draft.worth == Worth::Ordinary {
+                self.draft.worth = Worth::Held;
+            }
             self.mention_call(part.call);
         }
         // Only what a tool returned is open to edits, and a part without a type, whose item decides.
-        let is_open = answers && !part.kind.ends_with(b"call")
+        let is_open = answers && !is_servers && !part.kind.ends_with(b"call")
             || part.kind.is_empty() && part.text.is_empty();
         if !is_open {
             self.protect_since(mark);
@@ -117,6 +127,8 @@ impl Gather<'_> {
             part.keys += 1;
             self.member(cursor, key, &mut part)
         })?;
+        self.loads_tool |= part.kind == b"tool_reference";
+        self.draft.is_signed |= part.kind == b"redacted_thinking";
         if !part.image_url.is_empty() {
             self.identify(part.image_url);
             self.draft.aside_hash ^= part.detail as u64;
@@ -144,8 +156,15 @@ impl Gather<'_> {
             b"input" => self.arguments(cursor),
             b"content" => self.inner_content(cursor).map(|value| part.value = value),
             b"image_url" | b"detail" => part.read_image(cursor, key),
-            b"thinking" | b"reasoning" => self.reasoning(cursor),
+            b"thinking" => self.thought(cursor),
+            b"reasoning" => self.reasoning(cursor),
             b"signature" => self.signature(cursor),
+            b"data" if part.kind == b"redacted_thinking" => self.signature(cursor),
+            // Media that is given by its address or id.
+            b"source" if is_remote(cursor.clone()) => self.opaque(cursor, media::FILE),
+            b"cache_control" if cursor.peek() == b'{' => {
+                cursor.span().map(|mark| self.landmark(Landmark::CacheMark(self.place(mark))))
+            }
             b"input_audio" | b"audio_url" => self.opaque(cursor, media::AUDIO),
             b"video_url" | b"input_video" => self.opaque(cursor, media::VIDEO),
             b"file" | b"file_data" | b"file_id" | b"file_url" | b"document_url" => {
@@ -197,10 +216,17 @@ impl<'a> Part<'a> {
     }
 }
 
+/// Only the start is looked at, since a source that holds its data can be huge.
+fn is_remote(mut source: Cursor) -> bool {
+    let kind = source.eat(b'{').then(|| source.key().and_then(|key| Ok((key, source.word()?))));
+    matches!(kind, Some(Ok((b"type", b"url" | b"file") | (b"url" | b"file_id", _))))
+}
+
 /// Whether a part of this type is plain history or media.
 fn is_known(kind: &[u8]) -> bool {
-    const WORDS: [&str; 11] = [
+    const WORDS: [&str; 12] = [
         "text",
+        "search_result",
         "image",
         "audio",
         "video",

@@ -5,7 +5,9 @@ use crate::base::hash::Hasher;
 use crate::base::json::{Cursor, Result, Span};
 use crate::base::rates::nominal;
 use crate::base::text::{self, Counts, Feature};
-use crate::model::transcript::{Call, Draft, Drafts, Place, Role, Text, TextKind, Tie, Worth};
+use crate::model::transcript::{
+    Call, Draft, Drafts, Landmark, Place, Role, Text, TextKind, Tie, Worth,
+};
 
 const MAX_MENTIONS: usize = 8;
 /// A call's name and its arguments.
@@ -25,6 +27,8 @@ pub(crate) struct Gather<'a> {
     /// Whether parts have been read that answer a call by a key of their own, and any other parts.
     pub(super) has_answers: bool,
     pub(super) has_others: bool,
+    /// The part in progress loads the definition of a tool.
+    pub(super) loads_tool: bool,
 }
 
 /// How many calls and texts had been found at some point.
@@ -43,6 +47,7 @@ impl<'a> Gather<'a> {
             last_plain: None,
             has_answers: false,
             has_others: false,
+            loads_tool: false,
         }
     }
 
@@ -70,6 +75,7 @@ impl<'a> Gather<'a> {
         self.draft.worth = match (self.draft.worth, role) {
             (Worth::Ordinary, _) => Worth::Ordinary,
             (_, Role::System) => Worth::Lasting,
+            (Worth::Needed, _) => Worth::Needed,
             _ => Worth::Held,
         };
         let (ends, items) = (self.mark(), &mut self.drafts.items);
@@ -120,6 +126,21 @@ impl<'a> Gather<'a> {
 
     pub(super) fn place(&self, span: Span) -> Place {
         (span.start - self.list_start) as u32..(span.end - self.list_start) as u32
+    }
+
+    pub(super) fn landmark(&mut self, landmark: Landmark) {
+        self.drafts.landmarks.push(landmark);
+    }
+
+    /// Reads a block of reasoning. Unlike a message's own fields, several of them add up.
+    pub(super) fn thought(&mut self, cursor: &mut Cursor) -> Result<()> {
+        let (start, is_text) = (cursor.start(), cursor.peek() == b'"');
+        self.charge_reasoning();
+        self.reasoning(cursor)?;
+        if is_text {
+            self.keep_quotable(start + 1..cursor.position() - 1, TextKind::Thought);
+        }
+        Ok(())
     }
 
     /// Adds a call, whose name and arguments are the last that were read.
@@ -251,7 +272,7 @@ impl<'a> Gather<'a> {
     /// What is signed may be a summary, and the signature then carries the whole.
     pub(super) fn signature(&mut self, cursor: &mut Cursor) -> Result<()> {
         self.encrypted_reasoning(cursor)?;
-        self.draft.is_signed = self.has_encrypted_reasoning;
+        self.draft.is_signed |= self.has_encrypted_reasoning;
         Ok(())
     }
 

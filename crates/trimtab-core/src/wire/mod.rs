@@ -5,9 +5,12 @@ mod chat;
 mod content;
 mod gather;
 mod media;
+mod messages;
+mod ollama;
 mod openai;
 mod responses;
 mod sse;
+mod thinking;
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
@@ -22,8 +25,12 @@ use crate::model::request::{Format, Request};
 use crate::model::usage::Usage;
 
 /// In the order of [`Format`]'s variants.
-const WIRES: &[(Format, &dyn Wire)] =
-    &[(Format::Chat, &chat::Chat), (Format::Responses, &responses::Responses)];
+const WIRES: &[(Format, &dyn Wire)] = &[
+    (Format::Chat, &chat::Chat),
+    (Format::Responses, &responses::Responses),
+    (Format::Messages, &messages::Messages),
+    (Format::Ollama, &ollama::Ollama),
+];
 
 static ALARMS: LazyLock<[Finder; 2]> =
     LazyLock::new(|| [Finder::new(b"\"error\""), Finder::new(b"_exceeded\"")]);
@@ -44,6 +51,11 @@ impl Format {
                 if is_list { format!("{{\"{}\":{json}}}", wire.list()) } else { json.into() };
             wire.recognises(Cursor::new(body.as_bytes()), is_list).then_some((format, body))
         })
+    }
+
+    /// A stable name, for metrics.
+    pub fn label(self) -> &'static str {
+        self.wire().label()
     }
 
     /// An error in this API's envelope. `code` is `context_length_exceeded` for an overflow.
@@ -75,6 +87,16 @@ pub(crate) enum Field {
     StreamOptions,
     /// It turns on a search whose results the server adds to the prompt.
     Search,
+    /// It has the model think, in a way that a turn must open with.
+    Thinking,
+    /// It asks for a summary that will stand for the history.
+    Summary,
+    /// It forbids calls, which also changes how the template renders tools.
+    NoCalls,
+    /// The window that the server is to run with.
+    Window,
+    /// An object whose members mean what this function says.
+    Group(fn(&[u8]) -> Field),
     Other,
 }
 
@@ -90,6 +112,8 @@ pub(crate) enum Sign {
 }
 
 pub(crate) trait Wire: Sync {
+    fn label(&self) -> &'static str;
+
     /// Whether its requests are posted to this path.
     fn serves(&self, path: &str) -> bool;
 
@@ -115,6 +139,20 @@ pub(crate) trait Wire: Sync {
         Ok(Vec::new())
     }
 
+    /// The patches that make up for what `patches` take away besides content.
+    fn amends(&self, _request: &Request, _patches: &[Patch]) -> Vec<Patch> {
+        Vec::new()
+    }
+
+    /// Whether clients move cache marks between tools, whose bytes then do not identify them.
+    fn marks_tools(&self) -> bool {
+        false
+    }
+
+    fn streams_by_default(&self) -> bool {
+        false
+    }
+
     /// The patch that makes a stream report usage, unless it would anyway.
     fn ask_for_usage(&self, _request: &Request) -> Option<Patch> {
         None
@@ -134,7 +172,7 @@ pub(crate) trait Wire: Sync {
         &sse::Events
     }
 
-    /// Only events with an object under one of these keys are read for their usage.
+    /// Only events with an object or a number under one of these keys are read for their usage.
     fn report_keys(&self) -> &'static [Finder<'static>];
 
     /// Only events that hold one of these are read for a [`Sign`] that the reply has failed.

@@ -12,7 +12,7 @@ use trimtab_core::{
     Usage, Window,
 };
 
-const FORMATS: [Format; 2] = [Format::Chat, Format::Responses];
+const FORMATS: [Format; 4] = [Format::Chat, Format::Responses, Format::Messages, Format::Ollama];
 
 static FITTER: LazyLock<Fitter> = LazyLock::new(|| Fitter::new(7));
 
@@ -57,7 +57,7 @@ pub fn splice(data: &[u8]) {
     let mut policy = Policy::default();
     policy.oversize = Some(if options & 1 == 0 { Oversize::Forward } else { Oversize::Clip });
     policy.keep_first = options & 2 == 0;
-    for (format, list) in FORMATS.into_iter().zip(["messages", "input"]) {
+    for (format, list) in FORMATS.into_iter().zip(["messages", "input", "messages", "messages"]) {
         let Ok(request) = FITTER.read(format, FITTER.caller(b""), Bytes::copy_from_slice(body))
         else {
             continue;
@@ -77,7 +77,7 @@ pub fn splice(data: &[u8]) {
         let sent: Value = serde_json::from_slice(&sent).expect("a splice is JSON");
         let length = |list: &Value| list.as_array().map_or(1, Vec::len);
         assert_eq!(length(&sent[list]) + exchange.cuts().dropped as usize, length(&original[list]));
-        let (before, after) = (pairings(&original[list]), pairings(&sent[list]));
+        let [before, after] = [&original[list], &sent[list]].map(|it| pairings(format, it));
         for (id, _) in before.iter().filter(|(_, uses)| uses[..] == [Use::Call, Use::Result]) {
             assert!(after.get(id).is_none_or(|uses| uses.len() == 2), "{id} has lost its pair");
         }
@@ -94,12 +94,24 @@ enum Use {
 }
 
 /// How each call's id is used, in order.
-fn pairings(messages: &Value) -> HashMap<&str, Vec<Use>> {
+fn pairings(format: Format, messages: &Value) -> HashMap<&str, Vec<Use>> {
     let mut uses: HashMap<&str, Vec<Use>> = HashMap::new();
     for message in messages.as_array().into_iter().flatten() {
         let calls = message["tool_calls"].as_array().into_iter().flatten().map(|call| &call["id"]);
         let mut found: Vec<_> = calls.map(|id| (id, Use::Call)).collect();
+        if matches!(format, Format::Messages | Format::Ollama) {
+            // Ollama's calls have no ids.
+            let blocks = message["content"].as_array().filter(|_| format == Format::Messages);
+            found = Vec::from_iter(blocks.into_iter().flatten().filter_map(|block| {
+                match block["type"].as_str()? {
+                    "tool_use" => Some((&block["id"], Use::Call)),
+                    "tool_result" => Some((&block["tool_use_id"], Use::Result)),
+                    _ => None,
+                }
+            }));
+        }
         match message["type"].as_str().or(message["role"].as_str()) {
+            _ if matches!(format, Format::Messages | Format::Ollama) => {}
             Some("function_call") => found.push((&message["call_id"], Use::Call)),
             Some("function_call_output") => found.push((&message["call_id"], Use::Result)),
             Some("tool") => found.push((&message["tool_call_id"], Use::Result)),
@@ -125,8 +137,7 @@ fn answer_lines(stream: &[u8]) -> Vec<String> {
 /// the same usage is found.
 pub fn stream(data: &[u8]) {
     let Some((&size, stream)) = data.split_first() else { return };
-    for (format, hides) in [(Format::Chat, false), (Format::Chat, true), (Format::Responses, false)]
-    {
+    for (format, hides) in FORMATS.map(|it| (it, false)).into_iter().chain([(Format::Chat, true)]) {
         let run = |size: usize| {
             let (mut reader, mut relayed) = (StreamReader::new(format, hides), Vec::new());
             stream.chunks(size).for_each(|piece| {

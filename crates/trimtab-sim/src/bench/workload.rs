@@ -67,10 +67,16 @@ impl Material {
     }
 
     pub(super) fn talk(&self, model: &str, history: &Bytes, is_stream: bool) -> Talk {
-        let list = if self.api == Api::Chat { "messages" } else { "input" };
+        let list = self.api.list();
         let opening = json!({"role": "user", "content": format!("Task {:x}", fastrand::u64(..))});
         let head = format!(r#"{{"model":"{model}","{list}":[{opening}"#).into();
-        let tail = if is_stream { r#"],"stream":true}"# } else { "]}" };
+        let tail = if is_stream {
+            r#"],"stream":true}"#
+        } else if self.api == Api::Ollama {
+            r#"],"stream":false}"#
+        } else {
+            "]}"
+        };
         Talk { head, history: history.clone(), added: String::new(), tail }
     }
 

@@ -28,7 +28,7 @@ impl AgentLoss {
     pub async fn measure(options: &Options, window: u32, way: Way<'_>) -> Result<Self> {
         let (mut stage, mut loss) = (Stage::new(options, window, way)?, Self::default());
         for mut session in options.corpus.load_from::<Conversation>("sessions.jsonl.gz")? {
-            session.messages = corpus::as_chat(&session.messages);
+            session.messages = corpus::restate::as_chat(&session.messages);
             loss.play(&mut stage, &session).await?;
         }
         Ok(loss)

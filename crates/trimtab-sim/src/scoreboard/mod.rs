@@ -5,6 +5,7 @@ mod case;
 mod chart;
 pub mod estimates;
 mod score;
+pub mod sessions;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

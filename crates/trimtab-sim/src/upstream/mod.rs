@@ -1,16 +1,19 @@
-//! A strict OpenAI-compatible upstream: it counts with a real tokenizer, enforces a window and the
+//! A strict upstream for all four APIs: it counts with a real tokenizer, enforces a window and the
 //! structure rules, and streams. It shares no code with the proxy.
 
+pub mod blocks;
 mod prompt;
 mod reply;
+mod serve;
 pub mod structure;
 mod tokenizer;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use anyhow::Result;
-use clap::{Args, ValueEnum};
+use clap::ValueEnum;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::{HeaderMap, Request, Response};
@@ -18,6 +21,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 pub use prompt::{Api, Counter, Kind, Message, Prompt, text_of};
+pub use serve::{ServeOptions, serve};
 pub use tokenizer::Tokenizer;
 
 use self::reply::Reply;
@@ -54,6 +58,19 @@ pub struct Behaviour {
     pub is_strict: bool,
     /// Leaves out reasoning from before the newest user message.
     pub drops_past_reasoning: bool,
+    /// Refuses thinking that was signed over other messages than those before it.
+    pub binds_signatures: bool,
+    /// Without one, the model calls the first tool until a message ends with `DONE`.
+    pub errand: Option<Arc<Errand>>,
+}
+
+/// Has the model call one tool so many times.
+pub struct Errand {
+    pub tool: String,
+    /// `{n}` stands for the number of the step.
+    pub arguments: String,
+    pub steps: u32,
+    pub done: AtomicU32,
 }
 
 impl Behaviour {
@@ -67,6 +84,8 @@ impl Behaviour {
             scale: 1.0,
             is_strict: true,
             drops_past_reasoning: false,
+            binds_signatures: false,
+            errand: None,
         }
     }
 
@@ -75,6 +94,24 @@ impl Behaviour {
             [..prompt.newest_user().filter(|_| self.drops_past_reasoning).unwrap_or(0)];
         let rendered = prompt.tokens() - past.iter().map(|message| message.reasoning).sum::<u32>();
         (f64::from(rendered) * self.scale) as u32 + self.overhead
+    }
+
+    /// The tool to call next, and its arguments.
+    fn call(&self, prompt: &Prompt) -> Option<(String, String)> {
+        let Some(errand) = &self.errand else {
+            let goes_on = prompt.messages.last().is_some_and(|last| !last.says_done);
+            return prompt
+                .tools
+                .first()
+                .filter(|_| goes_on)
+                .map(|tool| (tool.clone(), "{}".into()));
+        };
+        let step = prompt
+            .tools
+            .contains(&errand.tool)
+            .then(|| errand.done.fetch_add(1, Ordering::Relaxed));
+        let step = step.filter(|&step| step < errand.steps)?;
+        Some((errand.tool.clone(), errand.arguments.replace("{n}", &step.to_string())))
     }
 
     fn truncated_count(&self, mut prompt: Prompt) -> u32 {
@@ -136,10 +173,9 @@ impl Upstream {
 async fn handle(shared: Arc<Shared>, request: Request<Incoming>) -> Result<Response<Body>> {
     let (head, body) = request.into_parts();
     let body = body.collect().await?.to_bytes();
-    let behaviour = shared.behaviour.lock().clone();
+    let mut behaviour = shared.behaviour.lock().clone();
     let api = match head.uri.path() {
-        "/v1/chat/completions" => Api::Chat,
-        "/v1/responses" => Api::Responses,
+        path if let Some(api) = Api::ALL.into_iter().find(|api| api.path() == path) => api,
         "/v1/models" => {
             return Ok(http::json(
                 200,
@@ -157,6 +193,10 @@ async fn handle(shared: Arc<Shared>, request: Request<Incoming>) -> Result<Respo
             ));
         }
     };
+    if api == Api::Ollama {
+        (behaviour.window, behaviour.overflow) =
+            (prompt.window.unwrap_or(behaviour.window), Overflow::Truncate);
+    }
     let tokens = behaviour.count(&prompt);
     let (response, is_accepted) = answer(&behaviour, &prompt, tokens, &head.headers);
     let mut seen = shared.seen.lock();
@@ -183,10 +223,27 @@ fn answer(
             false,
         );
     }
+    let refuse = |message: &str| {
+        let error = json!({"type": "invalid_request_error", "message": message});
+        (http::json(400, &json!({"type": "error", "error": error})), false)
+    };
+    if prompt.api == Api::Messages
+        && let Some(why) = blocks::refusal(prompt, behaviour.binds_signatures)
+    {
+        return refuse(why);
+    }
     let (window, allowance) = (behaviour.window, prompt.allowance);
     let total = tokens.saturating_add(allowance);
     if total > window && behaviour.overflow != Overflow::Truncate {
         let message = match behaviour.overflow {
+            Overflow::Stated if prompt.api == Api::Messages && tokens > window => {
+                return refuse(&format!("prompt is too long: {tokens} tokens > {window} maximum"));
+            }
+            Overflow::Stated if prompt.api == Api::Messages => {
+                return refuse(&format!(
+                    "input length and `max_tokens` exceed context limit: {tokens} + {allowance} > {window}"
+                ));
+            }
             Overflow::Stated => format!(
                 "This model's maximum context length is {window} tokens. However, you requested {total} tokens \
                  ({tokens} in the messages, {allowance} in the completion)."
@@ -196,7 +253,7 @@ fn answer(
         let mut refusal = error(&message, "context_length_exceeded");
         if prompt.api == Api::Responses && prompt.is_stream {
             refusal["type"] = "error".into();
-            return (reply::responses_stream(prompt, vec![refusal]), false);
+            return (reply::openai::responses_stream(prompt, vec![refusal]), false);
         }
         return (http::json(400, &refusal), false);
     }
@@ -207,10 +264,7 @@ fn answer(
         "This simulated model read {} messages, {counted} tokens in all.",
         prompt.messages.len()
     );
-    let tool = prompt
-        .first_tool
-        .as_deref()
-        .filter(|_| prompt.messages.last().is_some_and(|last| !last.says_done));
+    let call = behaviour.call(prompt);
     let completion_tokens =
         told(COMPLETION_TOKENS).unwrap_or_else(|| behaviour.counter.tokenizer.count(&text));
     let reply = Reply {
@@ -218,35 +272,12 @@ fn answer(
         prompt_tokens: told(PROMPT_TOKENS).unwrap_or(counted),
         completion_tokens,
         text,
-        tool,
+        tool: call.as_ref().map(|(tool, _)| tool.as_str()),
+        arguments: call.as_ref().map_or("{}", |(_, arguments)| arguments),
     };
     (reply.into_response(), tokens <= window)
 }
 
 fn error(message: &str, code: &str) -> Value {
     json!({"error": {"message": message, "type": "invalid_request_error", "param": null, "code": code}})
-}
-
-#[derive(Args)]
-pub struct ServeOptions {
-    /// On 127.0.0.1; 0 picks a free one
-    #[arg(long, default_value_t = 0)]
-    port: u16,
-    #[arg(long, default_value_t = 4_096)]
-    window: u32,
-    /// o200k, cl100k, r50k or the path of a tokenizer.json
-    #[arg(long, default_value = "o200k")]
-    tokenizer: Tokenizer,
-    #[arg(long, value_enum, default_value_t)]
-    overflow: Overflow,
-}
-
-pub async fn serve(options: &ServeOptions) -> Result<()> {
-    let counter = Arc::new(Counter::new(options.tokenizer.clone()));
-    let upstream = Upstream::start(
-        Behaviour { counter, overflow: options.overflow, ..Behaviour::new(options.window) },
-        options.port,
-    )?;
-    println!("{}/v1", upstream.url());
-    Ok(tokio::signal::ctrl_c().await?)
 }

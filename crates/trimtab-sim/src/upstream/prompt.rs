@@ -11,6 +11,8 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::Tokenizer;
+use super::blocks::Blocks;
+use crate::corpus::restate;
 
 const PER_REQUEST: u32 = 3;
 const PER_MESSAGE: u32 = 4;
@@ -26,11 +28,19 @@ pub enum Api {
     #[default]
     Chat,
     Responses,
+    Messages,
+    Ollama,
 }
 
 impl Api {
+    pub const ALL: [Self; 4] = [Self::Chat, Self::Responses, Self::Messages, Self::Ollama];
+
     pub fn path(self) -> &'static str {
-        if self == Self::Chat { "/v1/chat/completions" } else { "/v1/responses" }
+        ["/v1/chat/completions", "/v1/responses", "/v1/messages", "/api/chat"][self as usize]
+    }
+
+    pub fn list(self) -> &'static str {
+        if self == Self::Responses { "input" } else { "messages" }
     }
 }
 
@@ -57,6 +67,8 @@ pub struct Message {
     pub is_empty: bool,
     /// Of its text after any blocks of excerpts.
     pub own_hash: u64,
+    /// Of its text and its calls, which a later signature covers.
+    pub said_hash: u64,
     /// Its text ends with `DONE`, which tells the simulated model to stop calling tools.
     pub says_done: bool,
 }
@@ -66,11 +78,17 @@ pub struct Prompt {
     pub api: Api,
     pub model: String,
     pub messages: Vec<Arc<Message>>,
+    /// In the Messages API, what each message is made of. Its results count as messages above.
+    pub blocks: Vec<Arc<Blocks>>,
     /// Tools, instructions and the template's own overhead.
     pub fixed_tokens: u32,
     pub fixed_characters: usize,
-    pub first_tool: Option<String>,
+    /// Of tools and instructions.
+    pub fixed_hash: u64,
+    pub tools: Vec<String>,
     pub allowance: u32,
+    /// The window that it asks for.
+    pub window: Option<u32>,
     pub is_stream: bool,
     pub wants_usage: bool,
 }
@@ -102,7 +120,10 @@ struct Wire<'a> {
     messages: &'a RawValue,
     #[serde(borrow)]
     tools: Option<&'a RawValue>,
-    instructions: Option<String>,
+    #[serde(default, alias = "system")]
+    instructions: Value,
+    #[serde(default)]
+    options: Value,
     max_tokens: Option<u32>,
     #[serde(alias = "max_output_tokens")]
     max_completion_tokens: Option<u32>,
@@ -114,17 +135,29 @@ struct Wire<'a> {
 pub struct Counter {
     pub tokenizer: Tokenizer,
     messages: Cache<u64, Arc<Message>>,
-    tools: Cache<u64, (u32, Option<String>)>,
+    blocks: Cache<u64, Arc<Blocks>>,
+    tools: Cache<u64, (u32, Vec<String>)>,
 }
 
 impl Counter {
     pub fn new(tokenizer: Tokenizer) -> Self {
-        Self { tokenizer, messages: Cache::new(MAX_REMEMBERED), tools: Cache::new(1_024) }
+        Self {
+            tokenizer,
+            messages: Cache::new(MAX_REMEMBERED),
+            blocks: Cache::new(MAX_REMEMBERED),
+            tools: Cache::new(1_024),
+        }
     }
 
     pub fn read(&self, api: Api, body: &[u8]) -> Result<Prompt> {
         let wire: Wire = serde_json::from_slice(body)?;
+        let mut blocks = Vec::new();
         let messages = match wire.messages.get() {
+            list if api == Api::Messages => {
+                let list: Vec<&RawValue> = serde_json::from_str(list)?;
+                blocks = list.iter().map(|it| self.blocks(it.get())).collect::<Result<_>>()?;
+                blocks.iter().flat_map(|it| it.messages.clone()).collect()
+            }
             text if text.starts_with('"') => {
                 vec![self.message(&format!(r#"{{"role":"user","content":{text}}}"#))?]
             }
@@ -134,33 +167,56 @@ impl Counter {
                 .collect::<Result<_>>()?,
         };
         let tools = wire.tools.map_or("[]", RawValue::get);
-        let (tool_tokens, first_tool) =
+        let (tool_tokens, names) =
             self.tools.get_or_insert_with(&hash(tools), || self.count_tools(tools))?;
-        let instructions =
-            wire.instructions.map_or(0, |text| PER_MESSAGE + self.tokenizer.count(&text));
+        let system = text_of(&wire.instructions);
+        let instructions = match system.as_str() {
+            "" => 0,
+            text => {
+                self.message(&serde_json::json!({"role": "system", "content": text}).to_string())?
+                    .tokens
+            }
+        };
+        let option = |name: &str| wire.options[name].as_u64().map(|it| it as u32);
         Ok(Prompt {
             api,
             model: wire.model.unwrap_or_default(),
             messages,
+            blocks,
+            fixed_hash: hash(&system) ^ hash(tools),
+            window: option("num_ctx"),
             fixed_tokens: PER_REQUEST + tool_tokens + instructions,
             fixed_characters: tools.len(),
-            first_tool,
-            allowance: wire.max_tokens.max(wire.max_completion_tokens).unwrap_or(0),
-            is_stream: wire.stream == Some(true),
+            tools: names,
+            allowance: wire
+                .max_tokens
+                .max(wire.max_completion_tokens)
+                .or(option("num_predict"))
+                .unwrap_or(0),
+            is_stream: wire.stream.unwrap_or(api == Api::Ollama),
             wants_usage: wire
                 .stream_options
                 .is_some_and(|options| options["include_usage"] == true),
         })
     }
 
-    fn count_tools(&self, tools: &str) -> Result<(u32, Option<String>)> {
+    fn count_tools(&self, tools: &str) -> Result<(u32, Vec<String>)> {
         let tools: Vec<Value> = serde_json::from_str(tools)?;
         let definitions = || tools.iter().map(|tool| tool.get("function").unwrap_or(tool));
         let tokens: u32 =
             definitions().map(|definition| self.tokenizer.count(&definition.to_string())).sum();
-        let first =
-            definitions().find_map(|definition| definition["name"].as_str().map(str::to_owned));
-        Ok((if tools.is_empty() { 0 } else { TOOLS_PREAMBLE + tokens }, first))
+        let names =
+            definitions().filter_map(|definition| definition["name"].as_str().map(str::to_owned));
+        Ok((if tools.is_empty() { 0 } else { TOOLS_PREAMBLE + tokens }, names.collect()))
+    }
+
+    fn blocks(&self, json: &str) -> Result<Arc<Blocks>> {
+        self.blocks.get_or_insert_with(&hash(json), || {
+            let message: Value = serde_json::from_str(json)?;
+            let restated = restate::as_chat(std::slice::from_ref(&message));
+            let messages = restated.iter().map(|it| self.message(&it.to_string()));
+            Ok(Arc::new(Blocks::of(&message, messages.collect::<Result<_>>()?)))
+        })
     }
 
     fn message(&self, json: &str) -> Result<Arc<Message>> {
@@ -183,7 +239,12 @@ impl Counter {
             _ => Kind::Assistant,
         };
         let content = message.get("content").unwrap_or(&message["output"]);
-        let reasoning = text_of(message.get("summary").unwrap_or(&message["reasoning_content"]));
+        let reasoning = text_of(
+            message
+                .get("summary")
+                .or(message.get("thinking"))
+                .unwrap_or(&message["reasoning_content"]),
+        );
         let mut calls: Vec<&Value> =
             message["tool_calls"].as_array().into_iter().flatten().collect();
         calls.extend(Some(message).filter(|_| name == "function_call"));
@@ -191,7 +252,10 @@ impl Counter {
 
         let mut texts = vec![text_of(content)];
         for function in calls.iter().map(|call| call.get("function").unwrap_or(call)) {
-            texts.extend([text_of(&function["name"]), text_of(&function["arguments"])]);
+            let arguments = &function["arguments"];
+            let arguments =
+                if arguments.is_object() { arguments.to_string() } else { text_of(arguments) };
+            texts.extend([text_of(&function["name"]), arguments]);
         }
         let images = content
             .as_array()
@@ -216,6 +280,7 @@ impl Counter {
         let text_tokens: u32 = texts.iter().map(|text| self.tokenizer.count(text)).sum();
         Ok(Message {
             kind,
+            said_hash: self::hash(&texts.concat()),
             hash,
             own_hash: self::hash(
                 texts[0].rsplit("[End of excerpts]\n\n").next().unwrap_or_default(),
@@ -250,7 +315,7 @@ pub fn text_of(content: &Value) -> String {
     }
 }
 
-fn hash(text: &str) -> u64 {
+pub(super) fn hash(text: &str) -> u64 {
     let mut hasher = DefaultHasher::new();
     text.hash(&mut hasher);
     hasher.finish()

@@ -54,12 +54,14 @@ fn explain(app: &App, parts: &Parts, body: &[u8]) -> Result<Explanation, Error> 
     let request = fitter
         .read(document.format, caller, document.body)
         .map_err(|it| Error::Invalid(it.to_string()))?;
-    let mut route = Route::new(&config.settings, request.model(), "");
+    let mut route = Route::of(&config.settings, &request, request.model(), "");
     headers::amend(&mut route.policy, &parts.headers)?;
-    let (known_to, found) = app.discovery.peek(&route.upstream.url, route.model, caller).unzip();
+    let question = route.question().unwrap_or_default();
+    let (known_to, found) =
+        app.discovery.peek(&route.upstream.url, route.model, question, caller).unzip();
     let mut target = route.target(found);
     // For someone who asks without the credential that the proxy has been seeing.
-    if let Some(other) = known_to.filter(|&other| other != caller) {
+    if let Some(other) = known_to.filter(|&other| other != caller && request.window().is_none()) {
         let budget = route.budget(&fitter, other, found);
         let window = target.window.insert(Window::new(budget.window, budget.source));
         window.input_limit = budget.input_limit;

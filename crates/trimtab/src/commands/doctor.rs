@@ -9,13 +9,14 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use futures_util::future::join_all;
-use hyper::header::{AUTHORIZATION, HeaderMap, HeaderValue, VIA};
+use hyper::header::{HeaderMap, HeaderValue, VIA};
 use hyper::{Method, StatusCode};
 use trimtab_core::{Budget, Fitter, Source};
 
 use super::serve::base_url;
 use crate::app::Config;
 use crate::discovery::{self, Found, Kind, OLLAMA_DEFAULT, Probe};
+use crate::net::{ANTHROPIC_VERSION, Vendor};
 use crate::proxy::guard::DOCTOR_VIA;
 use crate::resolve::Route;
 use crate::settings::Sources;
@@ -27,8 +28,8 @@ const MAX_LISTED: usize = 20;
 
 /// Check each upstream: what it is, its models' windows, and what may go wrong
 ///
-/// It sends OPENAI_API_KEY, if that is set, to upstreams that have no key of their own and take any
-/// model. It exits with 1 if an upstream cannot be used.
+/// It sends OPENAI_API_KEY, or to Anthropic ANTHROPIC_API_KEY, to upstreams that have no key of their
+/// own and take any model. It exits with 1 if an upstream cannot be used.
 #[derive(Args)]
 pub(super) struct Options {
     /// Check only this model, and let a local server load it; may be repeated
@@ -47,7 +48,12 @@ pub(super) fn run(options: &Options, sources: &Sources) -> Result<ExitCode> {
         .iter()
         .try_for_each(|warning| writeln!(out, "warning: {warning}\n"))?;
     let mut is_well = true;
-    for upstream in &config.upstreams {
+    // Someone who has no key for Anthropic does not use it.
+    let is_used = |it: &&Arc<Upstream>| {
+        it.settings.vendor != Some(Vendor::Anthropic)
+            || super::users_credential(Vendor::Anthropic).is_some()
+    };
+    for upstream in config.upstreams.iter().filter(is_used) {
         writeln!(out, "Upstream {}: {}", upstream.name(), upstream.url().as_str())?;
         match runtime.block_on(examine(&config, &fitter, upstream, options)) {
             Ok(report) => writeln!(out, "{report}")?,
@@ -75,15 +81,23 @@ async fn examine(
     upstream: &Arc<Upstream>,
     options: &Options,
 ) -> Result<String> {
-    let mut probe = Probe { upstream: Arc::clone(upstream), credentials: HeaderMap::new() };
+    let mut probe = Probe {
+        upstream: Arc::clone(upstream),
+        credentials: HeaderMap::new(),
+        is_contested: false,
+    };
+    let vendor = if upstream.url().is_anthropics() { Vendor::Anthropic } else { Vendor::OpenAi };
+    if vendor == Vendor::Anthropic {
+        probe.credentials.insert(ANTHROPIC_VERSION, HeaderValue::from_static("2023-06-01"));
+    }
     let takes_users_key =
         !upstream.settings.replaces_credentials && upstream.settings.models.is_empty();
-    if let Some(credential) = super::users_credential().filter(|_| takes_users_key) {
-        probe.credentials.insert(AUTHORIZATION, credential.try_into().context("OPENAI_API_KEY")?);
+    if let Some((header, key)) = super::users_credential(vendor).filter(|_| takes_users_key) {
+        probe.credentials.insert(header, key.try_into().context("the API key in the environment")?);
     }
     let mut warnings = Vec::new();
     let listed = list_models(&probe, &mut warnings).await?;
-    let route = |model| Route::new(&config.settings, Some(model), "");
+    let route = |model| Route::new(&config.settings, vendor, Some(model), "");
     let models: Vec<&String> = if options.model.is_empty() { &listed } else { &options.model }
         .iter()
         .filter(|model| route(model).upstream.name == upstream.name())
@@ -101,7 +115,7 @@ async fn examine(
     {
         warnings.push(format!("it does not list {model:?}; check the name."));
     }
-    let caller = fitter.caller(super::users_credential().unwrap_or_default().as_bytes());
+    let caller = super::user(fitter, vendor);
 
     let mut report = format!("  It answers like {}.\n", kind.name());
     if !shown.is_empty() {
@@ -144,7 +158,7 @@ async fn list_models(probe: &Probe, warnings: &mut Vec<String>) -> Result<Vec<St
         }
         StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
             bail!(
-                "it answers {status}; set OPENAI_API_KEY for this check, or give the upstream a key"
+                "it answers {status}; set OPENAI_API_KEY or ANTHROPIC_API_KEY for this check, or give the upstream a key"
             )
         }
         StatusCode::NOT_FOUND if !has_chat_endpoint(&probe).await => {

@@ -8,6 +8,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::Args;
 
+use crate::net::Vendor;
 use crate::offline::explain::{Subject, text};
 use crate::offline::saved;
 use crate::resolve::Route;
@@ -41,7 +42,6 @@ pub(super) fn run(options: &Options, sources: &Sources) -> Result<ExitCode> {
     let settings = sources.load_without_keys()?;
     settings.warnings.iter().for_each(|warning| eprintln!("trimtab: {warning}"));
     let fitter = state::read_only(&settings.state)?;
-    let caller = fitter.caller(super::users_credential().unwrap_or_default().as_bytes());
 
     let (name, bytes) = if options.file.as_os_str() == "-" {
         let mut bytes = Vec::new();
@@ -56,9 +56,11 @@ pub(super) fn run(options: &Options, sources: &Sources) -> Result<ExitCode> {
     let count = documents.len();
     for (number, document) in (1..).zip(documents) {
         let place = || if count > 1 { format!("{name}, request {number}") } else { name.clone() };
+        let caller = super::user(&fitter, Vendor::of_format(document.format));
         let request =
             fitter.read(document.format, caller, document.body.clone()).with_context(place)?;
-        let route = Route::new(&settings, options.model.as_deref().or(request.model()), "");
+        let route =
+            Route::of(&settings, &request, options.model.as_deref().or(request.model()), "");
         let (upstream, target, policy) = (&route.upstream.name, route.target(None), &route.policy);
         let subject = Subject { fitter: &fitter, request: &request, upstream, target, policy };
         let explanation = subject.explain(&options.budgets);

@@ -11,7 +11,11 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 use clap_complete::Shell;
+use hyper::header::{AUTHORIZATION, HeaderName};
+use trimtab_core::{Caller, Fitter};
 
+use crate::net::Vendor;
+use crate::net::credentials::API_KEY;
 use crate::settings::Sources;
 
 const EXAMPLES: &str = "\
@@ -67,10 +71,17 @@ fn parse<T: FromArgMatches>(matches: &ArgMatches) -> T {
     T::from_arg_matches(matches).unwrap_or_else(|error| error.exit())
 }
 
-/// The key that the user's own clients would send, as they would send it.
-fn users_credential() -> Option<String> {
-    std::env::var("OPENAI_API_KEY")
-        .ok()
-        .filter(|key| !key.trim().is_empty())
-        .map(|key| format!("Bearer {}", key.trim()))
+/// The key that the user's own clients would send to a vendor's API, as they would send it.
+fn users_credential(vendor: Vendor) -> Option<(HeaderName, String)> {
+    let (variable, header, scheme) = match vendor {
+        Vendor::OpenAi => ("OPENAI_API_KEY", AUTHORIZATION, "Bearer "),
+        Vendor::Anthropic => ("ANTHROPIC_API_KEY", API_KEY, ""),
+        Vendor::Ollama => return None,
+    };
+    let key = std::env::var(variable).ok().filter(|key| !key.trim().is_empty())?;
+    Some((header, format!("{scheme}{}", key.trim())))
+}
+
+fn user(fitter: &Fitter, vendor: Vendor) -> Caller {
+    fitter.caller(users_credential(vendor).map(|(_, key)| key).unwrap_or_default().as_bytes())
 }

@@ -1,4 +1,4 @@
-//! Reads what servers say about themselves. Only a running window counts, never a trained one.
+//! Reads what servers say about themselves. A trained window only ever caps a requested one.
 
 use serde_json::Value;
 
@@ -12,6 +12,7 @@ pub(crate) enum Kind {
     #[default]
     Unknown,
     OpenAi,
+    Anthropic,
     OpenRouter,
     Groq,
     Mistral,
@@ -34,6 +35,7 @@ impl Kind {
             Self::OllamaLike => "a server with Ollama's API",
             Self::Unknown | Self::OwnModels => "an OpenAI-compatible server",
             Self::OpenAi => "OpenAI, or a gateway that lists its models",
+            Self::Anthropic => "Anthropic",
             Self::OpenRouter => "OpenRouter",
             Self::Groq => "Groq",
             Self::Mistral => "Mistral",
@@ -47,7 +49,7 @@ impl Kind {
         }
     }
 
-    pub(super) fn is_self_hosted(self) -> bool {
+    pub(crate) fn is_self_hosted(self) -> bool {
         matches!(
             self,
             Self::Vllm
@@ -63,6 +65,7 @@ impl Kind {
     /// Its name in the catalog.
     pub(super) fn provider(self) -> Option<&'static str> {
         match self {
+            Self::Anthropic => Some("anthropic"),
             Self::OpenRouter => Some("openrouter"),
             Self::Groq => Some("groq"),
             Self::Mistral => Some("mistral"),
@@ -106,6 +109,7 @@ pub(super) fn model_list(list: &Value, model: &str) -> Answer {
         "vllm" => Kind::Vllm,
         _ if has("max_model_len") => Kind::Vllm,
         _ if sample["meta"].get("n_ctx_train").is_some() => Kind::LlamaCpp,
+        _ if sample["type"] == "model" && has("max_input_tokens") => Kind::Anthropic,
         _ if has("top_provider") => Kind::OpenRouter,
         _ if has("context_window") => Kind::Groq,
         _ if has("max_context_length") && !has("state") => Kind::Mistral,
@@ -116,6 +120,9 @@ pub(super) fn model_list(list: &Value, model: &str) -> Answer {
     let entry = entry.or_else(|| match kind {
         // These answer to any name, or serve an adapter within its base model's window.
         Kind::LlamaCpp | Kind::Sglang | Kind::Vllm if entries.len() == 1 => Some(sample),
+        Kind::Anthropic => {
+            entries.iter().find(|it| it["id"].as_str().map(catalog::undated) == Some(model))
+        }
         Kind::OpenRouter => find(model.split(':').next()?),
         _ => None,
     });
@@ -164,6 +171,16 @@ pub(super) fn running(running: &Value, model: &str) -> Option<Answer> {
     let is_ollama = items(models).any(|entry| tokens(&entry["context_length"]).is_some());
     let kind = if is_ollama { Kind::Ollama } else { Kind::OllamaLike };
     Some(Answer::new(kind, entry.and_then(|entry| tokens(&entry["context_length"]))))
+}
+
+/// Ollama's `POST /api/show`. It runs a model with no more than this, whatever it is asked for.
+pub(super) fn trained(shown: &Value) -> Option<Answer> {
+    let facts = &shown["model_info"];
+    let own =
+        facts["general.architecture"].as_str().map(|name| &facts[format!("{name}.context_length")]);
+    let any =
+        facts.as_object()?.iter().find(|(key, _)| key.ends_with(".context_length")).map(|it| it.1);
+    Some(Answer::new(Kind::Ollama, Some(own.and_then(tokens).or_else(|| tokens(any?))?)))
 }
 
 /// LM Studio's `GET /api/v1/models`.

@@ -57,7 +57,12 @@ pub(super) fn window(provider: Option<&str>, model: &str) -> Option<Window> {
     })
 }
 
-fn undated(id: &str) -> &str {
+/// The table holds Claude 4.5 and later, none of which checks a prompt and its allowance together.
+pub(crate) fn is_recent_claude(model: &str) -> bool {
+    WINDOWS.contains_key(&("anthropic", undated(model.rsplit('/').next().unwrap_or_default())))
+}
+
+pub(super) fn undated(id: &str) -> &str {
     let fits = |shape: &&str| {
         let ending = id.len().checked_sub(shape.len()).map(|start| &id.as_bytes()[start..]);
         let is_alike = |(byte, shape): (&u8, u8)| {

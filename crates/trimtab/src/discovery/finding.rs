@@ -49,6 +49,21 @@ impl Found {
         (kept.unwrap_or_else(|| Self::from_answer(answer, probe.upstream.url(), model)), asked)
     }
 
+    /// Its window is the trained one.
+    pub(super) async fn ask_trained(
+        probe: &Probe,
+        model: &str,
+        last: Option<Self>,
+    ) -> (Self, Asked) {
+        let (Answer { kind, window, .. }, has_failed) = probe.ask_trained(model).await;
+        match window.map(|tokens| Window::new(tokens, Source::ProviderModelInfo)) {
+            window @ Some(_) => (Self { kind, window }, Asked::Found),
+            None => {
+                (last.unwrap_or_default(), if has_failed { Asked::Failed } else { Asked::Nothing })
+            }
+        }
+    }
+
     pub(crate) fn is_published(&self) -> bool {
         self.window.is_some_and(|window| window.source == Source::ProviderModelInfo)
     }

@@ -10,6 +10,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use dashmap::DashSet;
 use hyper::header::{HeaderMap, HeaderName};
 use prometheus::IntCounterVec;
 use quick_cache::sync::Cache;
@@ -17,11 +18,12 @@ use tokio::sync::{Semaphore, watch};
 use trimtab_core::Caller;
 
 pub(crate) use answers::Kind;
+pub(crate) use catalog::is_recent_claude;
 pub(crate) use finding::{Asked, Found, OLLAMA_DEFAULT, model_ids};
 pub(crate) use probe::{Probe, read_json};
 
-use crate::net::BaseUrl;
 use crate::net::credentials::is_credential;
+use crate::net::{ANTHROPIC_VERSION, BaseUrl};
 use crate::upstream::Upstream;
 
 /// One for each upstream, model and credential.
@@ -38,6 +40,16 @@ const RETRY_AFTER: Duration = Duration::from_secs(5);
 /// Until a window is found, requests wait for this many attempts, and each may load the model.
 const PATIENT_ATTEMPTS: u32 = 3;
 
+/// What there is to know of a model.
+#[derive(Clone, Copy, Default, Hash, PartialEq)]
+pub(crate) enum Question {
+    /// The window that it runs with.
+    #[default]
+    Running,
+    /// The most that a request can ask it to run with.
+    Trained,
+}
+
 pub(crate) struct Discovery {
     slots: Cache<u64, Slot>,
     /// For each upstream and model, the caller who last began to use it.
@@ -49,11 +61,17 @@ pub(crate) struct Discovery {
 struct Shared {
     turns: Semaphore,
     probes: IntCounterVec,
+    /// The configured upstreams that a client has asked for a window of its own.
+    contested: DashSet<String>,
 }
 
 impl Discovery {
     pub(crate) fn new(probes: IntCounterVec) -> Self {
-        let shared = Arc::new(Shared { turns: Semaphore::new(MAX_PROBES_AT_ONCE), probes });
+        let shared = Arc::new(Shared {
+            turns: Semaphore::new(MAX_PROBES_AT_ONCE),
+            probes,
+            contested: DashSet::new(),
+        });
         Self {
             slots: Cache::new(MAX_SLOTS),
             newest_callers: Cache::new(MAX_MODELS),
@@ -62,13 +80,23 @@ impl Discovery {
         }
     }
 
-    pub(crate) fn slot(&self, url: &BaseUrl, model: &str, caller: Caller) -> Slot {
+    pub(crate) fn slot(
+        &self,
+        url: &BaseUrl,
+        model: &str,
+        question: Question,
+        caller: Caller,
+    ) -> Slot {
         let new = || {
-            self.newest_callers.insert(self.key(url, model, None), caller);
-            let shared = Arc::clone(&self.shared);
-            Ok::<_, Infallible>(Slot(Arc::new((watch::Sender::default(), shared))))
+            self.newest_callers.insert(self.key(url, model, question, None), caller);
+            if question == Question::Trained {
+                self.shared.contested.insert(url.as_str().to_owned());
+            }
+            let state = watch::Sender::new(State { question, ..State::default() });
+            Ok::<_, Infallible>(Slot(Arc::new((state, Arc::clone(&self.shared)))))
         };
-        let Ok(slot) = self.slots.get_or_insert_with(&self.key(url, model, Some(caller)), new);
+        let Ok(slot) =
+            self.slots.get_or_insert_with(&self.key(url, model, question, Some(caller)), new);
         slot
     }
 
@@ -77,16 +105,18 @@ impl Discovery {
         &self,
         url: &BaseUrl,
         model: &str,
+        question: Question,
         caller: Caller,
     ) -> Option<(Caller, Found)> {
-        let callers = [Some(caller), self.newest_callers.peek(&self.key(url, model, None))];
-        callers.into_iter().find_map(|caller| {
-            caller.zip(self.slots.peek(&self.key(url, model, caller))?.state().borrow().found)
-        })
+        let key = |caller| self.key(url, model, question, caller);
+        let callers = [Some(caller), self.newest_callers.peek(&key(None))];
+        callers
+            .into_iter()
+            .find_map(|caller| caller.zip(self.slots.peek(&key(caller))?.state().borrow().found))
     }
 
-    fn key(&self, url: &BaseUrl, model: &str, caller: Option<Caller>) -> u64 {
-        self.hasher.hash_one((url.as_str(), model, caller))
+    fn key(&self, url: &BaseUrl, model: &str, question: Question, caller: Option<Caller>) -> u64 {
+        self.hasher.hash_one((url.as_str(), model, question, caller))
     }
 }
 
@@ -96,6 +126,7 @@ pub(crate) struct Slot(Arc<(watch::Sender<State>, Arc<Shared>)>);
 
 #[derive(Clone, Copy, Default)]
 struct State {
+    question: Question,
     found: Option<Found>,
     /// When to ask again; `None` for now.
     due: Option<Instant>,
@@ -130,12 +161,13 @@ impl Slot {
             let is_needed = |name: &HeaderName| {
                 is_credential(name)
                     || name.as_str().starts_with("openai-")
-                    || name == "anthropic-version"
+                    || name == ANTHROPIC_VERSION
             };
             let credentials = headers.iter().filter(|(name, _)| is_needed(name));
             let credentials =
                 credentials.map(|(name, value)| (name.clone(), value.clone())).collect();
-            let probe = Probe { upstream: Arc::clone(upstream), credentials };
+            let is_contested = self.0.1.contested.contains(upstream.url().as_str());
+            let probe = Probe { upstream: Arc::clone(upstream), credentials, is_contested };
             tokio::spawn(self.clone().refresh(probe, model.to_owned(), state));
         }
         if let Some(found) = state.found.filter(|_| state.is_trusted) {
@@ -162,10 +194,14 @@ impl Slot {
 
     async fn refresh(self, probe: Probe, model: String, before: State) {
         let (shared, last) = (&self.0.1, before.found);
-        let may_load =
-            before.misses < PATIENT_ATTEMPTS && !last.is_some_and(|last| last.is_published());
+        let is_known = last.is_some_and(|last| last.is_published())
+            && (before.is_trusted || !probe.is_contested);
+        let may_load = before.misses < PATIENT_ATTEMPTS && !is_known;
         // A flood of new names must not become a flood of probes; those that find no turn go without.
         let (found, asked) = match shared.turns.try_acquire() {
+            Ok(_turn) if before.question == Question::Trained => {
+                Found::ask_trained(&probe, &model, last).await
+            }
             Ok(_turn) => Found::ask(&probe, &model, last, may_load).await,
             Err(_) => (
                 last.unwrap_or_else(|| Found::unasked(probe.upstream.url(), &model)),
@@ -177,7 +213,7 @@ impl Slot {
             Asked::Nothing => "nothing",
             Asked::Failed => "failed",
         };
-        let misses = if asked == Asked::Found { 0 } else { before.misses.saturating_add(1) };
+        let misses = if found.is_published() { 0 } else { before.misses.saturating_add(1) };
         let (lasts, is_trusted) = match asked {
             _ if found.is_published() => (REFRESH_AFTER, true),
             Asked::Nothing if !found.kind.is_self_hosted() => (MISS_LASTS, true),

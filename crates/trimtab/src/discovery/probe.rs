@@ -37,13 +37,16 @@ const OWN_ENDPOINTS: [(Kind, &str, Reader); 4] = [
 pub(crate) struct Probe {
     pub(crate) upstream: Arc<Upstream>,
     pub(crate) credentials: HeaderMap,
+    /// Clients ask this upstream for windows of their own, so a loaded model's may be anyone's.
+    pub(crate) is_contested: bool,
 }
 
 impl Probe {
     /// `known` is what the server was last found to be. With `may_load`, the server is made to load
     /// the model if it tells the window of loaded ones only. Also says whether a question failed.
     pub(super) async fn ask(&self, model: &str, known: Kind, may_load: bool) -> (Answer, bool) {
-        let (answer, has_failed) = self.survey(model, known).await;
+        let (mut answer, has_failed) = self.survey(model, known).await;
+        answer.window.take_if(|_| self.is_contested && answer.kind == Kind::Ollama);
         let retried = match answer {
             Answer { kind: Kind::Ollama | Kind::OllamaLike, window: None, .. } if may_load => {
                 self.load(model).await;
@@ -64,6 +67,14 @@ impl Probe {
         (retried.flatten().unwrap_or(answer), retried.is_none())
     }
 
+    /// The most that Ollama would run a model with, and whether the question failed.
+    pub(super) async fn ask_trained(&self, model: &str) -> (Answer, bool) {
+        let showing =
+            self.fetch(Method::POST, "/api/show", Some(json!({ "model": model }).to_string()));
+        let shown = timeout(ASK_LIMIT, showing).await.ok().and_then(Result::ok);
+        (shown.as_ref().and_then(answers::trained).unwrap_or_default(), shown.is_none())
+    }
+
     async fn survey(&self, model: &str, known: Kind) -> (Answer, bool) {
         let deadline = Instant::now() + ASK_LIMIT;
         if let (Some(answer), _) =
@@ -72,7 +83,8 @@ impl Probe {
             return (Answer { kind: known, ..answer }, false);
         }
         // A list that hangs must leave time for the other questions.
-        let list = self.get("/v1/models", ASK_LIMIT * 3 / 4).await;
+        let page = if self.upstream.url().is_anthropics() { "?limit=1000" } else { "" };
+        let list = self.get(&format!("/v1/models{page}"), ASK_LIMIT * 3 / 4).await;
         let listed = list.as_ref().map(|list| answers::model_list(list, model)).unwrap_or_default();
         let is_hosted = catalog::provider_at(self.upstream.url().host()).is_some();
         let is_worth_asking = |own: Kind| match listed.kind {

@@ -5,6 +5,9 @@ use std::borrow::Cow;
 use hyper::header::{HeaderMap, HeaderName};
 use subtle::{Choice, ConstantTimeEq};
 
+/// Anthropic's own header for a key.
+pub(crate) const API_KEY: HeaderName = HeaderName::from_static("x-api-key");
+
 pub(crate) fn is_credential(name: &HeaderName) -> bool {
     matches!(name.as_str(), "authorization" | "api-key" | "x-api-key" | "x-goog-api-key")
 }

@@ -5,6 +5,8 @@ mod failure;
 mod self_signed;
 pub(crate) mod tls;
 pub(crate) mod url;
+mod vendor;
 
 pub(crate) use failure::{BoxError, Failure};
 pub(crate) use url::BaseUrl;
+pub(crate) use vendor::{ANTHROPIC_VERSION, Vendor};

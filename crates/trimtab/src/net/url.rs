@@ -8,7 +8,8 @@ use hyper::http::uri::PathAndQuery;
 use percent_encoding::percent_decode_str;
 
 /// What people paste along with a base URL.
-const ENDPOINTS: [&str; 4] = ["/chat/completions", "/completions", "/responses", "/models"];
+const ENDPOINTS: [&str; 6] =
+    ["/chat/completions", "/completions", "/responses", "/models", "/messages", "/api/chat"];
 
 pub(crate) const AZURE_HOSTS: [&str; 3] =
     [".openai.azure.com", ".ai.azure.com", ".cognitiveservices.azure.com"];
@@ -99,6 +100,15 @@ impl BaseUrl {
         self.origin.scheme_str() == Some("https")
     }
 
+    pub(crate) fn is_anthropics(&self) -> bool {
+        self.host() == "api.anthropic.com"
+    }
+
+    pub(crate) fn is_loopback(&self) -> bool {
+        self.host() == "localhost"
+            || self.host().parse().is_ok_and(|it: IpAddr| it.is_loopback() || it.is_unspecified())
+    }
+
     /// Where a client's request goes. `None` for a path that could climb out of the base.
     pub(crate) fn resolve(&self, requested: &Uri) -> Option<PathAndQuery> {
         let path = requested.path();
@@ -106,6 +116,8 @@ impl BaseUrl {
             return None;
         }
         let (base, rest) = match path.strip_prefix("/v1") {
+            // Base URLs for Anthropic's API are written without their version.
+            _ if is_messages(path) && !self.path.contains("/v1") => (self.path.as_str(), path),
             Some(rest) if rest.is_empty() || rest.starts_with('/') => (self.path.as_str(), rest),
             _ if self.path == AZURE_PATH && path.starts_with("/openai/") => ("", path),
             _ => (self.path.strip_suffix("/v1").unwrap_or(&self.path), path),
@@ -128,6 +140,16 @@ impl BaseUrl {
     pub(crate) fn deployment<'a>(&'a self, requested: &'a str) -> Option<&'a str> {
         deployment(requested).or(deployment(&self.path))
     }
+}
+
+pub(super) fn is_messages(path: &str) -> bool {
+    path.strip_prefix("/v1/messages").is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
+/// Whether a path has the shape of Ollama's own, such as `/api/tags`.
+pub(crate) fn is_ollamas(path: &str) -> bool {
+    path.strip_prefix("/api/")
+        .is_some_and(|it| !it.trim_end_matches('/').contains('/') || it.starts_with("blobs/"))
 }
 
 pub(crate) fn deployment(path: &str) -> Option<&str> {
@@ -181,6 +203,8 @@ mod tests {
             ("h", "/api/tags", Some("/api/tags")),
             ("h", "http://elsewhere/v1/models", Some("/v1/models")),
             ("h/api/v1", "/v1/models", Some("/api/v1/models")),
+            ("h/anthropic", "/v1/messages?beta=true", Some("/anthropic/v1/messages?beta=true")),
+            ("h/api/v1/messages", "/v1/messages", Some("/api/v1/messages")),
             ("h/api/v1", "/v1x", Some("/api/v1x")),
             ("h/v1beta/openai", "/v1/models", Some("/v1beta/openai/models")),
             ("h/d?api-version=1&b=2", "/v1/x?b=3", Some("/d/x?api-version=1&b=3")),

@@ -54,7 +54,7 @@ struct Sent {
 impl Call<'_> {
     pub(super) async fn fit(mut self, read: Read<'_>) -> Result<Response<Relay>, Error> {
         let (app, config, uri) = (self.app, self.config, self.request.uri.clone());
-        let mut route = Route::new(&config.settings, read.request.model(), uri.path());
+        let mut route = Route::of(&config.settings, read.request, read.request.model(), uri.path());
         headers::amend(&mut route.policy, &self.request.headers)?;
         let (upstream, model) = (&config.upstreams[route.index], route.model);
         let mut head = self.take_head(upstream)?;
@@ -62,10 +62,11 @@ impl Call<'_> {
         head.headers.remove(CONTENT_LENGTH);
         head.may_repeat = true;
         let tally = app.metrics.tally(upstream.name(), Some(model));
+        app.metrics.fitted(read.request.format());
 
         let slot = route
-            .is_worth_asking()
-            .then(|| app.discovery.slot(upstream.url(), model, read.request.caller()));
+            .question()
+            .map(|it| app.discovery.slot(upstream.url(), model, it, read.request.caller()));
         let found = match &slot {
             Some(slot) => Some(slot.get(upstream, model, &head.headers).await),
             None => None,
@@ -254,10 +255,11 @@ async fn prepare(
 ) -> Option<Box<Prepared>> {
     let (fitter, request, policy) = (Arc::clone(fitter), request.clone(), policy.clone());
     let (upstream, model) = (target.upstream.to_owned(), target.model.to_owned());
-    let Target { window, may_truncate, reports_usage, .. } = target;
+    let Target { window, may_truncate, reports_usage, takes_any_allowance, .. } = target;
     let work = move || {
         let mut target = Target::new(&upstream, &model, window);
         (target.may_truncate, target.reports_usage) = (may_truncate, reports_usage);
+        target.takes_any_allowance = takes_any_allowance;
         Box::new(fitter.fit(&request, target, &policy, SystemTime::now()).into_prepared())
     };
     app.offload(work).await

@@ -9,11 +9,14 @@ use hyper::http::uri::Authority;
 
 use super::Error;
 use crate::net::credentials::presents_one_of;
+use crate::net::{BaseUrl, url};
 use crate::settings::Access;
 use crate::upstream::OWN_VIA;
 
 /// `trimtab doctor` sends this, and any trimtab answers it as a loop.
 pub(crate) const DOCTOR_VIA: &str = "1.1 trimtab-doctor";
+
+const UNTRUSTED_HOST: Error = Error::Forbidden("Host", "allowed_hosts");
 
 /// Whether a request may be given a key that trimtab holds.
 #[derive(Clone, Copy, PartialEq)]
@@ -55,18 +58,52 @@ pub(super) fn admit(access: &Access, request: &Parts) -> Result<Admission, Error
 
 /// Refuses a name that a web page could have pointed at this machine.
 pub(crate) fn check_host(access: &Access, request: &Parts) -> Result<(), Error> {
+    if has_trusted_host(access, request, |_| false) { Ok(()) } else { Err(UNTRUSTED_HOST) }
+}
+
+/// Ollama on loopback refuses such a name too, which it cannot once `Host` is its own. So that is
+/// done here for Ollama's paths. For those that other servers share, the upstream gets this `Host`.
+pub(super) fn foreign_host(
+    access: &Access,
+    request: &Parts,
+    upstream: &BaseUrl,
+) -> Result<Option<HeaderValue>, Error> {
+    let is_private = |host: &str| {
+        let top = host.rsplit('.').next().unwrap_or_default();
+        top == host
+            || ["localhost", "local", "internal"].iter().any(|it| top.eq_ignore_ascii_case(it))
+    };
+    let is_own = || {
+        request.headers.get(HOST).is_some_and(|it| {
+            it.as_bytes()
+                .strip_prefix(b"127.0.0.1:")
+                .is_some_and(|port| port.iter().all(u8::is_ascii_digit))
+        })
+    };
+    if is_own()
+        || !upstream.is_loopback()
+        || !access.client_keys.is_empty()
+        || has_trusted_host(access, request, is_private)
+    {
+        return Ok(None);
+    }
+    let host = request.headers.get(HOST).cloned().or_else(|| request.uri.host()?.try_into().ok());
+    if url::is_ollamas(request.uri.path()) { Err(UNTRUSTED_HOST) } else { Ok(host) }
+}
+
+fn has_trusted_host(access: &Access, request: &Parts, is_safe: impl Fn(&str) -> bool) -> bool {
     let named = request.headers.get(HOST).map(|host| Authority::try_from(host.as_bytes()).ok());
     let Some(authority) = named.or_else(|| request.uri.authority().cloned().map(Some)) else {
-        return Ok(());
+        return true;
     };
-    let is_trusted = authority.is_some_and(|authority| {
+    authority.is_some_and(|authority| {
         let host = authority.host().trim_matches(['[', ']']);
         host.eq_ignore_ascii_case("localhost")
             || host.parse::<IpAddr>().is_ok()
+            || is_safe(host)
             || is_listed(&access.allowed_hosts, host)
             || is_listed(&access.allowed_hosts, authority.as_str())
-    });
-    if is_trusted { Ok(()) } else { Err(Error::Forbidden("Host", "allowed_hosts")) }
+    })
 }
 
 fn check_origin(access: &Access, headers: &HeaderMap) -> Result<(), Error> {

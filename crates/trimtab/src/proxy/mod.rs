@@ -19,7 +19,7 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use hyper::body::{Body, Incoming};
-use hyper::header::{self, HeaderValue};
+use hyper::header::{self, HeaderMap, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{Method, Request, Response, StatusCode, Version};
 use trimtab_core::{Format, Unreadable};
@@ -32,7 +32,7 @@ use self::fit::Read;
 use self::guard::Admission;
 use self::intake::Reservation;
 use crate::app::{App, Config};
-use crate::net::credentials;
+use crate::net::{Vendor, credentials};
 use crate::resolve::Route;
 use crate::server::Lease;
 use crate::telemetry::{Held, Outcome, RequestId};
@@ -83,8 +83,12 @@ pub(crate) async fn handle(
             Err(error)
         }
     };
-    let mut response =
-        outcome.unwrap_or_else(|error| refuse(&app, format.unwrap_or_default(), error, None));
+    let envelope = || match Vendor::of_request(request.uri.path(), &HeaderMap::new()) {
+        Vendor::Anthropic => Format::Messages,
+        Vendor::Ollama if request.uri.path() != "/" => Format::Ollama,
+        _ => Format::Chat,
+    };
+    let mut response = outcome.unwrap_or_else(|error| refuse(&app, envelope(), error, None));
     if let Some(origin) = origin {
         response.headers_mut().entry(header::ACCESS_CONTROL_ALLOW_ORIGIN).or_insert(origin);
     }
@@ -117,7 +121,7 @@ impl<'a> Call<'a> {
         let mut reservation = Reservation::new(&app.metrics.buffered_bytes, limits);
         let received =
             intake::collect(&self.request.headers, body, limits, &mut reservation).await?;
-        if format.is_none() && config.upstreams.len() == 1 {
+        if format.is_none() && !config.routes_by_model() {
             return self.pass_held(received, Bytes::new(), Outcome::Passed).await;
         }
         batch::join().await;
@@ -154,7 +158,7 @@ impl<'a> Call<'a> {
     fn is_worth_holding(&self, body: &Incoming) -> bool {
         let (limit, size) = (self.config.settings.limits.body_size as u64, body.size_hint());
         let is = |wanted| {
-            self.config.upstreams.len() > 1 && headers::has_type(&self.request.headers, wanted)
+            self.config.routes_by_model() && headers::has_type(&self.request.headers, wanted)
         };
         if is("application/json") {
             return size.lower() <= limit;
@@ -185,11 +189,14 @@ impl<'a> Call<'a> {
 
     /// The upstream for a request that is not fitted, by the model in its body or its query.
     async fn route(&self, body: Bytes) -> &'a Upstream {
-        if let [only] = &self.config.upstreams[..] {
-            return only;
-        }
-        let model = named::model(self.request, body).await;
-        let route = Route::new(&self.config.settings, model.as_deref(), self.request.uri.path());
+        let model = if self.config.routes_by_model() {
+            named::model(self.request, body).await
+        } else {
+            None
+        };
+        let path = self.request.uri.path();
+        let vendor = Vendor::of_request(path, &self.request.headers);
+        let route = Route::new(&self.config.settings, vendor, model.as_deref(), path);
         &self.config.upstreams[route.index]
     }
 
@@ -198,6 +205,8 @@ impl<'a> Call<'a> {
         let target = target.ok_or_else(|| {
             Error::Invalid("its path leads outside the upstream's base URL".into())
         })?;
+        let foreign_host =
+            guard::foreign_host(&self.config.settings.access, self.request, upstream.url())?;
         let mut headers = std::mem::take(&mut self.request.headers);
         // A client key is for trimtab alone.
         let has_client_keys = !self.config.settings.access.client_keys.is_empty();
@@ -205,6 +214,8 @@ impl<'a> Call<'a> {
             &mut headers,
             has_client_keys || upstream.settings.replaces_credentials,
         );
+        headers.extend(foreign_host.map(|host| (header::HOST, host)));
+        upstream.settings.vendor.iter().for_each(|vendor| vendor.remove_foreign_keys(&mut headers));
         let method = self.request.method.clone();
         Ok(Head { may_repeat: method.is_idempotent(), method, target, headers })
     }

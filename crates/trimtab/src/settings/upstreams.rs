@@ -8,11 +8,12 @@ use hyper::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use super::file::UpstreamEntry;
 use super::models::Glob;
 use super::values::{Parsed, Values};
-use crate::net::BaseUrl;
-use crate::net::credentials::is_credential;
+use crate::net::credentials::{API_KEY, is_credential};
+use crate::net::{BaseUrl, Vendor};
 use crate::text_file;
 
 const DEFAULT: &str = "default";
+const ANTHROPIC: &str = "https://api.anthropic.com";
 
 #[derive(Clone, PartialEq)]
 pub(crate) struct UpstreamSettings {
@@ -26,6 +27,8 @@ pub(crate) struct UpstreamSettings {
     /// That secret stands in for the caller's own.
     pub(crate) replaces_credentials: bool,
     pub(crate) ca_file: Option<PathBuf>,
+    /// Set where no upstream is named, and each vendor's API goes to a host of its own.
+    pub(crate) vendor: Option<Vendor>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -64,10 +67,29 @@ pub(super) fn resolve(
             idle.name
         );
     }
+    if !is_given && entries.is_empty() {
+        upstreams[0].vendor = Some(Vendor::OpenAi);
+        let url = BaseUrl::parse(ANTHROPIC).map_err(anyhow::Error::msg)?;
+        upstreams.push(upstreams[0].beside("anthropic", Vendor::Anthropic, url));
+    }
     Ok(upstreams)
 }
 
 impl UpstreamSettings {
+    /// Another vendor's upstream, which gets no key of this one's.
+    fn beside(&self, name: &str, vendor: Vendor, url: BaseUrl) -> Self {
+        Self {
+            name: name.to_owned(),
+            url,
+            models: Vec::new(),
+            headers: HeaderMap::new(),
+            holds_key: false,
+            replaces_credentials: false,
+            ca_file: self.ca_file.clone(),
+            vendor: Some(vendor),
+        }
+    }
+
     fn new(
         name: &str,
         url_key: &str,
@@ -84,8 +106,8 @@ impl UpstreamSettings {
                 secret(value).ok().with_context(wrong)?,
             );
         }
-        let key = if keys == Keys::Read { key(values)? } else { None };
         let url = values.required(url_key, BaseUrl::parse)?;
+        let key = if keys == Keys::Read { key(values, &url)? } else { None };
         let is_secret = |name: &str| {
             ["auth", "key", "token", "secret", "cookie", "sig"]
                 .iter()
@@ -103,16 +125,18 @@ impl UpstreamSettings {
             holds_key,
             replaces_credentials,
             ca_file: values.text("ca_file").map(PathBuf::from),
+            vendor: None,
         })
     }
 }
 
 /// The header that carries a key which trimtab holds.
-fn key(values: &Values) -> Result<Option<(HeaderName, HeaderValue)>> {
+fn key(values: &Values, url: &BaseUrl) -> Result<Option<(HeaderName, HeaderValue)>> {
     let key_header = values.optional("api_key_header", |name| {
         HeaderName::try_from(name).map_err(|it| it.to_string())
     })?;
-    let key_header = key_header.unwrap_or(AUTHORIZATION);
+    let key_header =
+        key_header.unwrap_or(if url.is_anthropics() { API_KEY } else { AUTHORIZATION });
     let scheme = if key_header == AUTHORIZATION { "Bearer " } else { "" };
     let as_header = |key: String| match key.trim() {
         "" => Err("the key is empty".to_owned()),

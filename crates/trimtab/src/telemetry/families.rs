@@ -33,6 +33,7 @@ macro_rules! families {
 
 families! {
     requests: IntCounterVec = "requests_total" ["upstream", "model", "outcome"] "Requests, by what became of them.";
+    formats: IntCounterVec = "fitted_requests_total" ["format"] "Requests that were read and fitted, by their API.";
     errors: IntCounterVec = "errors_total" ["code"] "Errors that trimtab itself answered with.";
     unread: IntCounterVec = "unread_requests_total" ["reason"] "Requests to a fitted endpoint that were forwarded unread.";
     first_byte: HistogramVec(WAITS) = "first_byte_seconds" ["upstream", "model"] "From sending an accepted request until its reply began.";

@@ -6,7 +6,7 @@ use std::time::Duration;
 use dashmap::DashMap;
 use parking_lot::Mutex;
 use prometheus::{Histogram, IntCounter, IntCounterVec, IntGauge, Registry, TextEncoder};
-use trimtab_core::{Exchange, Mode, Sample};
+use trimtab_core::{Exchange, Format, Mode, Sample};
 
 use super::families::Families;
 use super::{Names, RequestId, Series};
@@ -17,6 +17,9 @@ const MAX_MODELS: usize = 64;
 const OTHER: &str = "other";
 /// The label of requests that are not fitted, or name no model.
 const NONE: &str = "none";
+
+/// In the order of the variants.
+const FORMATS: [Format; 4] = [Format::Chat, Format::Responses, Format::Messages, Format::Ollama];
 
 const NO_LABELS: &[&str] = &[];
 
@@ -54,6 +57,7 @@ pub(crate) struct Metrics {
     pub(crate) events_dropped: IntCounter,
     pub(crate) store_errors: IntCounter,
     overhead: Histogram,
+    formats: [IntCounter; FORMATS.len()],
     registry: Registry,
     families: Arc<Families>,
     /// By model, which few upstreams share.
@@ -87,6 +91,7 @@ impl Metrics {
             events_dropped: families.events_dropped.with_label_values(NO_LABELS),
             store_errors: families.store_errors.with_label_values(NO_LABELS),
             overhead: families.overhead.with_label_values(NO_LABELS),
+            formats: FORMATS.map(|format| families.formats.with_label_values(&[format.label()])),
             registry,
             families: Arc::new(families),
             directory: DashMap::new(),
@@ -112,6 +117,10 @@ impl Metrics {
 
     pub(crate) fn unread(&self, reason: &'static str) {
         self.families.unread.with_label_values(&[reason]).inc();
+    }
+
+    pub(crate) fn fitted(&self, format: Format) {
+        self.formats.get(format as usize).into_iter().for_each(IntCounter::inc);
     }
 
     pub(crate) fn reloaded(&self, is_ok: bool) {

@@ -225,8 +225,10 @@ impl Upstream {
             headers.insert(name, value.clone());
         }
         headers.append(VIA, OWN_VIA.clone());
-        if !is_http2 && !self.settings.headers.contains_key(HOST) {
-            headers.insert(HOST, self.url().host_header().clone());
+        if !is_http2 {
+            headers.entry(HOST).or_insert_with(|| self.url().host_header().clone());
+        } else if !self.settings.headers.contains_key(HOST) {
+            headers.remove(HOST);
         }
         let proxy = self.connector.forwarding_proxy();
         if let Some(credentials) = proxy.flatten() {

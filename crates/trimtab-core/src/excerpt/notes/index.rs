@@ -99,7 +99,7 @@ impl<'a> Index<'a> {
             let mut calls = transcript.calls_of(item).iter().rev().peekable();
             for source in Source::all(request, position).rev() {
                 let (author, call) = match (item.role, source.kind) {
-                    (Role::System, _) | (_, TextKind::Name) => continue,
+                    (Role::System, _) | (_, TextKind::Name | TextKind::Thought) => continue,
                     (Role::Tool, _) => (Author::Result, transcript.call_of(item)),
                     (Role::User, _) => (Author::User, None),
                     (_, TextKind::Prose) => (Author::Assistant, None),

@@ -33,6 +33,8 @@ pub(crate) enum Worth {
     Ordinary,
     /// It holds something that is not understood, so its step outlasts ordinary ones.
     Held,
+    /// The request means something else without it, so its step is the last to go.
+    Needed,
     /// It is not history: it defines tools, changes settings or is unknown. It stays by itself.
     Lasting,
 }
@@ -99,6 +101,8 @@ pub(crate) enum TextKind {
     Arguments,
     /// A call's arguments as a JSON object.
     Object,
+    /// The inside of a string of reasoning. It is neither edited nor quoted, but may be taken out.
+    Thought,
 }
 
 /// What a wire finds in one message, before that has a place in a transcript.
@@ -107,6 +111,25 @@ pub(crate) struct Drafts {
     pub(crate) items: Vec<Draft>,
     pub(crate) calls: Vec<Call>,
     pub(crate) texts: Vec<Text>,
+    pub(crate) landmarks: Vec<Landmark>,
+}
+
+/// Something that few messages have.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Landmark {
+    /// The value of a mark that asks for all before it to be cached.
+    CacheMark(Place),
+    /// A block at this offset stands for all before it, which the server does not read.
+    Summary(u32),
+}
+
+impl Landmark {
+    pub(super) fn start(&self) -> u32 {
+        match self {
+            Self::CacheMark(place) => place.start,
+            Self::Summary(start) => *start,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -139,6 +162,8 @@ pub(crate) enum Tie {
     Answers(u32),
     /// It is one of several items that can make up a single reply.
     Reply,
+    /// It may stand only where it does, after the item before it.
+    Previous,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

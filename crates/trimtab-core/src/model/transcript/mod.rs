@@ -6,7 +6,9 @@ use std::ops::{Index, Range};
 use std::sync::Arc;
 
 pub use item::Role;
-pub(crate) use item::{Call, Draft, Drafts, Item, Message, Place, Text, TextKind, Tie, Worth};
+pub(crate) use item::{
+    Call, Draft, Drafts, Item, Landmark, Message, Place, Text, TextKind, Tie, Worth,
+};
 
 use crate::base::hash::join;
 use crate::base::text::Packed;
@@ -29,6 +31,7 @@ pub(crate) struct Transcript {
     items: Vec<Item>,
     calls: Vec<Call>,
     texts: Vec<Text>,
+    landmarks: Vec<Landmark>,
     lead: usize,
 }
 
@@ -52,6 +55,10 @@ impl Transcript {
 
     pub(crate) fn messages(&self) -> &[Message] {
         &self.messages
+    }
+
+    pub(crate) fn landmarks(&self) -> &[Landmark] {
+        &self.landmarks
     }
 
     pub(crate) fn message_of(&self, item: &Item) -> &Message {
@@ -86,11 +93,22 @@ impl Transcript {
         fn of<T>(list: &Vec<T>) -> usize {
             list.capacity() * size_of::<T>()
         }
-        of(&self.messages) + of(&self.items) + of(&self.calls) + of(&self.texts)
+        of(&self.messages)
+            + of(&self.items)
+            + of(&self.calls)
+            + of(&self.texts)
+            + of(&self.landmarks)
     }
 
     pub(crate) fn newest_user(&self) -> Option<usize> {
         self.last()?.turn.map(|index| index as usize)
+    }
+
+    /// The reply that opens the turn in progress. A user's text beside results opens no turn here.
+    pub(crate) fn first_reply_of_turn(&self) -> Option<usize> {
+        let is_alone = |item: &Item| self.message_of(item).items.len() == 1;
+        let user = self.items.iter().rposition(|it| it.role == Role::User && is_alone(it))?;
+        (user..self.len()).find(|&at| self[at].role == Role::Assistant)
     }
 
     /// The length up to the last item that the model or a tool wrote. Clients rewrite what follows
@@ -155,6 +173,7 @@ impl Transcript {
         let (first, starts) = (self.len() as u32, (self.calls.len(), self.texts.len()));
         self.calls.append(&mut drafts.calls);
         self.texts.append(&mut drafts.texts);
+        self.landmarks.append(&mut drafts.landmarks);
         drafts.items.iter().for_each(|draft| self.push_item(draft, starts));
         drafts.items.clear();
         self.messages.push(Message { place, items: first..self.len() as u32, bytes_hash });
@@ -169,6 +188,8 @@ impl Transcript {
         let mentioned = draft.mentions.iter().filter_map(|&id| Some(self.call_with(id)?.0)).min();
         let step = mentioned.map_or(step, |mentioned| mentioned.min(step));
         let is_bound = draft.worth == Worth::Lasting && step < index;
+        let bound_worth =
+            if matches!(draft.tie, Tie::Previous) { Worth::Needed } else { Worth::Held };
         let item = Item {
             role: draft.role,
             message: self.messages.len() as u32,
@@ -184,7 +205,7 @@ impl Transcript {
             answers,
             needs_next: draft.needs_next,
             is_signed: draft.is_signed,
-            worth: if is_bound { Worth::Held } else { draft.worth },
+            worth: if is_bound { bound_worth } else { draft.worth },
             calls: self.last().map_or(0, |last| last.calls.end)..(calls + draft.ends.0) as u32,
             texts: self.last().map_or(0, |last| last.texts.end)..(texts + draft.ends.1) as u32,
             counts: Packed::from(&draft.counts),
@@ -201,12 +222,15 @@ impl Transcript {
         let ends = |last: &Item| (last.calls.end as usize, last.texts.end as usize);
         let (calls, texts) = self.items[..items].last().map_or((0, 0), ends);
         let lead = self.lead.min(items);
+        let end = self.messages[..messages].last().map_or(0, |last| last.place.end);
+        let landmarks = self.landmarks.partition_point(|it| it.start() < end);
         match Arc::try_unwrap(self) {
             Ok(mut whole) => {
                 whole.messages.truncate(messages);
                 whole.items.truncate(items);
                 whole.calls.truncate(calls);
                 whole.texts.truncate(texts);
+                whole.landmarks.truncate(landmarks);
                 Self { lead, ..whole }
             }
             Err(whole) => Self {
@@ -214,6 +238,7 @@ impl Transcript {
                 items: whole.items[..items].to_vec(),
                 calls: whole.calls[..calls].to_vec(),
                 texts: whole.texts[..texts].to_vec(),
+                landmarks: whole.landmarks[..landmarks].to_vec(),
                 lead,
             },
         }
@@ -246,6 +271,7 @@ impl Transcript {
                 .call_with(id)
                 .unwrap_or_else(|| (step, self[step].calls.clone().nth(index - step - 1))),
             Tie::Reply if previous.role == Role::Assistant => (step, None),
+            Tie::Previous => (step, None),
             _ if previous.needs_next => (step, None),
             _ => (index, None),
         }

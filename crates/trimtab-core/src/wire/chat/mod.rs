@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 
 use memchr::memmem::{self, Finder};
 
-use super::{Field, Gather, Sign, Wire, openai};
+use super::{Field, Gather, Sign, Wire, openai, thinking};
 use crate::base::json::{Cursor, Result, Span};
 use crate::base::patch::Patch;
 use crate::model::request::Request;
@@ -20,6 +20,10 @@ static REPORT_KEYS: LazyLock<[Finder; 2]> =
 pub(super) struct Chat;
 
 impl Wire for Chat {
+    fn label(&self) -> &'static str {
+        "chat"
+    }
+
     fn serves(&self, path: &str) -> bool {
         path.ends_with("/chat/completions")
     }
@@ -40,7 +44,7 @@ impl Wire for Chat {
             b"response_format" | b"documents" => Field::Schema,
             b"max_tokens" | b"max_completion_tokens" => Field::Allowance,
             b"chat_template_kwargs" => Field::Switch,
-            b"tool_choice" if value.word()? == b"none" => Field::Switch,
+            b"tool_choice" if value.word()? == b"none" => Field::NoCalls,
             b"stream" => Field::Stream,
             b"stream_options" => Field::StreamOptions,
             b"web_search_options" | b"search_parameters" | b"data_sources" => Field::Search,
@@ -55,7 +59,7 @@ impl Wire for Chat {
     }
 
     fn unsign(&self, body: &[u8], span: Span) -> Result<Vec<Patch>> {
-        edit::unsign(body, span)
+        thinking::remove(body, span)
     }
 
     fn ask_for_usage(&self, request: &Request) -> Option<Patch> {

@@ -79,6 +79,7 @@ pub(super) fn read(cursor: &mut Cursor, mut item: Gather) -> Result<()> {
         // Such as tools, settings, and a compaction that stands for all the history before it.
         _ => {
             item.draft.worth = Worth::Lasting;
+            item.draft.mentions.extend((id != 0).then_some(id));
             (Role::System, Tie::None)
         }
     };

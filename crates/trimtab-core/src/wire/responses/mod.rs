@@ -17,6 +17,10 @@ static REPORT_KEYS: LazyLock<[Finder; 1]> = LazyLock::new(|| [Finder::new(b"\"us
 pub(super) struct Responses;
 
 impl Wire for Responses {
+    fn label(&self) -> &'static str {
+        "responses"
+    }
+
     fn serves(&self, path: &str) -> bool {
         path.ends_with("/responses") || path.ends_with("/responses/compact")
     }
@@ -40,7 +44,7 @@ impl Wire for Responses {
             b"tools" => Field::Tools,
             b"text" => Field::Schema,
             b"max_output_tokens" => Field::Allowance,
-            b"tool_choice" if value.word()? == b"none" => Field::Switch,
+            b"tool_choice" if value.word()? == b"none" => Field::NoCalls,
             b"stream" => Field::Stream,
             b"previous_response_id" if value.is_set()? => {
                 return Err(OnServer("previous_response_id"));

@@ -1,5 +1,7 @@
 //! Conversations to replay, as JSON Lines of `messages` and `tools`.
 
+pub mod restate;
+
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::ops::Range;
@@ -10,7 +12,7 @@ use clap::{Args, ValueEnum};
 use flate2::read::MultiGzDecoder;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::upstream::Api;
 
@@ -101,20 +103,9 @@ impl Script {
     pub fn new(conversation: &Conversation, api: Api) -> Self {
         let join =
             |values: Vec<Value>| values.iter().map(Value::to_string).collect::<Vec<_>>().join(",");
-        let message = |message: &Value| {
-            if api == Api::Chat {
-                vec![message.to_string()]
-            } else {
-                items(message).iter().map(Value::to_string).collect()
-            }
-        };
-        let tool = |tool: &Value| match tool["function"].clone() {
-            mut flat @ Value::Object(_) if api == Api::Responses => {
-                flat["type"] = "function".into();
-                flat
-            }
-            _ => tool.clone(),
-        };
+        let message =
+            |message| restate::message(message, api).iter().map(Value::to_string).collect();
+        let tool = |tool| restate::tool(tool, api);
         let tools = join(conversation.tools.iter().flatten().map(tool).collect());
         let tools = if tools.is_empty() { tools } else { format!(r#","tools":[{tools}]"#) };
         Self { api, messages: conversation.messages.iter().map(message).collect(), tools }
@@ -137,66 +128,15 @@ impl Script {
     }
 
     pub fn body(&self, model: &str, length: usize, allowance: u32) -> String {
-        let (list, limit) = if self.api == Api::Chat {
-            ("messages", "max_tokens")
-        } else {
-            ("input", "max_output_tokens")
-        };
+        let (list, limit) = (
+            self.api.list(),
+            match self.api {
+                Api::Responses => format!(r#""max_output_tokens":{allowance}"#),
+                Api::Ollama => format!(r#""options":{{"num_predict":{allowance}}}"#),
+                _ => format!(r#""max_tokens":{allowance}"#),
+            },
+        );
         let (messages, tools) = (self.items(0..length), &self.tools);
-        format!(r#"{{"model":"{model}","{list}":[{messages}]{tools},"{limit}":{allowance}}}"#)
+        format!(r#"{{"model":"{model}","{list}":[{messages}]{tools},{limit}}}"#)
     }
-}
-
-/// A chat message, restated as items of the Responses API.
-fn items(message: &Value) -> Vec<Value> {
-    let (role, text) = (&message["role"], crate::upstream::text_of(&message["content"]));
-    if role == "tool" {
-        return vec![
-            json!({"type": "function_call_output", "call_id": message["tool_call_id"], "output": text}),
-        ];
-    }
-    let calls = message["tool_calls"].as_array().map_or(&[][..], Vec::as_slice);
-    let mut items = Vec::new();
-    if let Some(reasoning) = message["reasoning_content"].as_str().filter(|text| !text.is_empty()) {
-        items.push(
-            json!({"type": "reasoning", "summary": [{"type": "summary_text", "text": reasoning}]}),
-        );
-    }
-    if !text.is_empty() || calls.is_empty() {
-        let kind = if role == "assistant" { "output_text" } else { "input_text" };
-        items.push(
-            json!({"type": "message", "role": role, "content": [{"type": kind, "text": text}]}),
-        );
-    }
-    items.extend(calls.iter().map(|call| {
-        let function = &call["function"];
-        json!({"type": "function_call", "call_id": call["id"], "name": function["name"], "arguments": function["arguments"]})
-    }));
-    items
-}
-
-/// Messages of Anthropic's API, restated as Chat's.
-pub fn as_chat(messages: &[Value]) -> Vec<Value> {
-    let mut chat = Vec::new();
-    for message in messages {
-        let blocks = |kind: &'static str| {
-            message["content"].as_array().into_iter().flatten().filter(move |it| it["type"] == kind)
-        };
-        let joined =
-            |kind| blocks(kind).filter_map(|it| it[kind].as_str()).collect::<Vec<_>>().join("\n");
-        chat.extend(blocks("tool_result").map(|result| {
-            json!({"role": "tool", "tool_call_id": result["tool_use_id"], "content": crate::upstream::text_of(&result["content"])})
-        }));
-        let call = |it: &Value| json!({"id": it["id"], "type": "function", "function": {"name": it["name"], "arguments": it["input"].to_string()}});
-        let text = message["content"].as_str().map_or_else(|| joined("text"), str::to_owned);
-        let mut own = json!({"role": message["role"], "content": text});
-        if blocks("thinking").next().is_some() {
-            own["reasoning_content"] = joined("thinking").into();
-        }
-        if blocks("tool_use").next().is_some() {
-            own["tool_calls"] = blocks("tool_use").map(call).collect();
-        }
-        chat.extend((message["role"] == "assistant" || !text.is_empty()).then_some(own));
-    }
-    chat
 }

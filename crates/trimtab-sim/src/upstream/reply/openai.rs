@@ -1,36 +1,26 @@
-//! What the simulated model answers, whole or as a stream, in either API.
+//! Replies in Chat Completions and Responses.
 
-use bytes::Bytes;
-use futures_util::stream;
 use hyper::Response;
 use serde_json::{Value, json};
 
-use super::{Api, Prompt};
+use super::{Reply, named_events, stream_of};
 use crate::http::{self, Body};
-
-pub(super) struct Reply<'a> {
-    pub(super) prompt: &'a Prompt,
-    pub(super) prompt_tokens: u32,
-    pub(super) completion_tokens: u32,
-    pub(super) text: String,
-    /// The tool to call in place of answering.
-    pub(super) tool: Option<&'a str>,
-}
+use crate::upstream::Prompt;
 
 impl Reply<'_> {
-    pub(super) fn into_response(self) -> Response<Body> {
-        let id = format!("call_{:09}", fastrand::u32(..1_000_000_000));
-        match (self.prompt.api, self.prompt.is_stream) {
-            (Api::Chat, false) => http::json(200, &self.completion(&id)),
-            (Api::Chat, true) => stream_of(
-                self.chunks(&id)
-                    .iter()
-                    .map(|chunk| format!("data: {chunk}\n\n"))
-                    .chain(["data: [DONE]\n\n".into()]),
-            ),
-            (Api::Responses, false) => http::json(200, &self.response(&id)),
-            (Api::Responses, true) => responses_stream(self.prompt, self.response_events(&id)),
+    pub(super) fn in_chat(&self, id: &str) -> Response<Body> {
+        if !self.prompt.is_stream {
+            return http::json(200, &self.completion(id));
         }
+        let chunks = self.chunks(id).into_iter().map(|chunk| format!("data: {chunk}\n\n"));
+        stream_of("text/event-stream", chunks.chain(["data: [DONE]\n\n".into()]))
+    }
+
+    pub(super) fn in_responses(&self, id: &str) -> Response<Body> {
+        if !self.prompt.is_stream {
+            return http::json(200, &self.response(id));
+        }
+        responses_stream(self.prompt, self.response_events(id))
     }
 
     fn completion(&self, id: &str) -> Value {
@@ -72,7 +62,7 @@ impl Reply<'_> {
     }
 
     fn call(&self, id: &str) -> Value {
-        json!({"id": id, "type": "function", "function": {"name": self.tool, "arguments": "{}"}})
+        json!({"id": id, "type": "function", "function": {"name": self.tool, "arguments": self.arguments}})
     }
 
     fn finish_reason(&self) -> &'static str {
@@ -87,7 +77,7 @@ impl Reply<'_> {
     fn response(&self, id: &str) -> Value {
         let item = match self.tool {
             Some(name) => {
-                json!({"type": "function_call", "id": format!("fc_{id}"), "call_id": id, "name": name, "arguments": "{}", "status": "completed"})
+                json!({"type": "function_call", "id": format!("fc_{id}"), "call_id": id, "name": name, "arguments": self.arguments, "status": "completed"})
             }
             None => {
                 let content =
@@ -118,12 +108,12 @@ impl Reply<'_> {
 }
 
 /// As OpenAI's do, a stream opens with two events before any that tells how it will go.
-pub(super) fn responses_stream(prompt: &Prompt, events: Vec<Value>) -> Response<Body> {
+pub(in crate::upstream) fn responses_stream(prompt: &Prompt, events: Vec<Value>) -> Response<Body> {
     let opening = ["response.created", "response.in_progress"]
         .map(|kind| json!({"type": kind, "response": empty_response(prompt, "in_progress")}));
-    stream_of(opening.into_iter().chain(events).zip(0..).map(|(mut event, number)| {
+    named_events(opening.into_iter().chain(events).zip(0..).map(|(mut event, number)| {
         event["sequence_number"] = json!(number);
-        format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap_or_default())
+        event
     }))
 }
 
@@ -132,8 +122,4 @@ fn empty_response(prompt: &Prompt, status: &str) -> Value {
         "id": "resp_sim", "object": "response", "created_at": 0, "model": prompt.model, "status": status, "error": null,
         "output": [], "tools": [], "tool_choice": "auto", "parallel_tool_calls": true, "usage": null,
     })
-}
-
-fn stream_of(events: impl Iterator<Item = String>) -> Response<Body> {
-    http::events(stream::iter(events.map(|event| Ok(Bytes::from(event))).collect::<Vec<_>>()))
 }

@@ -1,0 +1,142 @@
+//! Anthropic's Messages API.
+
+mod marks;
+mod reply;
+
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
+use serde_json::json;
+
+use super::{Field, Gather, Sign, Wire, content, thinking};
+use crate::base::json::{Cursor, Result, Span};
+use crate::base::patch::Patch;
+use crate::base::text::Feature;
+use crate::base::unreadable::Unreadable;
+use crate::model::request::Request;
+use crate::model::transcript::{Role, Tie};
+use crate::model::usage::Usage;
+
+static REPORT_KEYS: LazyLock<[Finder; 2]> =
+    LazyLock::new(|| [Finder::new(b"\"usage\""), Finder::new(b"\"content_block\"")]);
+
+pub(super) struct Messages;
+
+impl Wire for Messages {
+    fn label(&self) -> &'static str {
+        "messages"
+    }
+
+    fn serves(&self, path: &str) -> bool {
+        path.ends_with("/v1/messages")
+    }
+
+    fn list(&self) -> &'static str {
+        "messages"
+    }
+
+    fn recognises(&self, body: Cursor, _: bool) -> bool {
+        let any = |list, holds: &dyn Fn(&Cursor) -> bool| {
+            body.member(list).is_some_and(|list| list.any(holds))
+        };
+        let is_own_block = |block: &Cursor| {
+            matches!(
+                kind_of(block),
+                b"tool_use" | b"tool_result" | b"thinking" | b"redacted_thinking"
+            ) || block.member("source").is_some()
+        };
+        let is_own = ["system", "anthropic_version"].iter().any(|key| body.member(key).is_some())
+            || any("tools", &|tool| tool.member("input_schema").is_some())
+            || any("messages", &|it| it.member("content").is_some_and(|it| it.any(is_own_block)));
+        is_own
+            && body.member("messages").is_some()
+            && !any("messages", &|it| it.member("tool_calls").is_some())
+    }
+
+    fn field(&self, key: &[u8], mut value: Cursor) -> Result<Field> {
+        Ok(match key {
+            b"model" => Field::Model,
+            b"messages" => Field::Items,
+            b"system" => Field::Instructions,
+            b"tools" => Field::Tools,
+            b"output_config" | b"output_format" => Field::Schema,
+            b"max_tokens" => Field::Allowance,
+            b"stream" => Field::Stream,
+            b"tool_choice" if kind_of(&value) == b"none" => Field::NoCalls,
+            b"thinking" if kind_of(&value) == b"enabled" => Field::Thinking,
+            b"compaction" if !matches!(value.raw()?, b"null" | b"false") => Field::Summary,
+            b"mcp_servers" if value.is_set()? => Field::Search,
+            b"thread" if kind_of(&value) == b"continue" => {
+                return Err(Unreadable::OnServer("thread"));
+            }
+            _ => Field::Other,
+        })
+    }
+
+    fn message(&self, cursor: &mut Cursor, mut message: Gather) -> Result<()> {
+        let (mut role, mut has_content): (&[u8], bool) = (b"", false);
+        cursor.object(|cursor, key| match key {
+            b"role" => cursor.word().map(|name| role = name),
+            b"content" if std::mem::replace(&mut has_content, true) => {
+                Err(Unreadable::RepeatedField)
+            }
+            b"content" => message.content(cursor),
+            _ => cursor.skip(),
+        })?;
+        // A system message must follow a user's turn and precede a reply, which holds if it shares
+        // the fate of that turn.
+        let role = content::role(role).unwrap_or(Role::System);
+        message.draft.counts[Feature::Messages] = 1;
+        message.finish(role, if role == Role::System { Tie::Previous } else { Tie::None });
+        Ok(())
+    }
+
+    fn unsign(&self, body: &[u8], span: Span) -> Result<Vec<Patch>> {
+        thinking::remove(body, span)
+    }
+
+    fn amends(&self, request: &Request, patches: &[Patch]) -> Vec<Patch> {
+        marks::restore(request, patches)
+    }
+
+    fn marks_tools(&self) -> bool {
+        true
+    }
+
+    fn report_keys(&self) -> &'static [Finder<'static>] {
+        &*REPORT_KEYS
+    }
+
+    fn usage(&self, json: &[u8]) -> Result<Option<Usage>> {
+        reply::usage(json)
+    }
+
+    fn merge(&self, earlier: Usage, later: Usage) -> Usage {
+        reply::merge(earlier, later)
+    }
+
+    fn sign(&self, json: &[u8]) -> Sign {
+        reply::sign(json)
+    }
+
+    fn error_body(&self, status: u16, code: &str, message: &str) -> String {
+        let kind = match status {
+            401 => "authentication_error",
+            403 => "permission_error",
+            404 => "not_found_error",
+            413 => "request_too_large",
+            503 => "overloaded_error",
+            504 => "timeout_error",
+            500.. => "api_error",
+            _ => "invalid_request_error",
+        };
+        // Clients compact their history on these very words.
+        let opening = if code == "context_length_exceeded" { "prompt is too long: " } else { "" };
+        json!({"type": "error", "error": {"type": kind, "message": format!("{opening}{message}")}})
+            .to_string()
+    }
+}
+
+fn kind_of<'a>(object: &Cursor<'a>) -> &'a [u8] {
+    object.member("type").and_then(|mut kind| kind.word().ok()).unwrap_or_default()
+}
