@@ -139,6 +139,9 @@ write("overview", "trimtab: overview", [
     "events dropped": rate("events_dropped_total", "", INSTANCE),
     "state store": rate("store_errors_total", "", INSTANCE),
   }),
+  graph("Requests by format", "reqps", "Fitted requests, by the API that they are written for.", {
+    "{{format}}": rate("fitted_requests_total", "format", INSTANCE),
+  }),
   graph("Forwarded unread", "reqps", "Requests that could not be fitted, by reason.", {
     "{{reason}}": rate("unread_requests_total", "reason", INSTANCE),
   }),
@@ -176,6 +179,10 @@ write("fit", "trimtab: fit and calibration", [
   }),
   graph("Messages cut a second", "short", "By rung, counted for each request that they were cut from.", {
     "{{rung}}": rate("cut_messages_total", "rung"),
+  }),
+  graph("Excerpts a second", "short", "Tokens of what was cut that are carried forward, as notes or by recall.", {
+    notes: rate("notes_tokens_total"),
+    recalled: rate("recalled_tokens_total"),
   }),
   graph("Cuts moved and reused", "reqps", "Each move costs the upstream its cached prefix.", {
     "{{cut}}": rate("plans_total", "cut"),

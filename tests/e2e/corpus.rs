@@ -53,7 +53,7 @@ async fn the_model_still_sees_what_it_needs() {
     let corpus = corpus::Options { corpus: trimtab_tests::corpus(), half: Some(corpus::Half::Odd) };
     let options = loss::Options { corpus, ..Default::default() };
     let agents = AgentLoss::measure(&options, 16_384, Way::Proxy(&[])).await.unwrap();
-    let lost = [agents.names, agents.lines, agents.words].map(|it| it.percent());
+    let lost = [agents.lost.names, agents.lost.lines, agents.lost.words].map(|it| it.percent());
     assert!(lost[0] <= 6.0 && lost[1] <= 17.0 && lost[2] <= 1.0, "{lost:?}");
     assert!(agents.traffic.failed == 0 && agents.traffic.prefix_reused.percent() >= 83.0);
     let chats = ChatLoss::measure(&options, 8_192, Way::Proxy(&[])).await.unwrap();

@@ -124,3 +124,17 @@ async fn it_needs_no_key_and_no_outbound_proxy() {
     command.env("ALL_PROXY", "socks5://127.0.0.1:9");
     assert_eq!(finish(command).await.0, Some(0));
 }
+
+#[tokio::test]
+async fn it_names_calls_and_prints_nothing_that_a_terminal_would_act_on() {
+    let call =
+        json!({"type": "tool_use", "id": "a", "name": "read", "input": {"path": "src/lib.rs"}});
+    let body = json!({"model": "m\u{9B}", "messages": [
+        {"role": "user", "content": "a\u{202E}b"}, {"role": "assistant", "content": [call]},
+        {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "a", "content": "ok"}]},
+    ]});
+    let (table, json) =
+        (explain(body.to_string(), &[]).await.1, explain(body.to_string(), &["--json"]).await.1);
+    assert!(table.contains(r#"read {"path":"src/lib.rs"}"#), "{table}");
+    assert!(!(table + &json).contains(['\u{9B}', '\u{202E}']));
+}

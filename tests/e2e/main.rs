@@ -1,6 +1,7 @@
 //! The real binary, over sockets.
 
 mod admin;
+mod capture;
 mod corpus;
 mod discovery;
 mod docs;
@@ -12,7 +13,9 @@ mod limits;
 mod passing;
 mod recovery;
 mod released;
+mod replay;
 mod replicas;
+mod running;
 mod security;
 mod settings;
 mod state;

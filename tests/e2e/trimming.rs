@@ -113,7 +113,7 @@ async fn results_of_named_tools_are_not_cleared() {
     let sent = mock.last().json();
     assert_eq!(
         (&sent["messages"][2], &sent["messages"][4]["content"]),
-        (&messages[2], &json!("[Old tool result content cleared]"))
+        (&messages[2], &json!("[Old tool result content cleared] Run the call again if needed."))
     );
 }
 
@@ -135,4 +135,18 @@ async fn a_cut_is_logged_with_its_request() {
     let log = proxy.log();
     let line = log.lines().find(|line| line.contains("context:trim")).unwrap();
     assert!(line.contains(answer.header("x-trimtab-request-id")));
+}
+
+#[tokio::test]
+async fn a_body_that_nears_the_limit_is_told_to_compact_and_its_summary_is_served() {
+    let (_upstream, proxy) =
+        simulated(Behaviour::new(2_000), &["--window", "2000", "--max-body-size", "64KiB"]);
+    let mut answers = Vec::new();
+    for length in (50..).take_while(|&length| turns(length).to_string().len() < 52 << 10) {
+        answers.push(ask(&proxy, &turns(length)).await);
+    }
+    let refused: Vec<usize> = (0..answers.len()).filter(|&at| answers[at].status != 200).collect();
+    let [refused] = refused[..] else { panic!("{refused:?}") };
+    assert_eq!(answers[refused].json()["error"]["code"], "context_length_exceeded");
+    assert!(answers[refused + 1].figure("estimate").unwrap() > 1_450);
 }

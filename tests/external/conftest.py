@@ -6,6 +6,7 @@ import re
 import socket
 import subprocess
 import time
+import urllib.error
 import urllib.request
 from pathlib import Path
 
@@ -59,10 +60,11 @@ def upstream(spawn):
 
 
 class Proxy:
-    def __init__(self, log):
+    def __init__(self, process, log):
         until(lambda: "/v1" in log.read_text() and re.search("OPENAI_BASE_URL|base_url", log.read_text()))
         self.admin = "http://" + re.search(r'(?:metrics  http://|"admin_listen":")([\d.:]+)', log.read_text())[1]
-        self.base_url = self.status()["base_url"]
+        self.base_url = re.search(r'(?:OPENAI_BASE_URL=|"base_url":")([^"\s]+)', log.read_text())[1]
+        self.process = process
 
     def status(self):
         return json.loads(get(f"{self.admin}/models"))
@@ -73,16 +75,20 @@ class Proxy:
             {"role": "assistant", "content": "It went on raining for days. " * 25},
         ]
         body = {"model": model, "messages": exchange * turns + exchange[:1], **fields}
-        get(urllib.request.Request(f"{self.base_url}/chat/completions", json.dumps(body).encode()))
+        try:
+            with urllib.request.urlopen(f"{self.base_url}/chat/completions", json.dumps(body).encode()) as response:
+                return response.headers
+        except urllib.error.HTTPError as error:
+            return error.headers
 
 
 @pytest.fixture
 def start_proxy(spawn, upstream, tmp_path):
-    def start(*flags, **options):
+    def start(*flags, upstream=upstream, **options):
         # Later flags win, so whatever the caller passes, everything stays on loopback.
         own = ["--upstream", upstream, "--listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0"]
         with (tmp_path / "log").open("w") as log:
-            spawn(BINARIES / "trimtab", *flags, *own, "--state", tmp_path / "state", stderr=log, **options)
-        return Proxy(tmp_path / "log")
+            process = spawn(BINARIES / "trimtab", *flags, *own, "--state", tmp_path / "state", stderr=log, **options)
+        return Proxy(process, tmp_path / "log")
 
     return start

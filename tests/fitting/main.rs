@@ -45,6 +45,7 @@ struct Sent {
     cuts: Cuts,
     resends: u32,
     events: Vec<Event>,
+    warnings: Vec<trimtab_core::Warning>,
     /// `None` if it was refused in the end.
     sample: Option<Sample>,
 }
@@ -113,6 +114,7 @@ impl Bench {
             }
             let (estimate, budget, cuts, resends) =
                 (exchange.estimate(), *exchange.budget(), exchange.cuts(), exchange.resends());
+            let warnings = exchange.warnings();
             let sample = answer.ok().map(|reply| {
                 let delivery = exchange.delivered();
                 let lesson = self.fitter.learn(
@@ -122,7 +124,17 @@ impl Bench {
                 events.extend(delivery.events.into_iter().chain(lesson.event));
                 lesson.sample
             });
-            return Sent { bytes, prompt, estimate, budget, cuts, resends, events, sample };
+            return Sent {
+                bytes,
+                prompt,
+                estimate,
+                budget,
+                cuts,
+                resends,
+                events,
+                warnings,
+                sample,
+            };
         }
     }
 }

@@ -115,7 +115,9 @@ fn what_is_not_edited_keeps_its_bytes() {
     let head =
         r#" { "seed":9007199254740993, "z":1e400, "enable_thinking" : false, "messages": [ "#;
     let tail = r#"{ "content":"caf\u00e9 \ud83d", "role":"user", "x":{"b":1,"a":18446744073709551617} } ] , "a":0.10 } "#;
-    let sent = Bench::new(100).exchange(format!(r#"{head}{old}{tail}"#), |_| Err("no".into()));
+    let mut bench = Bench::new(100);
+    bench.policy.keep_first = false;
+    let sent = bench.exchange(format!(r#"{head}{old}{tail}"#), |_| Err("no".into()));
     assert_eq!(String::from_utf8(sent.bytes).unwrap(), format!("{head}{tail}"));
 }
 

@@ -7,6 +7,8 @@ mod estimate;
 mod excerpt;
 mod fitter;
 mod ladder;
+#[cfg(feature = "unstable-loss")]
+pub mod loss;
 mod memory;
 mod model;
 mod overflow;
@@ -17,7 +19,8 @@ mod wire;
 pub use base::unreadable::Unreadable;
 pub use fitter::{
     Breakdown, Delivery, Excerpt, Exchange, Fitter, Footprint, Lesson, MessageCost, Outgoing,
-    Prepared, Receipt, Record, RecordKey, Recovery, Sample, Snapshot, Target,
+    Prepared, Receipt, Record, RecordKey, Recovery, Sample, Sketch, SketchedMessage, Snapshot,
+    Target,
 };
 pub use model::addition::Purpose;
 pub use model::budget::{Budget, Source, Window};

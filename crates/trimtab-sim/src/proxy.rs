@@ -48,11 +48,18 @@ fn build() -> Result<PathBuf> {
 
 /// The binary, cut off from the user's own settings and state.
 pub fn command(upstream: &str) -> Command {
+    let mut command = command_without_upstream();
+    command.args(["--upstream", upstream]);
+    command
+}
+
+/// Whoever uses this must keep it from the default upstreams, which are public hosts.
+pub fn command_without_upstream() -> Command {
     let mut command = Command::new(binary());
     for (name, _) in std::env::vars_os() {
         let upper = name.to_string_lossy().to_uppercase();
         if upper.starts_with("TRIMTAB_")
-            || upper.starts_with("OPENAI_")
+            || ["OPENAI_", "ANTHROPIC_", "OLLAMA_"].iter().any(|it| upper.starts_with(it))
             || upper.ends_with("_PROXY")
         {
             command.env_remove(name);
@@ -63,7 +70,7 @@ pub fn command(upstream: &str) -> Command {
         ("TRIMTAB_ADMIN_LISTEN", "127.0.0.1:0"),
         ("TRIMTAB_STATE", "off"),
     ]);
-    command.args(["--upstream", upstream]).stdin(Stdio::null());
+    command.stdin(Stdio::null());
     command
 }
 

@@ -8,10 +8,11 @@ use arc_swap::ArcSwap;
 use tokio::sync::Semaphore;
 use trimtab_core::Fitter;
 
+use crate::capture::Capture;
 use crate::discovery::Discovery;
 use crate::settings::Settings;
 use crate::state::Store;
-use crate::telemetry::{Events, Metrics};
+use crate::telemetry::{Events, Journal, Metrics};
 use crate::upstream::Upstream;
 
 pub(crate) struct App {
@@ -20,6 +21,8 @@ pub(crate) struct App {
     pub(crate) discovery: Discovery,
     pub(crate) metrics: Metrics,
     pub(crate) events: Events,
+    pub(crate) journal: Arc<Journal>,
+    pub(crate) capture: Arc<Capture>,
     /// What clients set `OPENAI_BASE_URL` to.
     pub(crate) base_url: String,
     pub(crate) is_draining: AtomicBool,

@@ -1,7 +1,8 @@
-//! trimtab: an OpenAI-compatible proxy that keeps conversations inside the context window.
+//! trimtab: a proxy for LLM APIs that keeps conversations inside the context window.
 
 mod admin;
 mod app;
+mod capture;
 mod commands;
 mod discovery;
 mod net;

@@ -1,6 +1,7 @@
 //! Decides where a request goes, and on which window and policy. The proxy and every command ask here.
 
 use std::borrow::Cow;
+use std::path::Path;
 use std::time::SystemTime;
 
 use trimtab_core::{Budget, Caller, Fitter, Format, Policy, Request, Source, Target, Window};
@@ -15,6 +16,7 @@ pub(crate) struct Route<'a> {
     pub(crate) upstream: &'a UpstreamSettings,
     pub(crate) model: &'a str,
     pub(crate) policy: Cow<'a, Policy>,
+    pub(crate) capture: Option<&'a Path>,
     vendor: Vendor,
     configured: Option<Window>,
     /// The window that the request asks the server for.
@@ -57,7 +59,16 @@ impl<'a> Route<'a> {
         let model = settings.upstreams[index].url.deployment(path).or(named).unwrap_or_default();
         let own = settings.models.get([model, named.unwrap_or(model)]);
         let (upstream, policy) = (&settings.upstreams[index], Cow::Borrowed(&own.policy));
-        Self { index, upstream, model, policy, vendor, configured: own.window, requested: None }
+        Self {
+            index,
+            upstream,
+            model,
+            policy,
+            capture: own.capture.as_deref(),
+            vendor,
+            configured: own.window,
+            requested: None,
+        }
     }
 
     /// An upstream is not asked for a window that is configured.

@@ -13,9 +13,10 @@ const WORK: &str = "[Incomplete excerpts of earlier steps, which were cut to fit
                     Read a file again before you edit it.]";
 const RECALL: &str =
     "[Excerpts from earlier in this conversation that may bear on the message below:]";
+const REPEAT: &str = "[The earlier result of this call, which was cut to fit the context window:]";
 const END: &str = "\\n[End of excerpts]\\n\\n";
 
-/// What a piece says, as the inside of a JSON string, and who said it; unless this request has none such. A plan can come from a
+/// What a piece says, as the inside of a JSON string, and who said it. A plan can come from a
 /// store, so nothing that it says is taken on trust.
 pub(crate) fn quote<'a>(request: &'a Request, piece: &Piece) -> Option<(Cow<'a, str>, Role)> {
     let (transcript, index) =
@@ -40,12 +41,13 @@ pub(crate) fn render(request: &Request, purpose: Purpose, pieces: &[Piece]) -> S
         Purpose::Words => WORDS,
         Purpose::Work => WORK,
         Purpose::Recall => RECALL,
+        Purpose::Repeat => REPEAT,
     };
     let mut last: Option<&Piece> = None;
     for piece in pieces {
         let Some((text, role)) = quote(request, piece) else { continue };
         // What a tool returned never leaves a tool result.
-        if role == Role::System || role == Role::Tool && purpose != Purpose::Work {
+        if role == Role::System || role == Role::Tool && !purpose.rides_in_result() {
             continue;
         }
         let follows = |style| last.is_some_and(|last| last.style == style);

@@ -19,7 +19,7 @@ use crate::model::request::Request;
 use crate::model::transcript::{Item, TextKind};
 
 /// What a cleared tool result says.
-const CLEARED: &str = "[Old tool result content cleared]";
+const CLEARED: &str = "[Old tool result content cleared] Run the call again if needed.";
 
 /// The most bytes that are counted again only to be taken away.
 const MAX_RECOUNTED: usize = 256 << 10;

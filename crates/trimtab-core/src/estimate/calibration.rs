@@ -55,6 +55,19 @@ impl Default for Calibration {
 }
 
 impl Calibration {
+    /// Serialises smaller than the calibration itself, which replicas of version 0.1 must be able to read.
+    pub(crate) fn packed(&self) -> impl Serialize {
+        #[derive(Serialize)]
+        struct Packed<'a> {
+            rates: &'a Vector,
+            covariance: String,
+            samples: u32,
+            drift: f64,
+        }
+        let Self { rates, covariance, samples, drift } = self;
+        Packed { rates, covariance: covariance.packed(), samples: *samples, drift: *drift }
+    }
+
     pub(crate) fn cost(&self, counts: &Vector) -> f64 {
         self.rates.dot(counts)
     }

@@ -1,5 +1,7 @@
 //! How unsure a calibration is of its rates, and of how they move together.
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Serialize};
 
 use crate::base::rates::Vector;
@@ -8,8 +10,16 @@ use crate::base::text::{FEATURES, Feature};
 
 /// A symmetric matrix with one row for each feature.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(try_from = "Vec<Vector>")]
+#[serde(try_from = "Stored")]
 pub(super) struct Covariance(Box<[Vector]>);
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Stored {
+    Rows(Vec<Vector>),
+    /// See [`Covariance::packed`].
+    Packed(String),
+}
 
 impl Covariance {
     pub(super) fn zero() -> Self {
@@ -51,6 +61,24 @@ impl Covariance {
         self.0.iter_mut().flat_map(|row| &mut row.0).for_each(|it| *it *= factor);
     }
 
+    /// The lower triangle row by row, as little-endian `f32` in base64. It takes a sixth of the rows' text.
+    pub(super) fn packed(&self) -> String {
+        let triangle = self.0.iter().enumerate().flat_map(|(at, row)| &row.0[..=at]);
+        STANDARD.encode(triangle.flat_map(|&it| (it as f32).to_le_bytes()).collect::<Vec<u8>>())
+    }
+
+    fn unpack(text: &str) -> Option<Self> {
+        let (bytes, mut covariance) = (STANDARD.decode(text).ok()?, Self::zero());
+        let mut values = bytes.as_chunks().0.iter().map(|&it| f64::from(f32::from_le_bytes(it)));
+        for (row, column) in
+            (0..FEATURES).flat_map(|row| (0..=row).map(move |column| (row, column)))
+        {
+            let value = values.next()?;
+            (covariance.0[row].0[column], covariance.0[column].0[row]) = (value, value);
+        }
+        Some(covariance)
+    }
+
     /// A text has few of the features, and only their rows are read.
     #[inline(always)]
     fn product(&self, counts: &Vector) -> Vector {
@@ -62,10 +90,14 @@ impl Covariance {
     }
 }
 
-impl TryFrom<Vec<Vector>> for Covariance {
+impl TryFrom<Stored> for Covariance {
     type Error = &'static str;
 
-    fn try_from(rows: Vec<Vector>) -> Result<Self, Self::Error> {
-        (rows.len() == FEATURES).then(|| Self(rows.into())).ok_or("the covariance is not square")
+    fn try_from(stored: Stored) -> Result<Self, Self::Error> {
+        match stored {
+            Stored::Rows(rows) => (rows.len() == FEATURES).then(|| Self(rows.into())),
+            Stored::Packed(text) => Self::unpack(&text),
+        }
+        .ok_or("the covariance is not square")
     }
 }

@@ -4,6 +4,7 @@
 
 pub(crate) mod notes;
 pub(crate) mod recall;
+pub(crate) mod repeat;
 mod scan;
 
 use std::sync::Arc;

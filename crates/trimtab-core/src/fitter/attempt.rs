@@ -89,6 +89,7 @@ impl Beliefs {
             && !self.evidence.has_findings();
         Chooser {
             may_risk,
+            is_summary: context.is_summary,
             is_erratic: self.habits.erratic_for > 0,
             memory: &context.fitter.memory,
             prompt: context.prompt(calibration, &self.habits),

@@ -37,14 +37,17 @@ pub(super) struct Chooser<'a> {
     pub(super) may_risk: bool,
     /// The upstream has lately reported counts that were false.
     pub(super) is_erratic: bool,
+    /// The request asks for a summary, so it is given all that fits.
+    pub(super) is_summary: bool,
 }
 
 impl Chooser<'_> {
     pub(super) fn choose(&self, last: Option<&Arc<Plan>>) -> Choice {
-        let (choice, transcript) = (self.fitted(last), &self.prompt.request.transcript);
+        let (choice, transcript) =
+            (self.fitted(last.filter(|_| !self.is_summary)), &self.prompt.request.transcript);
         let is_bound = self.prompt.unsigns && !choice.plan.is_cut();
         match last.filter(|last| is_bound && last.applies_to(transcript, self.may_clip_user)) {
-            Some(last) if last.messages.is_empty() => self.under(last),
+            Some(last) if last.messages.is_empty() && !self.is_summary => self.under(last),
             // What was signed over a history that was cut is void once that is whole again.
             Some(_) => Some(self.revised(&choice)).filter(|it| it.plan.is_cut()).unwrap_or(choice),
             None => choice,
@@ -62,6 +65,7 @@ impl Chooser<'_> {
             return uncut;
         }
         if !choice.plan.is_cut()
+            && !self.is_summary
             && let Some(plan) = self.stored_plan()
         {
             choice = self.under(&plan);

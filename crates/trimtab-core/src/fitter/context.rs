@@ -10,6 +10,9 @@ use crate::model::budget::{Source, Window};
 use crate::model::policy::{Mode, Policy};
 use crate::model::request::Request;
 
+/// No smaller body is ever told to compact, which spares most requests the look-up.
+pub(super) const MIN_OUTGROWN: usize = 16 << 10;
+
 pub(super) struct Context<'a> {
     pub(super) fitter: &'a Fitter,
     pub(super) request: &'a Request,
@@ -24,6 +27,8 @@ pub(super) struct Context<'a> {
     pub(super) account: Option<Shared<Account>>,
     /// The conversation that this request continues, and the key it is filed under.
     pub(super) earlier: Option<(u64, Conversation)>,
+    /// Its shape shows that it asks for a summary of its history.
+    pub(super) is_summary: bool,
 }
 
 impl<'a> Context<'a> {
@@ -41,7 +46,42 @@ impl<'a> Context<'a> {
             Some((key, memory.conversations.get(key)?))
         });
         let (model, account) = (memory.models.get(&model_key), memory.accounts.get(&scope));
-        Self { fitter, request, target, policy, now, model_key, scope, model, account, earlier }
+        let mut context = Self {
+            fitter,
+            request,
+            target,
+            policy,
+            now,
+            model_key,
+            scope,
+            model,
+            account,
+            earlier,
+            is_summary: false,
+        };
+        context.is_summary =
+            request.asks_summary || context.takes_tools_away() || context.follows_call_to_compact();
+        context
+    }
+
+    /// An agent that asks for a summary wants no call in reply. That voids the cached prefix too.
+    fn takes_tools_away(&self) -> bool {
+        let transcript = &self.request.transcript;
+        self.earlier.as_ref().is_some_and(|(_, conversation)| conversation.offers_tools)
+            && !self.request.offers_tools()
+            && transcript.newest_user() >= Some(transcript.settled())
+    }
+
+    fn follows_call_to_compact(&self) -> bool {
+        let size = self.request.body.len();
+        size >= MIN_OUTGROWN
+            && self.fitter.memory.outgrown.peek(&self.origin_key()).is_some_and(|it| it.is_due)
+    }
+
+    /// Stays the same for a conversation even where no request of it has been remembered.
+    pub(super) fn origin_key(&self) -> u64 {
+        let transcript = &self.request.transcript;
+        join(self.scope, transcript.identity(transcript.len().min(transcript.lead() + 2)))
     }
 
     /// Not kept while the upstream thinks, or every lesson meanwhile would have to copy it.

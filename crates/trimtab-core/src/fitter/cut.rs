@@ -18,6 +18,17 @@ const TENTATIVE: f64 = 0.12;
 const MAX_ROUNDS: usize = 5;
 /// A plan is also remade if its notes leave this share of the room unused.
 const UNUSED: f64 = 0.1;
+/// Their newest step holds the agent's only copy of its plan.
+const PLAN_TOOLS: [&str; 8] = [
+    "TodoWrite",
+    "todo_write",
+    "todowrite",
+    "write_todos",
+    "update_todo_list",
+    "todo",
+    "update_plan",
+    "ExitPlanMode",
+];
 /// The furthest that a measurement may pull the costs of single messages.
 const MAX_CORRECTION: f64 = 4.0;
 
@@ -43,6 +54,7 @@ impl Chooser<'_> {
         let fixed = correction * prompt.fixed_cost();
         let mut limits = Limits {
             budget,
+            trim_to: if self.is_summary { 1.0 } else { self.policy.trim_to },
             room: budget - fixed,
             ceiling: budget * estimate.mean / estimate.upper(self.policy.margin) - fixed,
             notes: 0.0,
@@ -63,14 +75,15 @@ impl Chooser<'_> {
         let (mut further, mut may_relax) = (None, true);
         for _ in 0..MAX_ROUNDS {
             let mut entries = start.clone();
-            let for_notes =
-                ladder::extend(&mut entries, limits, self.policy, &price).min(most_notes);
+            let outcome = ladder::extend(&mut entries, limits, self.policy, &price);
+            let for_notes = outcome.for_notes.min(most_notes);
             let mut history: f64 = entries.iter().map(|entry| entry.cost).sum();
             let has_moved = entries.iter().zip(&start).any(|(now, before)| now.fate != before.fate);
             if has_moved || !from.plan.additions().is_empty() {
                 let fates = fates(&entries);
                 let mut plan = Plan::new(&prompt.request.transcript, &fates, self.prompt.unsigns);
                 plan.set_additions(notes::take(prompt, &fates, for_notes / correction));
+                plan.has_cut_opening = outcome.has_cut_opening;
                 plan.revision = if has_moved { 0 } else { from.plan.next_revision() };
                 for (at, entry) in
                     entries.iter().enumerate().filter(|(_, it)| it.fate != Fate::Kept)
@@ -142,6 +155,19 @@ impl Chooser<'_> {
         };
         let mut entries = Vec::with_capacity(transcript.len() - lead);
         plan.fates(lead, lead..transcript.len()).for_each(|it| entries.push(entry(it)));
+        let mut wanted =
+            [kept_tools, PLAN_TOOLS.map(|name| Call::short_hash(name.as_bytes())).into()].concat();
+        for (entry, item) in
+            entries.iter_mut().rev().zip(transcript.range(lead..transcript.len()).rev())
+        {
+            if let Some(call) = transcript.call_of(item).filter(|call| wanted.contains(&call.tool))
+            {
+                wanted.retain(|&tool| tool != call.tool);
+                entry.may_clear = false;
+                entry.worth =
+                    if entry.worth == Worth::Ordinary { Worth::Held } else { entry.worth };
+            }
+        }
         entries
     }
 

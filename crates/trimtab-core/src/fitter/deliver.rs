@@ -7,9 +7,6 @@ use super::{Exchange, Receipt};
 use crate::base::hash::join;
 use crate::memory::{Conversation, News};
 use crate::model::event::Event;
-use crate::model::plan::Fate;
-use crate::model::transcript::Worth;
-use crate::model::warning::Warning;
 
 /// What came of a request that the upstream accepted.
 #[non_exhaustive]
@@ -18,8 +15,6 @@ pub struct Delivery {
     pub events: Vec<Event>,
     /// The budget changed, but too many like changes have been announced lately.
     pub has_unannounced_change: bool,
-    /// What a new cut has cost that it should not have to.
-    pub warnings: Vec<Warning>,
     /// Hand this to [`Fitter::learn`](crate::Fitter::learn) with the reply's usage.
     pub receipt: Receipt,
 }
@@ -56,36 +51,21 @@ impl Exchange<'_> {
         }
         events.extend(self.trim_event());
         self.remember();
-        Delivery {
-            events,
-            warnings: self.warnings(),
-            has_unannounced_change: news == News::CountOnly,
-            receipt,
-        }
+        self.note_summary();
+        Delivery { events, has_unannounced_change: news == News::CountOnly, receipt }
     }
 
-    fn warnings(&self) -> Vec<Warning> {
-        let (transcript, choice) = (&self.context.request.transcript, &self.attempt.choice);
-        let cut = transcript.lead()
-            ..transcript.lead() + if choice.is_new { choice.plan.cut() } else { 0 };
-        let is_lost = |(at, fate): (usize, Fate)| {
-            fate == Fate::Dropped && transcript[at].worth == Worth::Lasting
-        };
-        Vec::from_iter(
-            choice
-                .plan
-                .fates(transcript.lead(), cut)
-                .any(is_lost)
-                .then_some(Warning::LastingDropped),
-        )
+    /// Whether the request is cut, and in another place than its conversation's last.
+    pub fn has_moved(&self) -> bool {
+        let Choice { plan, is_new, .. } = &self.attempt.choice;
+        let last =
+            self.context.earlier.as_ref().map(|(_, it)| it.plan.as_ref().map(|plan| plan.digest));
+        plan.is_cut() && last.map_or(*is_new, |last| last != Some(plan.digest))
     }
 
     fn trim_event(&self) -> Option<Event> {
-        let Choice { plan, is_new, basis, original } = &self.attempt.choice;
-        let last =
-            self.context.earlier.as_ref().map(|(_, it)| it.plan.as_ref().map(|plan| plan.digest));
-        let has_moved = last.map_or(*is_new, |last| last != Some(plan.digest));
-        (plan.is_cut() && has_moved).then(|| Event::Trim {
+        let Choice { plan, basis, original, .. } = &self.attempt.choice;
+        self.has_moved().then(|| Event::Trim {
             mode: self.context.policy.mode,
             effective_budget: self.attempt.budget.effective_budget,
             estimate_before: original.tokens(),
@@ -103,7 +83,7 @@ impl Exchange<'_> {
 
     fn remember(&self) {
         let (memory, plan) = (&self.context.fitter.memory, &self.attempt.choice.plan);
-        if self.attempt.choice.is_new {
+        if self.attempt.choice.is_new && !self.context.is_summary {
             memory.plans.insert(join(self.context.scope, plan.identity()), Arc::clone(plan));
         }
         // The entry moves along with its conversation, so another that opens alike does not find it.
@@ -116,7 +96,13 @@ impl Exchange<'_> {
         let conversation = Conversation {
             id: self.conversation(),
             budget: self.attempt.budget,
-            plan: plan.is_cut().then(|| Arc::clone(plan)),
+            // If the client goes on without its summary, so does the cut from before.
+            plan: match &self.context.earlier {
+                _ if !self.context.is_summary => plan.is_cut().then(|| Arc::clone(plan)),
+                earlier => earlier.as_ref().and_then(|(_, it)| it.plan.clone()),
+            },
+            offers_tools: self.context.request.offers_tools(),
+            clipped_steps: self.clipped_steps(),
             ceiling: self.attempt.beliefs.ceiling,
         };
         memory.conversations.insert(key, conversation, self.is_returning());

@@ -7,7 +7,9 @@ use crate::base::escape;
 use crate::edit::add;
 use crate::model::addition::{Addition, Purpose};
 use crate::model::plan::Fate;
-use crate::model::transcript::{Message, Role};
+use crate::model::transcript::{Item, Message, Role, TextKind};
+
+const MAX_CALL_BYTES: usize = 256;
 
 /// What each part of a request costs, and what becomes of it.
 #[derive(Clone, Debug, Serialize)]
@@ -52,6 +54,9 @@ pub struct MessageCost {
     /// The bytes of the body that its content takes, if it has any.
     #[serde(skip)]
     pub content: Option<std::ops::Range<usize>>,
+    /// The tool and the start of the arguments of each call that it makes.
+    #[serde(skip)]
+    pub calls: Vec<String>,
 }
 
 impl Exchange<'_> {
@@ -63,14 +68,14 @@ impl Exchange<'_> {
         let transcript = &request.transcript;
         let (lead, additions) =
             (transcript.lead(), self.attempt.sent_plan(&self.context).additions());
+        let all_fates: Vec<_> = self.attempt.choice.plan.fates(lead, 0..transcript.len()).collect();
         let message = |message: &Message| {
             let items = message.items.start as usize..message.items.end as usize;
-            let fates: Vec<_> = self.attempt.choice.plan.fates(transcript.lead(), items).collect();
+            let fates = &all_fates[items];
             let cost = |of: fn(Fate) -> Fate| {
                 fates.iter().map(|&(at, fate)| prompt.item_cost(at, of(fate))).sum::<f64>().round()
                     as u32
             };
-            let has = |wanted: fn(&Fate) -> bool| fates.iter().any(|(_, fate)| wanted(fate));
             let added =
                 additions.iter().filter(|it| message.items.contains(&(lead as u32 + it.carrier)));
             let first = &transcript[fates[0].0];
@@ -78,12 +83,8 @@ impl Exchange<'_> {
                 role: first.role,
                 tokens: cost(|_| Fate::Kept),
                 sent_tokens: cost(|fate| fate) + added.map(|it| it.tokens).sum::<u32>(),
-                fate: match () {
-                    () if !has(|&fate| fate != Fate::Kept) => "kept",
-                    () if !has(|&fate| fate != Fate::Dropped) => "dropped",
-                    () if has(|&fate| fate == Fate::Cleared) => "cleared",
-                    () => "clipped",
-                },
+                fate: Fate::label_of(fates.iter().map(|&(_, fate)| fate)),
+                calls: fates.iter().flat_map(|&(at, _)| self.calls(&transcript[at])).collect(),
                 content: (!first.value.is_empty()).then(|| request.span(&first.value)),
             }
         };
@@ -95,6 +96,26 @@ impl Exchange<'_> {
             messages: transcript.messages().iter().map(message).collect(),
             excerpts: additions.iter().flat_map(|addition| self.excerpts(addition)).collect(),
         }
+    }
+
+    fn calls(&self, item: &Item) -> impl Iterator<Item = String> {
+        let (request, texts) =
+            (self.context.request, self.context.request.transcript.texts_of(item));
+        let start = move |ordinal: Option<u16>| {
+            let text = texts.get(usize::from(ordinal?))?;
+            let bytes = &request.body[request.span(&text.place)];
+            let start = &bytes[..escape::floor_boundary(bytes, MAX_CALL_BYTES)];
+            let is_raw = text.kind == TextKind::Object;
+            Some(if is_raw {
+                String::from_utf8_lossy(start).into()
+            } else {
+                escape::characters(start).collect::<String>()
+            })
+        };
+        let calls = request.transcript.calls_of(item).iter();
+        calls.filter_map(move |call| {
+            Some(format!("{} {}", start(call.name)?, start(call.arguments).unwrap_or_default()))
+        })
     }
 
     fn excerpts(&self, addition: &Addition) -> impl Iterator<Item = Excerpt> {

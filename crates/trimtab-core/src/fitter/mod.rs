@@ -8,13 +8,16 @@ mod deliver;
 mod exchange;
 mod explain;
 mod learn;
+mod outgrow;
 mod pupil;
 mod recall;
 mod receipt;
 mod recover;
 mod sample;
 mod share;
+mod sketch;
 mod snapshot;
+mod starve;
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -28,6 +31,7 @@ pub use receipt::Receipt;
 pub use recover::Recovery;
 pub use sample::Sample;
 pub use share::{Footprint, Record, RecordKey};
+pub use sketch::{Sketch, SketchedMessage};
 pub use snapshot::Snapshot;
 
 use self::attempt::{Attempt, Beliefs};

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::choose::{Choice, Chooser};
 use crate::estimate::Basis;
 use crate::excerpt::recall::{self, Candidates};
+use crate::excerpt::repeat;
 use crate::model::addition::Addition;
 use crate::model::policy::Mode;
 
@@ -16,11 +17,28 @@ const SQUEEZE: f64 = 0.35;
 /// What is recalled has a margin of its own, as a share of it.
 const MARGIN: f64 = 0.12;
 
+/// The share of the room that an earlier result may take when it is brought back.
+const REPEAT: f64 = 0.25;
+
 impl Chooser<'_> {
     pub(super) fn with_recall(&self, mut choice: Choice) -> Choice {
-        let most = (self.policy.recall * self.room()).min(recall::MAX_TOKENS);
-        if most < crate::excerpt::MIN_TOKENS || self.policy.mode != Mode::Trim {
+        let is_wanted = self.policy.mode == Mode::Trim && choice.plan.is_cut() && !self.is_summary;
+        let most = if is_wanted {
+            (self.policy.recall * self.room()).min(recall::MAX_TOKENS)
+        } else {
+            0.0
+        };
+        if most < crate::excerpt::MIN_TOKENS {
             return choice;
+        }
+        let repeat = |choice: &Choice, tokens| repeat::take(&self.prompt, &choice.plan, tokens);
+        if let Some(wanted) = repeat(&choice, REPEAT * self.room()) {
+            if !choice.is_new && self.free(&choice) < f64::from(wanted.tokens) {
+                choice = self.cut_further(choice);
+            }
+            if let Some(repeat) = repeat(&choice, self.free(&choice).min(REPEAT * self.room())) {
+                choice = self.adding(choice, repeat);
+            }
         }
         let find = |choice: &Choice| Candidates::find(self.prompt.request, &choice.plan);
         let Some(mut candidates) = find(&choice) else { return choice };

@@ -1,16 +1,33 @@
 //! What is worth keeping across a restart: calibrations and evidence.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::Fitter;
-use crate::memory::{Knowledge, entry};
+use crate::memory::{Habits, Knowledge, entry};
 use crate::overflow::Evidence;
 
 /// Serialise it to keep it. It means something only to a [`Fitter`] with the same key.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Snapshot {
+    #[serde(serialize_with = "packed")]
     models: Vec<(u64, Knowledge)>,
     evidence: Vec<(u64, Evidence)>,
+}
+
+fn packed<S: Serializer>(models: &[(u64, Knowledge)], serializer: S) -> Result<S::Ok, S::Error> {
+    #[derive(Serialize)]
+    struct Packed<C> {
+        calibration: C,
+        lessons: u64,
+        #[serde(flatten)]
+        habits: Habits,
+    }
+    serializer.collect_seq(models.iter().map(|(key, it)| {
+        (
+            key,
+            Packed { calibration: it.calibration.packed(), lessons: it.lessons, habits: it.habits },
+        )
+    }))
 }
 
 impl Snapshot {

@@ -4,21 +4,23 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::Ladder;
-use super::turns::{self, Hold, Step, Turn};
+use super::turns::{self, Hold, Step};
 use crate::model::plan::Fate;
 use crate::model::transcript::{Role, Worth};
 
-/// The task is looked for in so many turns from the start.
-const MAX_OPENING_TURNS: usize = 4;
-/// A first message this many times shorter than the second is a greeting.
-const GREETING: f64 = 4.0;
+/// An opening that does not fit is clipped to this share of what there is for it.
+const SHRUNK: f64 = 0.8;
 
 impl Ladder<'_> {
-    pub(super) fn drop(&mut self, steps: &mut [Step]) {
-        let super::Limits { budget, room, ceiling, .. } = self.limits;
-        self.hold(steps);
-        self.drop_oldest(steps, (budget / 10.0).min(room / 4.0));
-        for hold in [Hold::Held, Hold::Needed] {
+    /// `opening` holds the entries that stay for the opening's sake.
+    pub(super) fn drop(&mut self, steps: &mut [Step], opening: &[usize]) {
+        let super::Limits { room, ceiling, .. } = self.limits;
+        self.drop_oldest(steps, room / 10.0);
+        for hold in [Hold::Held, Hold::Opening, Hold::Needed] {
+            let others = self.total - self.cost_of(opening.iter().copied());
+            if self.total > ceiling && hold == Hold::Opening && others < ceiling {
+                self.level(opening.to_vec(), SHRUNK * (ceiling - others));
+            }
             if self.total > ceiling {
                 steps.iter_mut().filter(|it| it.hold == hold).for_each(|it| it.hold = Hold::None);
                 self.target = self.target.min(ceiling);
@@ -27,78 +29,6 @@ impl Ladder<'_> {
         }
         self.drop_lasting(steps);
         self.drop_stranded_systems(steps);
-    }
-
-    /// Marks the opening, and then the newest steps that are not understood, within half the room.
-    fn hold(&self, steps: &mut [Step]) {
-        let (mut left, mut held) = (self.limits.room / 2.0, Vec::new());
-        let mut take = |step: &Step, cost: f64| {
-            if cost < left && self.entries[step.range.start].fate != Fate::Dropped {
-                left -= cost;
-                held.push(step.range.start);
-            }
-        };
-        for (turn, opener) in
-            self.opening(steps).into_iter().filter_map(|it| Some((it, it.opener()?)))
-        {
-            let cost = self.cost_of_ends(turn);
-            if cost < self.limits.budget / 4.0 {
-                take(opener, cost);
-            }
-        }
-        for turn in turns::turns(steps).collect::<Vec<_>>().into_iter().rev() {
-            let mut ends = self.cost_of_ends(turn);
-            for step in turn.0.iter().rev().filter(|step| self.is_held_for_its_worth(step)) {
-                take(step, self.cost_of(step.range.clone()) + std::mem::take(&mut ends));
-            }
-        }
-        held.sort_unstable();
-        for step in steps.iter_mut().filter(|step| step.hold == Hold::None) {
-            step.hold = held.binary_search(&step.range.start).map_or(Hold::None, |_| Hold::Held);
-        }
-    }
-
-    fn is_held_for_its_worth(&self, step: &Step) -> bool {
-        !step.is_pinned && self.entries[step.range.clone()].iter().any(|it| it.worth == Worth::Held)
-    }
-
-    /// The turns up to the one with the task, that one first. It is the first to call a tool.
-    fn opening<'a>(&self, steps: &'a [Step]) -> Vec<Turn<'a>> {
-        let turns =
-            turns::turns(steps).filter(|turn| turn.opener().is_some() && self.policy.keep_first);
-        let mut opening: Vec<Turn> = turns.take(MAX_OPENING_TURNS).collect();
-        let works = |turn: &Turn| {
-            turn.0
-                .iter()
-                .any(|step| self.entries[step.range.clone()].iter().any(|it| it.role == Role::Tool))
-        };
-        let asks = |turn: &Turn| self.cost_of(turn.0[0].range.clone());
-        let is_greeted =
-            matches!(&opening[..], [first, second, ..] if GREETING * asks(first) < asks(second));
-        let task = opening.iter().position(works).unwrap_or(is_greeted.into());
-        opening.truncate(task + 1);
-        opening.rotate_right(usize::from(task > 0));
-        opening
-    }
-
-    /// What a turn costs once it is down to its opener and its closer, without results.
-    fn cost_of_ends(&self, turn: Turn) -> f64 {
-        let ends =
-            turn.opener().into_iter().chain(turn.closer()).flat_map(|step| step.range.clone());
-        self.cost_of(ends.filter(|&index| !self.entries[index].may_clear))
-    }
-
-    /// A step that stays only so that roles alternate does not need its results.
-    fn clear_closer(&mut self, closer: &Step) {
-        for index in closer.range.clone() {
-            let entry = &self.entries[index];
-            if entry.may_clear && entry.fate != Fate::Dropped {
-                let cleared = (self.price)(index, Fate::Cleared);
-                if cleared < entry.cost {
-                    self.set(index, Fate::Cleared, cleared);
-                }
-            }
-        }
     }
 
     /// Of the system messages that the cut passes, the newest stay, up to `system_allowance`.
@@ -133,7 +63,7 @@ impl Ladder<'_> {
                     self.drop_all(turn.opener().map_or(0..0, |opener| opener.range.clone()));
                     self.drop_all(step.range.clone());
                 } else if is_closer {
-                    self.clear_closer(step);
+                    self.clear_step(step);
                 } else if !is_closer && step.role != Role::User {
                     self.drop_all(step.range.clone());
                 }

@@ -1,17 +1,17 @@
 //! The three rungs: clip, clear, drop. They see roles and costs, and nothing of any wire format.
 
+mod clear;
 mod drop;
+mod hold;
 #[cfg(test)]
 mod tests;
 mod turns;
 
-use self::turns::Step;
+use self::turns::{Hold, Step};
 use crate::model::plan::Fate;
 use crate::model::policy::Policy;
 use crate::model::transcript::{Role, Worth};
 
-const MAX_SPARED_RESULTS: f64 = 40_000.0;
-const MAX_WORTH_CLEARING: f64 = 20_000.0;
 /// Of an anchored estimate, as a share of the room.
 const USUAL_DEVIATION: f64 = 0.005;
 /// The share of the room that may be sent without a margin, where that is risked.
@@ -38,6 +38,8 @@ pub(crate) struct Entry {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Limits {
     pub(crate) budget: f64,
+    /// The share of the room that the history is cut to.
+    pub(crate) trim_to: f64,
     /// The budget less tools and leading system messages.
     pub(crate) room: f64,
     /// The room less the estimate's margin: the most that the history may take.
@@ -49,28 +51,48 @@ pub(crate) struct Limits {
     pub(crate) may_risk: bool,
 }
 
+pub(crate) struct Outcome {
+    /// The room that is left for notes.
+    pub(crate) for_notes: f64,
+    pub(crate) has_cut_opening: bool,
+}
+
 /// Cuts further until the history is down to its target, or nothing more may go.
-/// `price` tells what an entry would cost under another fate. Returns the room that is left for notes.
+/// `price` tells what an entry would cost under another fate.
 pub(crate) fn extend(
     entries: &mut [Entry],
     limits: Limits,
     policy: &Policy,
     price: &dyn Fn(usize, Fate) -> f64,
-) -> f64 {
+) -> Outcome {
     let mut steps = turns::steps(entries);
     let total = entries.iter().map(|entry| entry.cost).sum();
     // Later requests need their margin too, which would otherwise come out of the space to grow in.
     let target =
-        (limits.room * (policy.trim_to - policy.margin * USUAL_DEVIATION)).min(limits.ceiling);
+        (limits.room * (limits.trim_to - policy.margin * USUAL_DEVIATION)).min(limits.ceiling);
     let mut ladder = Ladder { entries, limits, policy, price, total, target };
     let pinned = ladder.clip_pinned(&steps);
-    let (target, spare) = (ladder.target, (ladder.target - pinned).max(0.0));
+    let opening = ladder.hold(&mut steps, pinned);
+    let staying = pinned + ladder.cost_of(opening.iter().copied());
+    // A target that cannot be reached would take all history along, and for good.
+    if staying > ladder.target {
+        ladder.target =
+            staying.midpoint(ladder.limits.ceiling).min(ladder.limits.ceiling).max(ladder.target);
+    }
+    let (target, spare) = (ladder.target, (ladder.target - staying).max(0.0));
     ladder.target -= limits.notes.min(NOTES_OF_SPARE * spare);
     ladder.clip_old(&steps);
     ladder.clear(&steps);
-    ladder.drop(&mut steps);
-    // Where what is held overshoots the target, notes share what is left with the turns to come.
-    (target - ladder.total).max(limits.notes.min((limits.ceiling - ladder.total) / 2.0))
+    ladder.drop(&mut steps, &opening);
+    let is_cut = |&at: &usize| {
+        ladder.entries[at].role == Role::User && ladder.entries[at].fate != Fate::Kept
+    };
+    Outcome {
+        // Where what is held overshoots the target, notes share what is left with the turns to come.
+        for_notes: (target - ladder.total)
+            .max(limits.notes.min((limits.ceiling - ladder.total) / 2.0)),
+        has_cut_opening: opening.iter().any(is_cut),
+    }
 }
 
 struct Ladder<'a> {
@@ -86,23 +108,21 @@ impl Ladder<'_> {
     /// Returns what stays in any case.
     fn clip_pinned(&mut self, steps: &[Step]) -> f64 {
         let pinned: Vec<usize> = indexes(steps, true).collect();
-        let (cost, Limits { room, ceiling, .. }) =
-            (self.cost_of(pinned.iter().copied()), self.limits);
-        // What the model has not read yet is tried whole if the best guess is that it fits.
-        if self.limits.may_risk && (ceiling..RISKED * room).contains(&cost) {
-            self.limits.ceiling = cost.midpoint(room);
-        }
+        self.risk(self.cost_of(pinned.iter().copied()));
         self.clip_to_half(&pinned, |role| role == Role::Tool);
         // The user's own words are clipped when they are too long, not when they merely might be.
         if self.limits.may_clip_user && self.cost_of(pinned.iter().copied()) > self.limits.room {
             self.clip_to_half(&pinned, |role| matches!(role, Role::Tool | Role::User));
         }
-        // A target that cannot be reached would take all history along, and for good.
-        let pinned = self.cost_of(pinned) + self.cost_of(self.lasting(steps));
-        if pinned > self.target {
-            self.target = pinned.midpoint(self.limits.ceiling).max(self.target);
+        self.cost_of(pinned) + self.cost_of(self.lasting(steps))
+    }
+
+    /// What the model has not read yet is tried whole, if the best guess is that it fits.
+    fn risk(&mut self, cost: f64) {
+        let Limits { room, ceiling, may_risk, .. } = self.limits;
+        if may_risk && (ceiling..RISKED * room).contains(&cost) {
+            self.limits.ceiling = cost.midpoint(room);
         }
-        pinned
     }
 
     /// If the pinned entries do not fit, levels the largest that may be clipped.
@@ -111,14 +131,18 @@ impl Ladder<'_> {
         if self.cost_of(pinned.iter().copied()) <= ceiling {
             return;
         }
-        let (mut clippable, others): (Vec<usize>, Vec<usize>) =
+        let (clippable, others): (Vec<usize>, Vec<usize>) =
             pinned.iter().partition(|&&index| may_clip(self.entries[index].role));
         let fixed = self.cost_of(others);
         // A long task may take half the room by itself; its results still need some.
         let half = (room / 2.0 - fixed).max((ceiling - fixed) / 2.0);
         // With no room at all, clipping to nothing would not make the request fit, only useless.
         let is_hopeless = fixed >= ceiling;
-        let mut available = if is_hopeless { budget / 8.0 } else { half.min(ceiling - fixed) };
+        self.level(clippable, if is_hopeless { budget / 8.0 } else { half.min(ceiling - fixed) });
+    }
+
+    /// Clips the largest of these entries to one size, so that all take what is `available`.
+    fn level(&mut self, mut clippable: Vec<usize>, mut available: f64) {
         clippable.sort_by(|&a, &b| self.entries[a].cost.total_cmp(&self.entries[b].cost));
         for (done, &index) in clippable.iter().enumerate() {
             self.clip(index, available / (clippable.len() - done) as f64);
@@ -128,7 +152,8 @@ impl Ladder<'_> {
 
     fn clip_old(&mut self, steps: &[Step]) {
         let room = self.limits.room;
-        for index in indexes(steps, false) {
+        let ordinary = steps.iter().filter(|step| !step.is_pinned && step.hold != Hold::Opening);
+        for index in ordinary.flat_map(|step| step.range.clone()) {
             let Entry { role, cost, .. } = self.entries[index];
             if role != Role::System && cost > room / 2.0 && !self.is_done() {
                 let enough = cost - (self.total - self.target);
@@ -154,36 +179,6 @@ impl Ladder<'_> {
         }
         if clipped < cost {
             self.set(index, Fate::Clipped(share), clipped);
-        }
-    }
-
-    fn clear(&mut self, steps: &[Step]) {
-        let budget = self.limits.budget;
-        let user_turns = self.entries.iter().filter(|entry| entry.role == Role::User).count();
-        if user_turns.max(1) < self.policy.clear_after_turns as usize {
-            return;
-        }
-        let mut spare = MAX_SPARED_RESULTS.min(budget / 4.0);
-        let mut newest_first = Vec::new();
-        for step in steps.iter().rev() {
-            for index in step.range.clone().rev().filter(|&at| self.entries[at].role == Role::Tool)
-            {
-                let Entry { cost, may_clear, fate, .. } = self.entries[index];
-                spare -= cost;
-                if spare < 0.0 && !step.is_pinned && may_clear && fate != Fate::Cleared {
-                    let cleared = (self.price)(index, Fate::Cleared);
-                    newest_first.extend((cleared < cost).then_some((index, cleared)));
-                }
-            }
-        }
-        let freed: f64 = newest_first.iter().map(|&(at, left)| self.entries[at].cost - left).sum();
-        if freed < MAX_WORTH_CLEARING.min(budget / 10.0) {
-            return;
-        }
-        while !self.is_done()
-            && let Some((index, cleared)) = newest_first.pop()
-        {
-            self.set(index, Fate::Cleared, cleared);
         }
     }
 

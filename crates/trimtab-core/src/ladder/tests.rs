@@ -35,6 +35,7 @@ fn cut(mut entries: Vec<Entry>, budget: u32, policy: &Policy) -> String {
     let budget = f64::from(budget);
     let limits = Limits {
         budget,
+        trim_to: policy.trim_to,
         room: budget,
         ceiling: budget,
         notes: 0.0,
@@ -79,9 +80,9 @@ fn whole_exchanges_are_sent_as_the_budget_allows() {
 #[test]
 fn the_newest_40_000_tokens_of_results_are_spared() {
     let run = [vec![('u', 10)], repeat(&[('a', 19_000), ('t', 10_000)], 8)].concat();
-    assert_eq!(cut(history(run), 200_000, &to_the_brim()), "ua_a_a_a_atatatat");
-    let run = [vec![('u', 10)], repeat(&[('a', 21_000), ('t', 10_000)], 8)].concat();
-    assert_eq!(cut(history(run), 200_000, &to_the_brim()), "u--a_a_a_atatatat");
+    assert_eq!(cut(history(run), 200_000, &to_the_brim()), "u--a_a_atatatatat");
+    let run = [vec![('u', 10)], repeat(&[('a', 32_000), ('t', 10_000)], 8)].concat();
+    assert_eq!(cut(history(run), 200_000, &to_the_brim()), "u--------atatatat");
 }
 
 #[test]
@@ -109,7 +110,7 @@ fn an_agent_run_keeps_its_task_and_whole_steps() {
 }
 
 #[test]
-fn the_first_exchange_is_kept_while_it_is_small() {
+fn the_first_exchange_outlasts_later_ones() {
     let chat = |task| {
         [
             vec![('u', task), ('a', 9), ('t', 9), ('a', 20)],
@@ -118,7 +119,7 @@ fn the_first_exchange_is_kept_while_it_is_small() {
         ]
     };
     assert_eq!(cut(history(chat(100).concat()), 1_000, &Policy::default()), "u--a----uauauau");
-    assert_eq!(cut(history(chat(240).concat()), 1_000, &Policy::default()), "--------uauauau");
+    assert_eq!(cut(history(chat(240).concat()), 1_000, &Policy::default()), "u--a------uauau");
 }
 
 #[test]

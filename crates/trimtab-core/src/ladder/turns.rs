@@ -17,10 +17,11 @@ pub(super) struct Step {
 }
 
 /// A step goes only when all with less of a hold are gone.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Hold {
     None,
     Held,
+    Opening,
     Needed,
 }
 

@@ -22,6 +22,7 @@ const MAX_MODELS: usize = 512;
 const MAX_ACCOUNTS: usize = 32_768;
 const MAX_PLANS: usize = 16_384;
 const MAX_CONVERSATIONS: usize = 32_768;
+const MAX_OUTGROWN: usize = 1_024;
 const MAX_ANCHORS: usize = 65_536;
 /// Conversations and anchors that only a first request has left.
 const MAX_FIRST_REQUESTS: usize = 32_768;
@@ -37,6 +38,7 @@ pub(crate) struct Memory {
     pub(crate) conversations: Tiered<Conversation>,
     pub(crate) plans: Cache<u64, Arc<Plan>, ByWeight>,
     pub(crate) anchors: Anchors,
+    pub(crate) outgrown: Cache<u64, Outgrown>,
 }
 
 /// What a conversation's last delivered request ran on.
@@ -46,6 +48,20 @@ pub(crate) struct Conversation {
     pub(crate) budget: Budget,
     pub(crate) plan: Option<Arc<Plan>>,
     pub(crate) ceiling: Option<Ceiling>,
+    #[serde(default)]
+    pub(crate) offers_tools: bool,
+    /// Requests in a row whose fresh results were clipped.
+    #[serde(default)]
+    pub(crate) clipped_steps: u8,
+}
+
+/// A conversation whose client has been told to compact it.
+#[derive(Clone, Copy)]
+pub(crate) struct Outgrown {
+    /// Of the body that was refused.
+    pub(crate) size: usize,
+    /// No request has been delivered since, so the next is the one for a summary.
+    pub(crate) is_due: bool,
 }
 
 /// A window for one conversation alone, which an upstream refused by a measure of its own.
@@ -74,6 +90,7 @@ impl Memory {
             accounts: cache::bounded(MAX_ACCOUNTS),
             conversations: Tiered::new(MAX_CONVERSATIONS, MAX_FIRST_REQUESTS),
             plans: cache::weighed(MAX_PLANS),
+            outgrown: cache::bounded(MAX_OUTGROWN),
             anchors: Tiered::new(MAX_ANCHORS, MAX_FIRST_REQUESTS),
         }
     }

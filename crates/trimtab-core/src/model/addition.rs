@@ -16,6 +16,19 @@ pub enum Purpose {
     Work,
     /// Dropped passages that bear on the user message that they ride in.
     Recall,
+    /// An earlier result that was cut, in a result which says only that nothing has changed since.
+    Repeat,
+}
+
+impl Purpose {
+    /// Whether it is added between cuts, for the item that it rides in.
+    pub(crate) fn is_recall(self) -> bool {
+        matches!(self, Self::Recall | Self::Repeat)
+    }
+
+    pub(crate) fn rides_in_result(self) -> bool {
+        matches!(self, Self::Work | Self::Repeat)
+    }
 }
 
 /// One block of excerpts.
@@ -92,10 +105,10 @@ impl Addition {
     /// Whether this request still has an item for it to ride in.
     pub(crate) fn has_carrier(&self, transcript: &Transcript) -> bool {
         let index = transcript.lead() + self.carrier as usize;
-        let role = if self.purpose == Purpose::Work { Role::Tool } else { Role::User };
+        let role = if self.purpose.rides_in_result() { Role::Tool } else { Role::User };
         index < transcript.len()
             && transcript[index].role == role
             && transcript.prose_of(&transcript[index]).next().is_some()
-            && (self.purpose != Purpose::Recall || transcript.identity(index + 1) == self.identity)
+            && (!self.purpose.is_recall() || transcript.identity(index + 1) == self.identity)
     }
 }

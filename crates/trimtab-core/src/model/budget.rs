@@ -92,10 +92,12 @@ impl Budget {
     pub fn new(window: Window, allowance: Option<u32>, policy: &Policy) -> Self {
         let Window { tokens, input_limit, source } = window;
         let reserve = match (allowance, policy.reserve) {
-            (Some(allowance), _) => allowance.min(tokens / 2),
+            // One of over half the window is a client's constant, and no need of this reply's.
+            (Some(allowance), _) if allowance <= tokens / 2 => allowance,
             // Only someone who has set the window can mean to reserve most of it.
-            (None, Some(reserve)) if source == Source::Explicit && reserve < tokens => reserve,
-            (None, Some(reserve)) => reserve.min(tokens / 2),
+            (_, Some(reserve)) if source == Source::Explicit && reserve < tokens => reserve,
+            (_, Some(reserve)) => reserve.min(tokens / 2),
+            (Some(_), None) => tokens / 4,
             (None, None) => (tokens / 8).min(MAX_DEFAULT_RESERVE),
         };
         let derived_budget = (tokens - reserve).min(input_limit.unwrap_or(u32::MAX));
@@ -134,8 +136,9 @@ mod tests {
             (1_048_576, Some(36_864), None, 2_000_000, (1_011_712, false)),
             (1_048_576, None, None, 0, (1_032_192, false)),
             (16_384, None, None, 0, (14_336, false)),
-            (8_192, Some(8_192), None, 0, (4_096, false)),
-            (8_192, Some(u32::MAX), None, 0, (4_096, false)),
+            (8_192, Some(4_096), None, 0, (4_096, false)),
+            (8_192, Some(8_192), Some(1_000), 0, (7_192, false)),
+            (8_192, Some(u32::MAX), None, 0, (6_144, false)),
             (8_192, Some(100), Some(5_000), 0, (8_092, false)),
             (8_192, None, Some(5_000), 0, (3_192, false)),
             (8_192, None, Some(32_000), 0, (4_096, false)),

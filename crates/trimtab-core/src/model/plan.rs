@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::base::rates::Compact;
-use crate::model::addition::{Addition, Purpose};
+use crate::model::addition::Addition;
 use crate::model::transcript::{Role, Transcript};
 
 /// What becomes of one item.
@@ -17,6 +17,18 @@ pub(crate) enum Fate {
     Clipped(f32),
     Cleared,
     Dropped,
+}
+
+impl Fate {
+    /// What becomes of a message whose items have these fates.
+    pub(crate) fn label_of(fates: impl Iterator<Item = Self> + Clone) -> &'static str {
+        match () {
+            () if fates.clone().all(|fate| fate == Self::Kept) => "kept",
+            () if fates.clone().all(|fate| fate == Self::Dropped) => "dropped",
+            () if fates.clone().any(|fate| fate == Self::Cleared) => "cleared",
+            () => "clipped",
+        }
+    }
 }
 
 /// How many messages each rung has touched.
@@ -77,6 +89,8 @@ pub(crate) struct Plan {
     /// How often old recalls have been taken out while the rest of the plan stayed.
     #[serde(default)]
     pub(crate) revision: u32,
+    #[serde(skip)]
+    pub(crate) has_cut_opening: bool,
 }
 
 impl Plan {
@@ -127,11 +141,11 @@ impl Plan {
     }
 
     pub(crate) fn recalls(&self) -> impl Iterator<Item = &Arc<Addition>> {
-        self.additions.iter().filter(|it| it.purpose == Purpose::Recall)
+        self.additions.iter().filter(|it| it.purpose.is_recall())
     }
 
     pub(crate) fn notes(&self) -> impl Iterator<Item = &Arc<Addition>> {
-        self.additions.iter().filter(|it| it.purpose != Purpose::Recall)
+        self.additions.iter().filter(|it| !it.purpose.is_recall())
     }
 
     pub(crate) fn set_additions(&mut self, additions: impl IntoIterator<Item = Arc<Addition>>) {
@@ -161,6 +175,15 @@ impl Plan {
         let additions =
             self.additions.iter().map(|it| size_of::<Addition>() + size_of_val(&it.pieces[..]));
         size_of::<Self>() + size_of_val(&self.runs[..]) + additions.sum::<usize>()
+    }
+
+    /// Whether any result that the model has not read yet is clipped.
+    pub(crate) fn clips_unread(&self, transcript: &Transcript) -> bool {
+        let lead = transcript.lead();
+        let is_clipped =
+            |(at, fate)| matches!(fate, Fate::Clipped(_)) && transcript[at].role == Role::Tool;
+        self.messages.clipped > 0
+            && self.fates(lead, transcript.ending()..transcript.len()).any(is_clipped)
     }
 
     /// The edited stretches, as indexes into a transcript with `lead` leading system messages.

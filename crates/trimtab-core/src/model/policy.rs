@@ -11,8 +11,8 @@ use serde::Serialize;
 pub struct Policy {
     /// Whether cuts are made or only reported.
     pub mode: Mode,
-    /// Tokens kept free for the reply when a request names no allowance. Unset, an eighth of the
-    /// window and at most 16,384.
+    /// Tokens kept free for the reply when a request names no allowance, or one of over half the
+    /// window. Unset, an eighth of the window and at most 16,384, or for the latter a quarter.
     pub reserve: Option<u32>,
     /// A cap on the prompt, whatever the window.
     pub max_prompt_tokens: Option<NonZeroU32>,
@@ -28,9 +28,10 @@ pub struct Policy {
     /// What to do when the messages that are always kept do not fit. Unset, they are forwarded, or
     /// clipped for an upstream that would truncate them silently.
     pub oversize: Option<Oversize>,
-    /// Whether the first user message and its answer outlive later turns.
+    /// Whether the opening, and large messages that were only acknowledged, outlive later turns.
     pub keep_first: bool,
-    /// Tools whose results are never cleared.
+    /// Tools whose results are never cleared, and whose newest step outlives others. That of the
+    /// usual tools for todo lists and plans always does.
     pub keep_tools: Vec<String>,
     /// The number of user turns a conversation needs before results are cleared.
     pub clear_after_turns: u32,

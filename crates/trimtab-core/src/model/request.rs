@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::transcript::{Place, Transcript};
 use crate::base::hash::join;
 use crate::base::json::Span;
-use crate::base::text::Counts;
+use crate::base::text::{Counts, Feature};
 
 /// The API that a request is written for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -86,6 +86,11 @@ impl Request {
         self.window.map(NonZeroU32::get)
     }
 
+    /// Takes note of the path that it was posted to, which can say what it is for.
+    pub fn posted_to(&mut self, path: &str) {
+        self.asks_summary |= path.trim_end_matches('/').ends_with("/compact");
+    }
+
     /// About the memory that reading has taken, besides the body.
     pub fn heap_size(&self) -> usize {
         self.transcript.heap_size()
@@ -94,6 +99,10 @@ impl Request {
     /// Stands for the caller, the model and the window that the request asks for, if any.
     pub(crate) fn scope(&self, model_key: u64) -> u64 {
         self.window().map(u64::from).into_iter().fold(join(model_key, self.caller.0), join)
+    }
+
+    pub(crate) fn offers_tools(&self) -> bool {
+        self.frame.counts[Feature::Toolsets] > 0 && !self.forbids_calls
     }
 
     /// The most output that the request allows.

@@ -67,6 +67,9 @@ impl Reader {
         request.searches |= request.model().is_some_and(|model| model.ends_with(":online"));
         let landmarks = request.transcript.landmarks();
         request.searches |= landmarks.iter().any(|it| matches!(it, Landmark::Summary(_)));
+        let last =
+            request.transcript.messages().last().map(|it| Landmark::SummaryRequest(it.place.start));
+        request.asks_summary |= landmarks.last() == last.as_ref();
         request.body = body;
         Ok(request)
     }

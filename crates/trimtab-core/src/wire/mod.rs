@@ -53,6 +53,11 @@ impl Format {
         })
     }
 
+    /// The field of a request that holds its messages.
+    pub fn list(self) -> &'static str {
+        self.wire().list()
+    }
+
     /// A stable name, for metrics.
     pub fn label(self) -> &'static str {
         self.wire().label()
@@ -61,6 +66,11 @@ impl Format {
     /// An error in this API's envelope. `code` is `context_length_exceeded` for an overflow.
     pub fn error_body(self, status: u16, code: &str, message: &str) -> String {
         self.wire().error_body(status, code, message)
+    }
+
+    /// For an API whose clients heed an overflow only inside a stream, the events that tell of one.
+    pub fn overflow_stream(self, message: &str) -> Option<String> {
+        self.wire().overflow_stream(message)
     }
 
     pub(crate) fn wire(self) -> &'static dyn Wire {
@@ -197,6 +207,10 @@ pub(crate) trait Wire: Sync {
     fn sign(&self, json: &[u8]) -> Sign;
 
     fn error_body(&self, status: u16, code: &str, message: &str) -> String;
+
+    fn overflow_stream(&self, _message: &str) -> Option<String> {
+        None
+    }
 }
 
 /// How a stream is divided into events.

@@ -7,10 +7,12 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use tokio::task::JoinHandle;
 
-use crate::http::Server;
+use crate::http::{Client, Server};
 use crate::proxy::{Process, Proxy};
 
+const PAGE_INTERVAL: Duration = Duration::from_secs(1);
 const START_LIMIT: Duration = Duration::from_secs(120);
 
 /// A window that no body of the benchmark fills.
@@ -26,17 +28,68 @@ pub(super) enum Kind {
     Nginx,
     Trimtab,
     LiteLlm,
+    Cliff,
+}
+
+impl Kind {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Direct => "direct",
+            Self::Nginx => "nginx",
+            Self::Trimtab => "trimtab",
+            Self::LiteLlm => "litellm",
+            Self::Cliff => "cliff",
+        }
+    }
+
+    pub(super) fn is_installed(self) -> bool {
+        let has_it = |folder: std::path::PathBuf| folder.join(self.name()).is_file();
+        std::env::var_os("PATH").is_some_and(|path| std::env::split_paths(&path).any(has_it))
+    }
 }
 
 pub(super) struct Contender {
     pub(super) url: String,
-    pub(super) process: Option<Process>,
+    pub(super) kind: Kind,
+    process: Option<Process>,
+    _page: Option<OpenPage>,
+}
+
+/// Asks for what the status page does, as often, until it is dropped.
+struct OpenPage(JoinHandle<Result<()>>);
+
+impl OpenPage {
+    fn new(admin_url: String) -> Self {
+        Self(tokio::spawn(async move {
+            let client = Client::default();
+            loop {
+                tokio::time::sleep(PAGE_INTERVAL).await;
+                client.get(&format!("{admin_url}/status")).await?;
+            }
+        }))
+    }
+}
+
+impl Drop for OpenPage {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
 }
 
 impl Contender {
+    pub(super) fn direct(backend: &Server) -> Self {
+        Self { url: backend.url(), kind: Kind::Direct, process: None, _page: None }
+    }
+
     pub(super) fn trimtab(backend: &Server, window: &str, threads: &str) -> Result<Self> {
         let proxy = Proxy::start(&backend.url(), &["--threads", threads, "--window", window])?;
-        Ok(Self { url: proxy.url, process: Some(proxy.process) })
+        let page = OpenPage::new(proxy.admin_url);
+        Ok(Self {
+            url: proxy.url,
+            kind: Kind::Trimtab,
+            process: Some(proxy.process),
+            _page: Some(page),
+        })
     }
 
     pub(super) async fn start(
@@ -47,10 +100,11 @@ impl Contender {
     ) -> Result<Self> {
         let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
         let mut command = match kind {
-            Kind::Direct => return Ok(Self { url: backend.url(), process: None }),
+            Kind::Direct => return Ok(Self::direct(backend)),
             Kind::Trimtab => return Self::trimtab(backend, window, "1"),
             Kind::Nginx => nginx(port, backend, folder)?,
             Kind::LiteLlm => litellm(port, backend, folder)?,
+            Kind::Cliff => cliff(port, backend, window.parse()?, folder),
         };
         let child = command
             .stdout(Stdio::null())
@@ -63,7 +117,12 @@ impl Contender {
             }
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
-        Ok(Self { url: format!("http://127.0.0.1:{port}"), process: Some(process) })
+        Ok(Self {
+            url: format!("http://127.0.0.1:{port}"),
+            kind,
+            process: Some(process),
+            _page: None,
+        })
     }
 
     pub(super) fn cpu_seconds(&self) -> Result<f64> {
@@ -73,12 +132,6 @@ impl Contender {
     pub(super) fn megabytes(&self, field: &str) -> Result<f64> {
         self.process.as_ref().map_or(Ok(f64::NAN), |process| process.megabytes(field))
     }
-}
-
-pub(super) fn has_litellm() -> bool {
-    std::env::var_os("PATH").is_some_and(|path| {
-        std::env::split_paths(&path).any(|folder| folder.join("litellm").is_file())
-    })
 }
 
 /// One worker, keep-alive on both sides, bodies in memory and no response buffering.
@@ -122,4 +175,15 @@ fn litellm(port: u16, backend: &Server, folder: &Path) -> Result<Command> {
     command.env("LITELLM_LOCAL_MODEL_COST_MAP", "True").env("LITELLM_MASTER_KEY", &*API_KEY);
     command.stderr(Stdio::null());
     Ok(command)
+}
+
+/// CliffCompaction, which is given nine tenths of the budget as its threshold.
+fn cliff(port: u16, backend: &Server, window: u32, folder: &Path) -> Command {
+    let threshold = (window - window / 8) / 10 * 9;
+    let mut command = Command::new("cliff");
+    command.args(["serve", "--host", "127.0.0.1", "--port", &port.to_string()]);
+    command.args(["--openai-upstream", &backend.url(), "--anthropic-upstream", &backend.url()]);
+    command.args(["--threshold", &threshold.to_string()]);
+    command.env("HOME", folder).stderr(Stdio::null());
+    command
 }

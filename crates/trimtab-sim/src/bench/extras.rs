@@ -47,7 +47,7 @@ pub(super) async fn run(load: &Load<'_>, backend: &Server) -> Result<()> {
         hold_streams(&trimtab("2")?).await?
     );
 
-    let direct = Contender { url: backend.url(), process: None };
+    let direct = Contender::direct(backend);
     let gaps = [event_gap(load, &direct).await?, event_gap(load, &trimtab("1")?).await?];
     println!(
         "| p99 gap between events 2 ms apart while new 10 MB bodies arrive: direct, through trimtab | {:.1} ms, {:.1} ms |",
@@ -127,9 +127,8 @@ async fn cost_of_messages(
     let exchange = r#",{"role":"assistant","content":"The train leaves at ten past nine from platform four."},{"role":"user","content":"And when does the next one go?"}"#;
     let (history, url) =
         (Bytes::from(exchange.repeat(messages / 2)), format!("{}{}", proxy.url, load.api.path()));
-    let send = async || {
-        load.send(&url, &load.material.talk("bench", &history, false), Shape::Trimmed).await
-    };
+    let send =
+        async || load.send(&url, &load.material.talk("bench", &history, false), Shape::Cut).await;
     load.send(&url, &load.material.talk("bench", &Bytes::new(), false), Shape::Unseen).await?;
     let idle = proxy.megabytes("VmHWM")?;
     send().await?;

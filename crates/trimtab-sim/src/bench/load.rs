@@ -8,6 +8,7 @@ use anyhow::{Result, ensure};
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use http_body_util::BodyExt;
+use hyper::HeaderMap;
 
 use super::backend::{PACE, STREAM_EVENTS};
 use super::contender::{API_KEY, Contender};
@@ -15,7 +16,6 @@ use super::workload::{Material, Talk};
 use crate::http::Client;
 use crate::upstream::Api;
 
-const CONNECTIONS: usize = 16;
 /// Contenders alternate after about this many, so that a slow moment of the machine falls on all.
 const REQUESTS_AT_ONCE: usize = 512;
 
@@ -23,8 +23,18 @@ const REQUESTS_AT_ONCE: usize = 512;
 pub(super) enum Shape {
     Growing,
     Trimmed,
+    /// A trimmed chat, in which each question is about something that was dropped.
+    Recalling,
     Unseen,
+    /// Never seen, and so cut anew.
+    Cut,
     Stream,
+}
+
+impl Shape {
+    pub(super) fn is_trimmed(self) -> bool {
+        matches!(self, Self::Trimmed | Self::Recalling | Self::Cut)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -56,6 +66,7 @@ pub(super) struct Load<'a> {
     pub(super) material: &'a Material,
     pub(super) api: Api,
     pub(super) client: Client,
+    pub(super) connections: usize,
 }
 
 /// One case's conversations with one contender.
@@ -77,17 +88,17 @@ impl Run<'_> {
             loop {
                 let next = talks.borrow_mut().pop_front_if(|(_, sent)| *sent < requests);
                 let Some((mut talk, sent)) = next else { return anyhow::Ok(latencies) };
-                if case.shape == Shape::Unseen {
+                if matches!(case.shape, Shape::Unseen | Shape::Cut) {
                     talk = load.talk(*case, history);
                 }
-                load.material.grow(&mut talk);
+                load.material.grow(&mut talk, case.shape == Shape::Recalling);
                 latencies.push(load.send(url, &talk, case.shape).await?);
                 let mut talks = talks.borrow_mut();
                 let place = talks.partition_point(|(_, other)| *other <= sent + 1);
                 talks.insert(place, (talk, sent + 1));
             }
         };
-        Ok(try_join_all((0..CONNECTIONS).map(|_| work())).await?.concat())
+        Ok(try_join_all((0..load.connections).map(|_| work())).await?.concat())
     }
 }
 
@@ -98,7 +109,10 @@ impl Load<'_> {
         case: Case,
         entries: &mut [(Contender, Measures)],
     ) -> Result<()> {
-        let history = self.material.history(case.size);
+        let history = match case.shape {
+            Shape::Recalling => self.material.chat(case.size),
+            _ => self.material.history(case.size),
+        };
         let mut runs = Vec::new();
         for (contender, _) in &*entries {
             let talks = (0..case.conversations).map(|_| (self.talk(case, &history), 0)).collect();
@@ -126,28 +140,32 @@ impl Load<'_> {
     }
 
     pub(super) async fn send(&self, url: &str, talk: &Talk, shape: Shape) -> Result<f64> {
-        let (body, pace) = (talk.body(), format!("{STREAM_EVENTS},0"));
-        let credential = format!("Bearer {}", *API_KEY);
-        let headers = [("authorization", credential.as_str()), (PACE, &pace)];
-        let started = Instant::now();
-        let response = self
-            .client
-            .begin(url, &headers[..if shape == Shape::Stream { 2 } else { 1 }], body)
-            .await?;
-        ensure!(response.status() == 200, "{url} answered {}", response.status());
+        let (latency, headers) = self.post(url, talk.body(), shape == Shape::Stream).await?;
         // A case must be what its name says.
-        let header = |name: &str| response.headers().get(format!("x-trimtab-{name}"));
-        if header("budget").is_some() {
-            let is_cut = ["dropped", "cleared"]
-                .iter()
-                .any(|rung| header(rung).is_some_and(|count| count != "0"));
+        let has = |name: &str| headers.get(format!("x-trimtab-{name}")).is_some_and(|it| it != "0");
+        if has("budget") {
             ensure!(
-                is_cut == (shape == Shape::Trimmed),
+                (has("dropped") || has("cleared")) == shape.is_trimmed(),
                 "a request was cut when it should not be, or the reverse"
             );
+            ensure!(has("recalled") || shape != Shape::Recalling, "nothing was recalled");
         }
-        let mut body = response.into_body();
+        Ok(latency)
+    }
+
+    pub(super) async fn post(
+        &self,
+        url: &str,
+        body: Vec<Bytes>,
+        is_stream: bool,
+    ) -> Result<(f64, HeaderMap)> {
+        let (credential, pace) = (format!("Bearer {}", *API_KEY), format!("{STREAM_EVENTS},0"));
+        let headers = [("authorization", credential.as_str()), (PACE, &pace)];
+        let started = Instant::now();
+        let response = self.client.begin(url, &headers[..=usize::from(is_stream)], body).await?;
+        ensure!(response.status() == 200, "{url} answered {}", response.status());
+        let (head, mut body) = response.into_parts();
         while body.frame().await.transpose()?.is_some() {}
-        Ok(started.elapsed().as_secs_f64())
+        Ok((started.elapsed().as_secs_f64(), head.headers))
     }
 }

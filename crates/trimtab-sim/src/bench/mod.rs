@@ -4,7 +4,11 @@ mod backend;
 mod contender;
 mod extras;
 mod load;
+mod offline;
+mod whole;
 mod workload;
+
+use std::path::Path;
 
 use anyhow::Result;
 use clap::Args;
@@ -13,9 +17,10 @@ use self::backend::BYTES_PER_TOKEN;
 use self::contender::{Contender, Kind, ROOMY};
 use self::load::{Case, Load, Measures, Shape};
 use self::workload::Material;
+use crate::corpus::{self, Conversation};
 use crate::http::{Client, Server};
+use crate::quantile;
 use crate::upstream::Api;
-use crate::{corpus, quantile};
 
 /// A name, a size in bytes, and how many conversations are grown for how many rounds.
 const SIZES: [(&str, usize, usize, usize); 4] = [
@@ -24,11 +29,21 @@ const SIZES: [(&str, usize, usize, usize); 4] = [
     ("1 MB", 1_000_000, 16, 24),
     ("10 MB", 10_000_000, 16, 3),
 ];
-const SHAPES: [(&str, Shape); 3] = [
+const SHAPES: [(&str, Shape); 5] = [
     ("growing, fits", Shape::Growing),
     ("growing, trimmed", Shape::Trimmed),
-    ("never seen", Shape::Unseen),
+    ("growing, recalls", Shape::Recalling),
+    ("never seen, fits", Shape::Unseen),
+    ("never seen, cut", Shape::Cut),
 ];
+
+const SESSIONS: &str = "sessions.jsonl.gz";
+/// A name, a file of the corpus and a window.
+const WHOLE: [(&str, &str, u32); 2] = [
+    ("whole agent sessions at 32k", SESSIONS, 32_768),
+    ("whole chats at 8k", "questions.jsonl.gz", 8_192),
+];
+const USUAL: [Kind; 3] = [Kind::Nginx, Kind::Direct, Kind::Trimtab];
 
 /// Each case runs this often, with new conversations.
 const REPEATS: usize = 3;
@@ -39,73 +54,91 @@ pub struct Options {
     corpus: corpus::Options,
     #[arg(long, value_enum, default_value_t)]
     api: Api,
-    /// Run only the cases whose name holds this; `alone` for the measures of trimtab alone
+    #[arg(long, default_value = "16")]
+    connections: std::num::NonZeroUsize,
+    /// Run only the cases whose name holds one of these; `alone` for the measures of trimtab alone
     #[arg(long, default_value = "")]
-    only: String,
+    only: Vec<String>,
 }
 
 pub async fn run(options: &Options) -> Result<()> {
     let material = Material::new(&options.corpus.load()?, options.api)?;
-    let backend = backend::start()?;
-    let load = Load { material: &material, api: options.api, client: Client::default() };
-    let mut cases = Vec::new();
-    for (shape_name, shape) in SHAPES {
-        for (size_name, size, conversations, rounds) in SIZES {
-            cases.push((
-                format!("{size_name}, {shape_name}"),
-                Case { shape, size, conversations, rounds },
-            ));
-        }
-    }
-    cases.push((
-        "stream of 500 events".into(),
-        Case { shape: Shape::Stream, size: 1_600, conversations: 16, rounds: 8 },
-    ));
+    let (backend, folder) = (backend::start()?, tempfile::tempdir()?);
+    let connections = options.connections.get();
+    let load =
+        Load { material: &material, api: options.api, client: Client::default(), connections };
+    let is_wanted = |name: &str| options.only.iter().any(|part| name.contains(part));
+    let field = Field { backend: &backend, folder: folder.path() };
+    let has_peer = |kind: Kind| options.api == Api::Chat && kind.is_installed();
 
     println!(
         "| case | proxy | CPU a request | p50 | p99 | requests a second | peak memory |\n|---|---|--:|--:|--:|--:|--:|"
     );
-    for (name, case) in cases.iter().filter(|(name, _)| name.contains(&options.only)) {
-        compare(name, *case, &load, &backend).await?;
+    for (name, case) in cases().filter(|(name, _)| is_wanted(name)) {
+        // A trimmed conversation is about twice its window.
+        let window = case.shape.is_trimmed().then(|| (case.size / BYTES_PER_TOKEN / 2).to_string());
+        let window = window.as_deref().unwrap_or(ROOMY);
+        let mut entries = field.start(&USUAL, window).await?;
+        for _ in 0..REPEATS {
+            load.run(case, &mut entries).await?;
+        }
+        // It does the same work in every case, and takes minutes over the largest bodies.
+        if has_peer(Kind::LiteLlm) && case.shape == Shape::Growing && case.size <= 1_000_000 {
+            let mut peer = field.start(&[Kind::LiteLlm], window).await?;
+            load.run(Case { conversations: 16, rounds: 6, ..case }, &mut peer).await?;
+            entries.extend(peer);
+        }
+        print(&name, &entries)?;
     }
-    if "alone".contains(&options.only) {
+    for (name, file, window) in WHOLE.into_iter().filter(|(name, ..)| is_wanted(name)) {
+        let mut conversations: Vec<Conversation> = options.corpus.load_from(file)?;
+        conversations
+            .iter_mut()
+            .for_each(|it| it.messages = corpus::restate::as_chat(&it.messages));
+        let kinds = USUAL.into_iter().chain(has_peer(Kind::Cliff).then_some(Kind::Cliff));
+        let mut entries = field.start(&Vec::from_iter(kinds), &window.to_string()).await?;
+        whole::play(&load, &conversations, window, &mut entries).await?;
+        print(name, &entries)?;
+    }
+    if is_wanted("alone") {
         extras::run(&load, &backend).await?;
+        offline::run(&options.corpus.load_from(SESSIONS)?)?;
     }
     Ok(())
 }
 
-async fn compare(name: &str, case: Case, load: &Load<'_>, backend: &Server) -> Result<()> {
-    let folder = tempfile::tempdir()?;
-    // A trimmed conversation is about twice its window.
-    let window = if case.shape == Shape::Trimmed {
-        (case.size / BYTES_PER_TOKEN / 2).to_string()
-    } else {
-        ROOMY.into()
-    };
-    let start = async |kind| {
-        anyhow::Ok((
-            Contender::start(kind, backend, &window, folder.path()).await?,
-            Measures::default(),
-        ))
-    };
-    let mut names = vec!["direct", "trimtab"];
-    let mut entries =
-        vec![start(Kind::Nginx).await?, start(Kind::Direct).await?, start(Kind::Trimtab).await?];
-    for _ in 0..REPEATS {
-        load.run(case, &mut entries).await?;
-    }
-    // It does the same work in every case, and takes minutes over the largest bodies.
-    if contender::has_litellm()
-        && load.api == Api::Chat
-        && case.shape == Shape::Growing
-        && case.size <= 1_000_000
-    {
-        let mut litellm = [start(Kind::LiteLlm).await?];
-        load.run(Case { conversations: 16, rounds: 6, ..case }, &mut litellm).await?;
-        names.push("LiteLLM");
-        entries.extend(litellm);
-    }
+fn cases() -> impl Iterator<Item = (String, Case)> {
+    let sized = SHAPES.into_iter().flat_map(|(shape_name, shape)| {
+        SIZES.map(|(size_name, size, conversations, rounds)| {
+            (format!("{size_name}, {shape_name}"), Case { shape, size, conversations, rounds })
+        })
+    });
+    let stream = Case { shape: Shape::Stream, size: 1_600, conversations: 16, rounds: 8 };
+    // The smallest window has no room for excerpts.
+    let sized = sized.filter(move |(_, it)| {
+        it.size > stream.size || !matches!(it.shape, Shape::Recalling | Shape::Cut)
+    });
+    sized.chain([("stream of 500 events".into(), stream)])
+}
 
+struct Field<'a> {
+    backend: &'a Server,
+    folder: &'a Path,
+}
+
+impl Field<'_> {
+    async fn start(&self, kinds: &[Kind], window: &str) -> Result<Vec<(Contender, Measures)>> {
+        let mut entries = Vec::new();
+        for &kind in kinds {
+            let contender = Contender::start(kind, self.backend, window, self.folder).await?;
+            entries.push((contender, Measures::default()));
+        }
+        Ok(entries)
+    }
+}
+
+/// The first entry is nginx, and the others are given as ratios to it.
+fn print(name: &str, entries: &[(Contender, Measures)]) -> Result<()> {
     let figures = |(contender, measures): &(Contender, Measures)| {
         let latency = |share| 1e3 * quantile(&measures.latencies, share);
         anyhow::Ok([
@@ -121,7 +154,7 @@ async fn compare(name: &str, case: Case, load: &Load<'_>, backend: &Server) -> R
     println!(
         "| {name} | nginx | {cpu:.0} µs | {p50:.2} ms | {p99:.2} ms | {rate:.0} | {memory:.0} MB |"
     );
-    for (proxy, entry) in names.iter().zip(&entries[1..]) {
+    for entry in &entries[1..] {
         let ratio = |(ours, theirs): (f64, f64)| match ours / theirs {
             ratio if ratio.is_nan() => "-".to_owned(),
             ratio @ ..0.1 => format!("{ratio:.4}x"),
@@ -129,7 +162,8 @@ async fn compare(name: &str, case: Case, load: &Load<'_>, backend: &Server) -> R
             ratio => format!("{ratio:.2}x"),
         };
         println!(
-            "| | {proxy} | {} |",
+            "| | {} | {} |",
+            entry.0.kind.name(),
             figures(entry)?.into_iter().zip(nginx).map(ratio).collect::<Vec<_>>().join(" | ")
         );
     }

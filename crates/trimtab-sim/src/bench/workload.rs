@@ -9,6 +9,8 @@ use crate::upstream::{Api, text_of};
 
 /// Smaller bodies are chats, and larger ones agent runs.
 const AGENT_SIZE: usize = 50_000;
+/// So many questions stand early enough in any chat to be dropped.
+const EARLY: usize = 64;
 
 pub(super) struct Material {
     api: Api,
@@ -16,6 +18,8 @@ pub(super) struct Material {
     turns: Vec<String>,
     steps: Vec<String>,
     sentences: Vec<String>,
+    /// What the user said in the turns.
+    questions: Vec<String>,
 }
 
 /// One conversation: an opening of its own, a history shared with others, and what it has added.
@@ -28,7 +32,7 @@ pub(super) struct Talk {
 
 impl Material {
     pub(super) fn new(conversations: &[Conversation], api: Api) -> Result<Self> {
-        let (mut turns, mut steps, mut sentences) = (Vec::new(), Vec::new(), Vec::new());
+        let [mut turns, mut steps, mut sentences, mut questions] = [const { Vec::new() }; 4];
         for conversation in conversations {
             let script = Script::new(conversation, api);
             for (index, messages) in conversation.messages.windows(2).enumerate() {
@@ -40,7 +44,12 @@ impl Material {
                     && messages[1]["role"] == "assistant"
                     && messages[1].get("tool_calls").is_none()
                 {
-                    turns.extend(Some(pair()).filter(|turn| turn.len() < 700));
+                    if pair().len() < 700 {
+                        turns.push(pair());
+                        questions.extend(
+                            Some(text_of(&messages[0]["content"])).filter(|it| it.len() > 60),
+                        );
+                    }
                     sentences.extend(
                         Some(text_of(&messages[1]["content"])).filter(|text| text.len() > 400),
                     );
@@ -48,22 +57,18 @@ impl Material {
             }
         }
         ensure!(
-            !turns.is_empty() && !steps.is_empty() && !sentences.is_empty(),
+            !questions.is_empty() && !steps.is_empty() && !sentences.is_empty(),
             "the corpus needs both chats and agent runs"
         );
-        Ok(Self { api, turns, steps, sentences })
+        Ok(Self { api, turns, steps, sentences, questions })
     }
 
     pub(super) fn history(&self, size: usize) -> Bytes {
-        let mut history = String::new();
-        for unit in if size < AGENT_SIZE { &self.turns } else { &self.steps }.iter().cycle() {
-            if history.len() + unit.len() <= size {
-                history += unit;
-            } else if history.len() + size / 50 + 300 > size {
-                break;
-            }
-        }
-        history.into()
+        fill(if size < AGENT_SIZE { &self.turns } else { &self.steps }, size)
+    }
+
+    pub(super) fn chat(&self, size: usize) -> Bytes {
+        fill(&self.turns, size)
     }
 
     pub(super) fn talk(&self, model: &str, history: &Bytes, is_stream: bool) -> Talk {
@@ -81,16 +86,33 @@ impl Material {
     }
 
     /// Adds a reply and a question, of a length that suits the conversation's.
-    pub(super) fn grow(&self, talk: &mut Talk) {
+    pub(super) fn grow(&self, talk: &mut Talk, asks_again: bool) {
         let length = (talk.history.len() / 100).clamp(20, 400);
-        for role in ["assistant", "user"] {
-            let sentence = &self.sentences[fastrand::usize(..self.sentences.len())];
+        let questions = if asks_again {
+            &self.questions[..self.questions.len().min(EARLY)]
+        } else {
+            &self.sentences
+        };
+        for (role, texts) in [("assistant", &self.sentences[..]), ("user", questions)] {
+            let text = &texts[fastrand::usize(..texts.len())];
             talk.added += &format!(
                 ",{}",
-                json!({"role": role, "content": sentence[..sentence.floor_char_boundary(length)]})
+                json!({"role": role, "content": text[..text.floor_char_boundary(length)]})
             );
         }
     }
+}
+
+fn fill(units: &[String], size: usize) -> Bytes {
+    let mut history = String::new();
+    for unit in units.iter().cycle() {
+        if history.len() + unit.len() <= size {
+            history += unit;
+        } else if history.len() + size / 50 + 300 > size {
+            break;
+        }
+    }
+    history.into()
 }
 
 impl Talk {

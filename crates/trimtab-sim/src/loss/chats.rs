@@ -80,7 +80,7 @@ impl ChatLoss {
             for sentence in
                 quotes.unwrap_or_else(whole_messages).iter().flat_map(|text| sentences(text))
             {
-                let is_sent = sent.iter().any(|it| it.text.contains(sentence));
+                let is_sent = sent.iter().any(|it| it.text().contains(sentence));
                 seen.add(if is_sent { sentence.len() as f64 } else { 0.0 }, sentence.len() as f64);
             }
             self.evidence.add(seen.part / seen.whole.max(1.0), 1);

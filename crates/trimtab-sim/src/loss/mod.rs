@@ -4,7 +4,6 @@
 mod agents;
 mod chats;
 mod stage;
-mod words;
 
 use anyhow::Result;
 use clap::Args;
@@ -59,16 +58,16 @@ pub async fn run(options: &Options) -> Result<()> {
         for (name, way) in ways {
             let loss = AgentLoss::measure(options, window, *way).await?;
             let shares = [
-                loss.names,
-                loss.lines,
-                loss.words,
+                loss.lost.names,
+                loss.lost.lines,
+                loss.lost.words,
                 loss.traffic.prefix_reused,
                 loss.traffic.budget_used,
             ];
             let shares = shares.map(|share| format!("{:.1}%", share.percent())).join(" | ");
             println!(
                 "| {name} | {window} | {} | {} | {shares} |",
-                loss.names.whole, loss.traffic.failed
+                loss.lost.names.whole, loss.traffic.failed
             );
         }
     }

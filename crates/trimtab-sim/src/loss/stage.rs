@@ -6,8 +6,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use serde_json::value::RawValue;
+use trimtab_core::loss::Words;
 
-use super::words::Words;
 use super::{Options, Way};
 use crate::corpus::Script;
 use crate::http::Client;

@@ -16,7 +16,8 @@ use clap::Args;
 use indicatif::ProgressBar;
 
 pub(crate) use case::indispensable;
-pub use score::{Score, Share};
+pub use score::Score;
+pub use trimtab_core::loss::Share;
 
 use self::baseline::Baseline;
 use self::case::{Case, WINDOWS};

@@ -1,5 +1,7 @@
 //! Adds up how well requests were fitted.
 
+use trimtab_core::loss::Share;
+
 use super::case::{self, Case};
 use crate::quantile;
 use crate::upstream::{Kind, Prompt, structure};
@@ -13,27 +15,6 @@ pub(super) struct Outcome {
     pub(super) is_accepted: bool,
     pub(super) attempts: usize,
     pub(super) estimate: f64,
-}
-
-#[derive(Clone, Copy, Default)]
-pub struct Share {
-    pub part: f64,
-    pub whole: f64,
-}
-
-impl Share {
-    pub(crate) fn add(&mut self, part: impl Into<f64>, whole: impl Into<f64>) {
-        self.part += part.into();
-        self.whole += whole.into();
-    }
-
-    pub(crate) fn count(&mut self, is_so: bool) {
-        self.add(is_so, 1);
-    }
-
-    pub fn percent(self) -> f64 {
-        100.0 * self.part / self.whole
-    }
 }
 
 #[derive(Clone, Default)]

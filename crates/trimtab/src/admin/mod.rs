@@ -26,13 +26,18 @@ use crate::settings::Access;
 
 type Body = UnsyncBoxBody<Bytes, Infallible>;
 
+const MAX_EVENTS_AT_ONCE: usize = 1_024;
 const TEXT: &str = "text/plain; charset=utf-8";
+const SCRIPT: &str = "text/javascript; charset=utf-8";
 const PAGE_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; frame-ancestors 'none'";
 
-const ASSETS: [(&str, &str, &str); 3] = [
+const ASSETS: [(&str, &str, &str); 6] = [
     ("/", "text/html; charset=utf-8", include_str!("page/index.html")),
     ("/status.css", "text/css; charset=utf-8", include_str!("page/status.css")),
-    ("/status.js", "text/javascript; charset=utf-8", include_str!("page/status.js")),
+    ("/status.js", SCRIPT, include_str!("page/status.js")),
+    ("/conversation.js", SCRIPT, include_str!("page/conversation.js")),
+    ("/words.js", SCRIPT, include_str!("page/words.js")),
+    ("/dom.js", SCRIPT, include_str!("page/dom.js")),
 ];
 
 pub(crate) async fn handle(app: Arc<App>, request: Request<Incoming>) -> Response<Body> {
@@ -64,19 +69,25 @@ async fn route(app: Arc<App>, request: Parts, body: Incoming) -> Result<Response
         "/healthz" | "/readyz" => return Ok(respond(TEXT, whole("ok\n"))),
         _ => guard::check_host(access, &request)?,
     }
-    // The page's style and script are the same for everyone, and a browser asks without the token.
-    let asset = ASSETS.iter().find(|(asset_path, ..)| *asset_path == path);
-    if asset.is_none() || path == "/" {
-        check_token(access, &request)?;
+    // The page is the same for everyone, and asks for the token by itself.
+    let is_admitted = check_token(access, &request);
+    if let Some(&(_, media_type, text)) = ASSETS.iter().find(|(asset, ..)| *asset == path) {
+        let mut response = respond(media_type, whole(text));
+        if path == "/" && is_admitted.is_err() {
+            *response.status_mut() = StatusCode::UNAUTHORIZED;
+            response
+                .headers_mut()
+                .insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        return Ok(response);
     }
-    if let Some(&(_, media_type, text)) = asset {
-        return Ok(respond(media_type, whole(text)));
-    }
+    is_admitted?;
     match path {
         "/metrics" => {
             Ok(respond("text/plain; version=0.0.4; charset=utf-8", whole(app.metrics.render())))
         }
         "/models" => Ok(models(&app)),
+        "/status" => Ok(status(&app, &request)),
         "/events" => Ok(respond("text/event-stream", feed::follow(&app, &request.headers))),
         "/explain" if request.method == Method::POST => explain::handle(app, request, body).await,
         "/explain" => Err(Error::Invalid("/explain takes a POST with a request body".into())),
@@ -86,8 +97,10 @@ async fn route(app: Arc<App>, request: Parts, body: Incoming) -> Result<Response
 
 fn check_token(access: &Access, request: &Parts) -> Result<(), Error> {
     let Some(token) = &access.admin_token else { return Ok(()) };
-    let is_in_query =
-        parameter(request, "token").is_some_and(|it| it.as_bytes().ct_eq(token.as_bytes()).into());
+    // In a query a `+` stands for a space, which is seldom what someone who pastes a token means.
+    let is_token = |it: &str| it.as_bytes().ct_eq(token.as_bytes()).into();
+    let is_in_query = parameter(request, "token")
+        .is_some_and(|it| is_token(&it) || is_token(&it.replace(' ', "+")));
     let is_presented =
         is_in_query || credentials::presents_one_of(std::slice::from_ref(token), &request.headers);
     if is_presented { Ok(()) } else { Err(Error::WrongAdminToken) }
@@ -102,6 +115,23 @@ fn models(app: &App) -> Response<Body> {
     as_json(
         &json!({"version": env!("CARGO_PKG_VERSION"), "base_url": app.base_url, "models": models}),
     )
+}
+
+/// All that the page shows. It changes with the page, so programs should use the other routes.
+fn status(app: &App, request: &Parts) -> Response<Body> {
+    let text = |name| parameter(request, name).unwrap_or_default().trim().to_lowercase();
+    let chosen = u64::from_str_radix(&text("conversation"), 16).ok();
+    let (recent, mut last_id) = (app.events.subscribe(), text("after").parse().unwrap_or(0));
+    let next = || recent.borrow().after(last_id).inspect(|(id, _)| last_id = *id);
+    let events: Vec<_> = std::iter::from_fn(next).take(MAX_EVENTS_AT_ONCE).collect();
+    let config = app.config();
+    let upstreams: Vec<_> =
+        config.upstreams.iter().map(|it| (it.name(), it.url().as_str())).collect();
+    as_json(&json!({
+        "version": env!("CARGO_PKG_VERSION"), "base_url": app.base_url, "upstreams": upstreams,
+        "report": app.journal.report(&text("search")), "events": events,
+        "conversation": chosen.and_then(|id| app.journal.conversation(id)),
+    }))
 }
 
 fn parameter(request: &Parts, name: &str) -> Option<String> {

@@ -13,7 +13,7 @@ use hyper::header::{HeaderMap, HeaderValue, VIA};
 use hyper::{Method, StatusCode};
 use trimtab_core::{Budget, Fitter, Source};
 
-use super::serve::base_url;
+use super::service::base_url;
 use crate::app::Config;
 use crate::discovery::{self, Found, Kind, OLLAMA_DEFAULT, Probe};
 use crate::net::{ANTHROPIC_VERSION, Vendor};
@@ -69,7 +69,8 @@ pub(super) fn run(options: &Options, sources: &Sources) -> Result<ExitCode> {
     let scheme = if config.settings.tls.is_some() { "https" } else { "http" };
     writeln!(
         out,
-        "With trimtab running, point clients at it:\n\n  export OPENAI_BASE_URL={}",
+        "Start a coding agent with `trimtab run -- COMMAND`, and these same flags before the `--`.\n\
+         Or, with trimtab running, point clients at it:\n\n  export OPENAI_BASE_URL={}",
         base_url(scheme, config.settings.listen)
     )?;
     Ok(ExitCode::SUCCESS)

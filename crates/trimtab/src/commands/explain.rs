@@ -1,16 +1,16 @@
 //! `trimtab explain`: what would be cut from a saved request, without calling any model.
 
-use std::io::{self, BufWriter, Read, Write};
+use std::io::{self, BufWriter, Write};
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 
 use crate::net::Vendor;
 use crate::offline::explain::{Subject, text};
-use crate::offline::saved;
+use crate::offline::{self, saved};
 use crate::resolve::Route;
 use crate::settings::Sources;
 use crate::state;
@@ -18,7 +18,7 @@ use crate::state;
 /// Show a request's budget and each message's cost and fate, calling no model
 #[derive(Args)]
 pub(super) struct Options {
-    /// A request body, an array of messages or JSON Lines; - for standard input
+    /// A request body or messages in any format, a session log or a chat export; - for standard input
     file: PathBuf,
     /// Compare these budgets instead, as in 8000,4000,2000
     #[arg(long, value_name = "N,…", value_delimiter = ',', value_parser = budget)]
@@ -43,19 +43,13 @@ pub(super) fn run(options: &Options, sources: &Sources) -> Result<ExitCode> {
     settings.warnings.iter().for_each(|warning| eprintln!("trimtab: {warning}"));
     let fitter = state::read_only(&settings.state)?;
 
-    let (name, bytes) = if options.file.as_os_str() == "-" {
-        let mut bytes = Vec::new();
-        ("standard input".to_owned(), io::stdin().read_to_end(&mut bytes).map(|_| bytes))
-    } else {
-        (options.file.display().to_string(), std::fs::read(&options.file))
-    };
-    let documents = saved::documents(&bytes.with_context(|| format!("cannot read {name}"))?)
-        .context(name.clone())?;
+    let (name, documents) = saved::read(&options.file)?;
+    ensure!(!documents.is_empty(), "{name}: it holds no messages");
 
     let mut out = BufWriter::new(io::stdout().lock());
     let count = documents.len();
     for (number, document) in (1..).zip(documents) {
-        let place = || if count > 1 { format!("{name}, request {number}") } else { name.clone() };
+        let place = || format!("{name}: line {}", document.line);
         let caller = super::user(&fitter, Vendor::of_format(document.format));
         let request =
             fitter.read(document.format, caller, document.body.clone()).with_context(place)?;
@@ -68,7 +62,7 @@ pub(super) fn run(options: &Options, sources: &Sources) -> Result<ExitCode> {
             out.write_all(&explanation.sent.concat())?;
             writeln!(out)?;
         } else if options.json {
-            writeln!(out, "{}", serde_json::to_string(&explanation)?)?;
+            writeln!(out, "{}", offline::json_line(&explanation)?)?;
         } else {
             if count > 1 {
                 writeln!(

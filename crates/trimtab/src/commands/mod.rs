@@ -2,7 +2,10 @@
 
 mod doctor;
 mod explain;
+mod replay;
+mod run;
 mod serve;
+mod service;
 mod signals;
 
 use std::io::Write;
@@ -20,6 +23,8 @@ use crate::settings::Sources;
 
 const EXAMPLES: &str = "\
 Examples:
+  trimtab run --upstream localhost:11434 -- claude  Run a coding agent through it
+  trimtab replay ~/.claude/projects --window 32768  See what it would have done for you
   trimtab --upstream http://localhost:11434         Serve in front of Ollama
   export OPENAI_BASE_URL=http://127.0.0.1:8484/v1   ...and point clients at it
   trimtab --max-prompt-tokens 60000                 Cap what is sent to OpenAI
@@ -36,9 +41,15 @@ struct Completions {
 }
 
 pub(crate) fn run() -> Result<ExitCode> {
+    #[cfg(target_os = "linux")]
+    if let Some(failure) = run::become_child() {
+        return Ok(failure);
+    }
     let matches = command().get_matches();
     match matches.subcommand() {
         Some(("explain", matches)) => explain::run(&parse(matches), &Sources::new(matches)),
+        Some(("replay", matches)) => replay::run(&parse(matches), &Sources::new(matches)),
+        Some(("run", matches)) => run::run(parse(matches), &Sources::new(matches).for_child()),
         Some(("doctor", matches)) => doctor::run(&parse(matches), &Sources::new(matches)),
         Some((_, matches)) => {
             let mut script = Vec::new();
@@ -51,7 +62,7 @@ pub(crate) fn run() -> Result<ExitCode> {
             std::io::stdout().write_all(&script)?;
             Ok(ExitCode::SUCCESS)
         }
-        None => serve::run(Sources::new(&matches)),
+        None => serve::run(&Sources::new(&matches)),
     }
 }
 
@@ -62,6 +73,8 @@ fn command() -> Command {
         .after_help(EXAMPLES)
         .args_override_self(true)
         .args(Sources::flags())
+        .subcommand(run::Options::augment_args(Command::new("run")))
+        .subcommand(replay::Options::augment_args(Command::new("replay")))
         .subcommand(explain::Options::augment_args(Command::new("explain")))
         .subcommand(doctor::Options::augment_args(Command::new("doctor")))
         .subcommand(Completions::augment_args(Command::new("completions")))

@@ -104,6 +104,10 @@ impl BaseUrl {
         self.host() == "api.anthropic.com"
     }
 
+    pub(crate) fn is_local(&self) -> bool {
+        is_local(self.host())
+    }
+
     pub(crate) fn is_loopback(&self) -> bool {
         self.host() == "localhost"
             || self.host().parse().is_ok_and(|it: IpAddr| it.is_loopback() || it.is_unspecified())

@@ -19,6 +19,11 @@ pub(crate) enum Error {
          system prompt or the tools."
     )]
     DoesNotFit { estimate: u32, budget: u32, window: u32, reserve: u32 },
+    #[error(
+        "the conversation exceeds the context window, and its request of {size} bytes nears the \
+         max_body_size of {limit}. Compact it, or start a new one."
+    )]
+    Outgrown { size: usize, limit: usize, is_stream: bool },
     #[error("the request body is larger than {0} bytes. Send less, or raise max_body_size.")]
     TooLarge(usize),
     #[error("the client did not finish sending the request body.")]
@@ -51,6 +56,21 @@ pub(crate) enum Error {
     UseHttp,
 }
 
+/// Tells of an upstream's error, whose own words may quote a prompt.
+pub(super) fn answered(upstream: &Upstream, status: StatusCode) -> String {
+    let remedy = match status.as_u16() {
+        200..300 => ", with an error in place of a reply",
+        401 | 403 => ". Check the API key",
+        404 => ". Check the model's name and the URL",
+        _ => "",
+    };
+    format!(
+        "the upstream {} ({}) answered {status}{remedy}.",
+        upstream.name(),
+        upstream.url().as_str()
+    )
+}
+
 impl Error {
     pub(crate) fn upstream(upstream: &Upstream, failure: Failure) -> Self {
         let (name, url) = (upstream.name().to_owned(), upstream.url().as_str().to_owned());
@@ -77,7 +97,9 @@ impl Error {
                 }
                 _ => (S::BAD_GATEWAY, "upstream_disconnected"),
             },
-            Self::DoesNotFit { .. } => (S::BAD_REQUEST, "context_length_exceeded"),
+            Self::DoesNotFit { .. } | Self::Outgrown { .. } => {
+                (S::BAD_REQUEST, "context_length_exceeded")
+            }
             Self::TooLarge(_) => (S::PAYLOAD_TOO_LARGE, "request_too_large"),
             Self::Incomplete => (S::BAD_REQUEST, "request_incomplete"),
             Self::Stalled => (S::REQUEST_TIMEOUT, "request_timeout"),
@@ -93,7 +115,17 @@ impl Error {
 
     pub(crate) fn into_response<B: From<String>>(self, format: Format) -> Response<B> {
         let (status, code) = self.status_and_code();
-        let body = format.error_body(status.as_u16(), code, &format!("trimtab: {self}"));
+        let message = format!("trimtab: {self}");
+        if let (Self::Outgrown { is_stream: true, .. }, Some(events)) =
+            (&self, format.overflow_stream(&message))
+        {
+            let mut response = Response::new(events.into());
+            response
+                .headers_mut()
+                .insert(CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));
+            return response;
+        }
+        let body = format.error_body(status.as_u16(), code, &message);
         let mut response = Response::new(body.into());
         *response.status_mut() = status;
         let headers = response.headers_mut();

@@ -6,7 +6,9 @@ use std::time::{Duration, Instant, SystemTime};
 use bytes::Bytes;
 use hyper::Response;
 use hyper::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, HeaderValue};
-use trimtab_core::{Budget, Exchange, Fitter, Policy, Prepared, Refusal, Request, Target, Usage};
+use trimtab_core::{
+    Budget, Event, Exchange, Fitter, Policy, Prepared, Refusal, Request, Target, Usage,
+};
 
 use super::answer::Answer;
 use super::coding::Coding;
@@ -18,7 +20,7 @@ use crate::app::App;
 use crate::discovery::Slot;
 use crate::net::Failure;
 use crate::resolve::Route;
-use crate::telemetry::{Held, Origin, Outcome, RequestId, Tally};
+use crate::telemetry::{Ending, Held, Origin, Outcome, RequestId, Tally};
 use crate::upstream::{Head, Reply, Upstream};
 
 /// A request that has been read.
@@ -26,8 +28,7 @@ pub(super) struct Read<'a> {
     pub(super) request: &'a Request,
     /// Still compressed, if it came so.
     pub(super) received: Bytes,
-    /// Once decoded.
-    pub(super) size: usize,
+    pub(super) decoded: Bytes,
     pub(super) reading_time: Duration,
 }
 
@@ -40,7 +41,8 @@ struct Trip<'a> {
     origin: Origin,
     slot: Option<Slot>,
     tally: Tally<'a>,
-    has_overflowed: bool,
+    /// The last that it has met.
+    overflow: Option<Box<Event>>,
 }
 
 /// The last attempt, and the upstream's response to it.
@@ -75,7 +77,7 @@ impl Call<'_> {
         app.store.fetch(&fitter, read.request, &target).await;
         let started = Instant::now();
         let (request, policy, now) = (read.request, &*route.policy, SystemTime::now());
-        let is_large = read.size > MAX_INLINE;
+        let is_large = read.decoded.len() > MAX_INLINE;
         let prepared = if is_large {
             Box::pin(prepare(app, &fitter, request, target, policy)).await
         } else {
@@ -90,10 +92,19 @@ impl Call<'_> {
             conversation: exchange.conversation(),
             names: tally.names(),
         };
+        route
+            .capture
+            .iter()
+            .for_each(|folder| app.capture.save(folder, origin.conversation, &read.decoded));
+        let (size, limit) = (read.decoded.len(), config.settings.limits.body_size);
         let mut trip =
-            Trip { call: self, upstream, read, head, origin, slot, tally, has_overflowed: false };
+            Trip { call: self, upstream, read, head, origin, slot, tally, overflow: None };
         if exchange.is_rejected() {
             return Ok(trip.reject(&exchange));
+        }
+        if exchange.calls_for_compaction(limit) {
+            let error = Error::Outgrown { size, limit, is_stream: request.is_stream() };
+            return Ok(trip.fail(&exchange, Outcome::Rejected, error));
         }
         Ok(match trip.send(&mut exchange, started).await {
             Ok(Sent { answer: Answer::Error(_), response, .. }) => {
@@ -150,7 +161,7 @@ impl Trip<'_> {
     fn recover(&mut self, exchange: &mut Exchange, refusal: &Refusal) -> bool {
         let recovery = exchange.refused(refusal);
         if let Some(event) = &recovery.event {
-            self.has_overflowed = true;
+            self.overflow = Some(Box::new(event.clone()));
             self.call.app.events.emit(&self.origin, event);
             self.slot.iter().for_each(Slot::refresh_soon);
         }
@@ -162,12 +173,12 @@ impl Trip<'_> {
         let Sent { mut response, answer, asks_usage, first_byte } = sent;
         let is_stream = matches!(answer, Answer::Stream);
         let (app, format) = (self.call.app, self.read.request.format());
-        self.report(&exchange, &mut response);
+        self.report(&exchange, Ending::Served, &mut response);
         let series = self.tally.delivered(
             &exchange,
             self.origin.request_id,
             first_byte,
-            self.has_overflowed,
+            self.overflow.is_some(),
         );
         let estimate = exchange.estimate();
         let is_cut = !exchange.cuts().is_empty();
@@ -178,13 +189,14 @@ impl Trip<'_> {
         series.announced(&delivery, is_cut);
         delivery.events.iter().for_each(|event| app.events.emit(&self.origin, event));
 
-        let Self { origin, slot, call, .. } = self;
+        let Self { origin, slot, call, read, .. } = self;
         let learner = Learner {
             app: Arc::clone(app),
             series,
             origin,
             slot,
             estimate,
+            caller: read.request.caller(),
             receipt: delivery.receipt,
             footprint,
         };
@@ -217,8 +229,10 @@ impl Trip<'_> {
         exchange: &Exchange,
         mut response: Response<Reply>,
     ) -> Response<Relay> {
-        self.tally.failed(Outcome::UpstreamError, self.has_overflowed);
-        self.report(exchange, &mut response);
+        self.tally.failed(Outcome::UpstreamError, self.overflow.is_some());
+        let cause = super::error::answered(self.upstream, response.status());
+        self.call.app.journal.failed(Some(self.origin.request_id), cause);
+        self.report(exchange, Ending::Refused(response.status().as_u16()), &mut response);
         response.map(|reply| Relay::new(reply, None, self.call.in_flight))
     }
 
@@ -229,18 +243,26 @@ impl Trip<'_> {
     }
 
     fn fail(mut self, exchange: &Exchange, outcome: Outcome, error: Error) -> Response<Relay> {
-        self.tally.failed(outcome, self.has_overflowed);
+        self.tally.failed(outcome, self.overflow.is_some());
+        let ending = Ending::Failed(error.code());
         let mut response = super::refuse(
             self.call.app,
             self.read.request.format(),
             error,
             Some(self.origin.request_id),
         );
-        self.report(exchange, &mut response);
+        self.report(exchange, ending, &mut response);
         response
     }
 
-    fn report<B>(&self, exchange: &Exchange, response: &mut Response<B>) {
+    fn report<B>(&self, exchange: &Exchange, ending: Ending, response: &mut Response<B>) {
+        self.call.app.journal.record(
+            &self.origin,
+            self.read.request,
+            exchange,
+            ending,
+            self.overflow.as_deref(),
+        );
         headers::report(response.headers_mut(), self.origin.request_id, exchange);
     }
 }

@@ -35,7 +35,7 @@ use crate::app::{App, Config};
 use crate::net::{Vendor, credentials};
 use crate::resolve::Route;
 use crate::server::Lease;
-use crate::telemetry::{Held, Outcome, RequestId};
+use crate::telemetry::{Held, RequestId};
 use crate::upstream::{Head, Payload, Upstream};
 
 /// A larger body is read and fitted on a thread of its own, where it cannot hold up other people's streams.
@@ -116,40 +116,33 @@ impl<'a> Call<'a> {
         }
         if format.is_none() && !self.is_worth_holding(&body) {
             let upstream = self.route(Bytes::new()).await;
-            return self.pass(upstream, Payload::stream(body), Outcome::Passed).await;
+            return self.pass(upstream, Payload::stream(body), None).await;
         }
         let mut reservation = Reservation::new(&app.metrics.buffered_bytes, limits);
         let received =
             intake::collect(&self.request.headers, body, limits, &mut reservation).await?;
         if format.is_none() && !config.routes_by_model() {
-            return self.pass_held(received, Bytes::new(), Outcome::Passed).await;
+            return self.pass_held(received, Bytes::new(), None).await;
         }
         batch::join().await;
         let started = Instant::now();
         let coding = Coding::of(&self.request.headers);
         let decoded = intake::decode(app, coding, &received, limits, &mut reservation).await?;
         let Some(format) = format else {
-            return self.pass_held(received, decoded.unwrap_or_default(), Outcome::Passed).await;
+            return self.pass_held(received, decoded.unwrap_or_default(), None).await;
         };
         let Some(decoded) = decoded else {
-            app.metrics.unread("encoding");
-            return self.pass_held(received, Bytes::new(), Outcome::Unread).await;
+            return self.pass_held(received, Bytes::new(), Some("encoding")).await;
         };
-        match &self.read(format, decoded.clone()).await {
+        match &mut self.read(format, decoded.clone()).await {
             Ok(request) => {
+                request.posted_to(self.request.uri.path());
                 reservation.grow_unless_alone(request.heap_size())?;
-                self.fit(Read {
-                    request,
-                    received,
-                    size: decoded.len(),
-                    reading_time: started.elapsed(),
-                })
-                .await
+                self.fit(Read { request, received, decoded, reading_time: started.elapsed() }).await
             }
             Err(reason) => {
                 tracing::debug!("forwarding a request unread: {reason}");
-                app.metrics.unread(reason.label());
-                self.pass_held(received, decoded, Outcome::Unread).await
+                self.pass_held(received, decoded, Some(reason.label())).await
             }
         }
     }
@@ -181,10 +174,10 @@ impl<'a> Call<'a> {
         self,
         received: Bytes,
         decoded: Bytes,
-        outcome: Outcome,
+        unread: Option<&'static str>,
     ) -> Result<Response<Relay>, Error> {
         let upstream = self.route(decoded).await;
-        self.pass(upstream, vec![received].into(), outcome).await
+        self.pass(upstream, vec![received].into(), unread).await
     }
 
     /// The upstream for a request that is not fitted, by the model in its body or its query.
@@ -215,7 +208,11 @@ impl<'a> Call<'a> {
             has_client_keys || upstream.settings.replaces_credentials,
         );
         headers.extend(foreign_host.map(|host| (header::HOST, host)));
-        upstream.settings.vendor.iter().for_each(|vendor| vendor.remove_foreign_keys(&mut headers));
+        upstream
+            .settings
+            .default_vendor()
+            .iter()
+            .for_each(|vendor| vendor.remove_foreign_keys(&mut headers));
         let method = self.request.method.clone();
         Ok(Head { may_repeat: method.is_idempotent(), method, target, headers })
     }
@@ -224,6 +221,7 @@ impl<'a> Call<'a> {
 fn refuse(app: &App, format: Format, error: Error, id: Option<RequestId>) -> Response<Relay> {
     tracing::warn!(request_id = id.map(tracing::field::display), "{error}");
     app.metrics.error(error.code());
+    app.journal.failed(id, error.to_string());
     error.into_response(format)
 }
 

@@ -2,9 +2,9 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::Once;
+use std::sync::{Arc, Once};
 
-use hyper::header::{CONNECTION, HeaderValue, UPGRADE};
+use hyper::header::{CONNECTION, CONTENT_LENGTH, HeaderValue, UPGRADE};
 use hyper::upgrade::OnUpgrade;
 use hyper::{Response, StatusCode};
 use hyper_util::rt::TokioIo;
@@ -12,8 +12,25 @@ use tokio::io::copy_bidirectional;
 
 use super::{Call, Error, Relay, headers};
 use crate::net::Failure;
-use crate::telemetry::Outcome;
+use crate::telemetry::{Names, Outcome};
 use crate::upstream::{Payload, Upstream};
+
+const BYTES_PER_TOKEN: u32 = 4;
+const MIN_WINDOW: u32 = 256;
+const MAX_SHOWN_PATH: usize = 80;
+/// Bodies at such paths are large for other reasons.
+const NO_PROMPTS: [&str; 10] = [
+    "count_tokens",
+    "input_tokens",
+    "tokenize",
+    "embed",
+    "rerank",
+    "/files",
+    "/uploads",
+    "/batches",
+    "/blobs",
+    "/images",
+];
 
 impl Call<'_> {
     /// A WebSocket to a path that is otherwise fitted.
@@ -37,13 +54,45 @@ impl Call<'_> {
         Ok(())
     }
 
+    /// Its size is the only sign that there is of a prompt which the model cannot hold.
+    fn warn_if_oversized(&self, upstream: &Upstream) {
+        let (path, headers) = (self.request.uri.path(), &self.request.headers);
+        let size = headers.get(CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse::<u32>().ok());
+        let tokens = size.unwrap_or(0) / BYTES_PER_TOKEN;
+        if tokens < MIN_WINDOW
+            || NO_PROMPTS.iter().any(|it| path.contains(it))
+            || headers::has_type(headers, "multipart/")
+        {
+            return;
+        }
+        let known = self
+            .app
+            .journal
+            .windows()
+            .into_iter()
+            .filter(|it| it.names.upstream == upstream.name());
+        let configured = self.config.settings.models.get(["", ""]).window.map(|it| it.tokens);
+        if configured.or(known.map(|it| it.window).max()).is_some_and(|window| tokens > window) {
+            let path = &path[..path.floor_char_boundary(MAX_SHOWN_PATH)];
+            self.app.journal.warn(&Arc::new(Names::new(upstream.name(), "")), format!(
+                "a request to {path} looks larger than the window, and was not fitted; have the client send its whole \
+                 history by Chat Completions, Responses, Messages or /api/chat"
+            ));
+        }
+    }
+
+    /// `unread` says why a request to a path that is fitted is not.
     pub(super) async fn pass(
         mut self,
         upstream: &Upstream,
         payload: Payload,
-        outcome: Outcome,
+        unread: Option<&'static str>,
     ) -> Result<Response<Relay>, Error> {
         let mut tally = self.app.metrics.tally(upstream.name(), None);
+        unread.into_iter().for_each(|reason| self.app.metrics.unread(reason));
+        self.app.journal.unfitted(unread.unwrap_or("other_endpoint"));
+        self.warn_if_oversized(upstream);
+        let outcome = if unread.is_some() { Outcome::Unread } else { Outcome::Passed };
         // An offer of HTTP/2 in the clear is meant for this hop, and may be ignored.
         let offer = self.request.headers.get(UPGRADE).filter(|offer| *offer != "h2c").cloned();
         let offer = offer.zip(self.request.extensions.remove::<OnUpgrade>());
@@ -56,6 +105,9 @@ impl Call<'_> {
         tally.outcome = if sent.is_ok() { outcome } else { Outcome::Failed };
         let mut response = sent.map_err(|failure| Error::upstream(upstream, failure))?;
 
+        if matches!(response.status().as_u16(), 401 | 403 | 500..) {
+            self.app.journal.failed(None, super::error::answered(upstream, response.status()));
+        }
         let switches = response.status() == StatusCode::SWITCHING_PROTOCOLS;
         let Some((_, client)) = offer.filter(|_| switches) else {
             headers::remove_hop_by_hop(response.headers_mut());

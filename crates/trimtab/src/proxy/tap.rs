@@ -134,7 +134,7 @@ impl Tap {
             Watch::Nothing => (Opening::Reply, None),
         };
         match outcome {
-            Opening::Error(refusal) => learner.learn_error(refusal.as_ref()),
+            Opening::Error(refusal) => learner.learn_error(refusal.as_ref(), usage.as_ref()),
             _ if is_whole || usage.is_some() => learner.learn(usage.as_ref()),
             _ => {}
         }

@@ -76,7 +76,11 @@ pub(crate) struct Access {
 
 /// The flags and variables that the process started with. Loading them reads the file anew.
 #[derive(Clone)]
-pub(crate) struct Sources(Values);
+pub(crate) struct Sources {
+    values: Values,
+    /// It serves one child process, which would otherwise have used the base URLs in the environment.
+    is_for_child: bool,
+}
 
 impl Sources {
     pub(crate) fn flags() -> impl Iterator<Item = Arg> {
@@ -113,7 +117,28 @@ impl Sources {
             let text = matches.get_one::<String>(setting.key).map_or("", String::as_str);
             values.set(setting.key, text, Some(origin));
         }
-        Self(values)
+        Self { values, is_for_child: false }
+    }
+
+    /// On free ports, unless a flag or a variable names others.
+    pub(crate) fn for_child(mut self) -> Self {
+        for key in ["listen", "admin_listen"] {
+            if self.values.text(key).is_none() {
+                self.values.set(key, "127.0.0.1:0", None);
+            }
+        }
+        Self { is_for_child: true, ..self }
+    }
+
+    /// These sources once for each window, where `window` lists several.
+    pub(crate) fn for_each_window(&self) -> Vec<Self> {
+        let with_window = |window: String| {
+            let mut one = self.clone();
+            one.values.set("window", &window, self.values.origin("window").map(str::to_owned));
+            one
+        };
+        let all: Vec<Self> = self.values.list("window").into_iter().map(with_window).collect();
+        if all.is_empty() { vec![self.clone()] } else { all }
     }
 
     pub(crate) fn load(&self) -> Result<Settings> {
@@ -126,14 +151,18 @@ impl Sources {
     }
 
     fn load_with(&self, keys: Keys) -> Result<Settings> {
-        let file = self.0.text("config").map(|path| File::read(Path::new(path))).transpose()?;
+        let file =
+            self.values.text("config").map(|path| File::read(Path::new(path))).transpose()?;
         let file = file.unwrap_or_default();
         let mut defaults = Values::default();
         SETTINGS.iter().for_each(|setting| defaults.set(setting.key, setting.default, None));
-        let values = defaults.overridden_by(&file.general).overridden_by(&self.0);
+        let values = defaults.overridden_by(&file.general).overridden_by(&self.values);
 
         let mut warnings = unknown_variables();
-        let upstreams = upstreams::resolve(&values, &file.upstreams, keys)?;
+        let mut upstreams = upstreams::resolve(&values, &file.upstreams, keys)?;
+        if self.is_for_child {
+            upstreams::inherit(&mut upstreams)?;
+        }
         let path = |key| values.text(key).map(PathBuf::from);
         Ok(Settings {
             listen: values.required("listen", address)?,

@@ -1,6 +1,8 @@
 //! How each model is fitted: the general values, overridden by the entries that match its name.
 
+use std::collections::BTreeSet;
 use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use trimtab_core::{Mode, Oversize, Policy, Source, Window};
@@ -37,6 +39,7 @@ impl Glob {
 pub(crate) struct ModelSettings {
     pub(crate) window: Option<Window>,
     pub(crate) policy: Policy,
+    pub(crate) capture: Option<PathBuf>,
 }
 
 pub(crate) struct Models {
@@ -57,6 +60,11 @@ impl Models {
             models.entries.push((Glob::new(pattern), settings));
         }
         Ok(models)
+    }
+
+    pub(crate) fn capture_folders(&self) -> BTreeSet<&Path> {
+        let all = self.entries.iter().map(|(_, it)| it).chain([&self.general]);
+        all.filter_map(|it| it.capture.as_deref()).collect()
     }
 
     /// By the first of a model's names that any entry matches.
@@ -100,6 +108,12 @@ impl ModelSettings {
         {
             warnings.push(format!("a reserve of {reserve} fills the window of {window}, so half the window is reserved"));
         }
-        Ok(Self { window: window.map(|tokens| Window::new(tokens, Source::Explicit)), policy })
+        let capture =
+            values.text("capture").filter(|it| values::boolean(it) != Ok(false)).map(PathBuf::from);
+        Ok(Self {
+            capture,
+            window: window.map(|tokens| Window::new(tokens, Source::Explicit)),
+            policy,
+        })
     }
 }

@@ -55,7 +55,7 @@ macro_rules! settings {
 
 settings! {
     Connection {
-        upstream "URL" = "https://api.openai.com/v1", "The server to forward to";
+        upstream "URL" = "https://api.openai.com/v1", "The server to forward to; unless it is set, Messages requests go to Anthropic";
         listen "ADDR" = "127.0.0.1:8484", "Where clients connect; port 0 picks a free one";
         admin_listen "ADDR" = "127.0.0.1:8485", "Where the status page and metrics are served";
         config "PATH" = "", "A TOML file of settings, upstreams and models";
@@ -64,7 +64,7 @@ settings! {
     }
     Fitting {
         window "N" = "", "The model's context window in tokens [default: found or learned]";
-        reserve "N" = "", "Tokens kept for the reply if a request sets no limit [default: window / 8, at most 16384]";
+        reserve "N" = "", "Tokens kept for the reply if a request sets no limit, or one of over half the window [default: window / 8, at most 16384; window / 4]";
         max_prompt_tokens "N" = "", "A cap on the prompt, whatever the window";
         fallback_window "N" = "200000", "The window assumed when none is known";
         trim_to "F" = "0.75", "The share of its room that history takes after a cut";
@@ -72,11 +72,12 @@ settings! {
         recall "F" = "0.12", "The share of that room for dropped passages that bear on the newest message; 0 for none";
         oversize "forward|clip|reject" = "", "If what is always kept does not fit [default: forward; clip where the server would truncate]";
         mode "trim|observe" = "trim", "`observe` reports what it would cut and cuts nothing";
-        keep_first "BOOL" = "true", "Keep the first user message and its answer while they are small";
-        keep_tools "NAMES" = "", "Tools whose results are never cleared, separated by commas";
+        keep_first "BOOL" = "true", "Keep the conversation's opening: its rules, files and task";
+        keep_tools "NAMES" = "", "Tools whose results are never cleared and whose newest step is kept, separated by commas";
         clear_after_turns "N" = "1", "User turns before old tool results may be cleared";
         margin "F" = "3", "Standard deviations that an estimate must stay under the budget by";
         ask_usage "BOOL" = "true", "Ask streams for usage, and hide the extra chunk";
+        capture "DIR" = "", "Save each conversation's newest request there, prompts and all, for `explain` and `replay`";
         evidence_ttl "TIME" = "1h", "How long a window learned from an error or a truncation is believed";
     }
     Output {

@@ -13,6 +13,7 @@ use crate::net::{BaseUrl, Vendor};
 use crate::text_file;
 
 const DEFAULT: &str = "default";
+const OLLAMA_PORT: u16 = 11_434;
 const ANTHROPIC: &str = "https://api.anthropic.com";
 
 #[derive(Clone, PartialEq)]
@@ -75,7 +76,42 @@ pub(super) fn resolve(
     Ok(upstreams)
 }
 
+/// Where no upstream is named, each API goes where the environment had sent it.
+pub(super) fn inherit(upstreams: &mut Vec<UpstreamSettings>) -> Result<()> {
+    if upstreams[0].vendor.is_none() {
+        return Ok(());
+    }
+    let ollama = BaseUrl::parse(&format!("localhost:{OLLAMA_PORT}")).map_err(anyhow::Error::msg)?;
+    upstreams.push(upstreams[0].beside("ollama", Vendor::Ollama, ollama));
+    let variables =
+        [&["OPENAI_BASE_URL", "OPENAI_API_BASE"][..], &["ANTHROPIC_BASE_URL"], &["OLLAMA_HOST"]];
+    for (upstream, names) in upstreams.iter_mut().zip(variables) {
+        let value =
+            |name| std::env::var(name).ok().map(|it| it.trim().trim_end_matches('/').to_owned());
+        let Some((name, url)) =
+            names.iter().find_map(|name| Some((name, value(name).filter(|it| !it.is_empty())?)))
+        else {
+            continue;
+        };
+        // Each is completed as its own clients would.
+        let url = match upstream.vendor {
+            Some(Vendor::Anthropic) if !url.ends_with("/v1") => url + "/v1",
+            Some(Vendor::Ollama) if url.starts_with(':') => format!("http://localhost{url}/v1"),
+            Some(Vendor::Ollama) if !url.contains(':') => format!("http://{url}:{OLLAMA_PORT}/v1"),
+            Some(Vendor::Ollama) if !url.contains("://") => format!("http://{url}/v1"),
+            _ => url,
+        };
+        upstream.url = BaseUrl::parse(&url).map_err(|why| anyhow::anyhow!("{name}: {why}"))?;
+    }
+    Ok(())
+}
+
 impl UpstreamSettings {
+    /// The vendor whose own host this is, for want of any that was named.
+    pub(crate) fn default_vendor(&self) -> Option<Vendor> {
+        self.vendor.filter(|_| self.url.is_anthropics() || self.url.host() == "api.openai.com")
+    }
+
     /// Another vendor's upstream, which gets no key of this one's.
     fn beside(&self, name: &str, vendor: Vendor, url: BaseUrl) -> Self {
         Self {

@@ -4,7 +4,8 @@ use std::fs::{self, File, TryLockError};
 use std::hash::{DefaultHasher, Hasher};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use etcetera::BaseStrategy;
@@ -14,8 +15,13 @@ use serde::{Deserialize, Serialize};
 use trimtab_core::{Fitter, Snapshot};
 
 use crate::settings::StateLocation;
+use crate::telemetry::{Journal, KnownWindow};
+use crate::text_file;
 
-const VERSION: u32 = 1;
+/// 2 packs each covariance, which 1 wrote out as numbers.
+const VERSION: u32 = 2;
+/// A large file is saved less often, so that saving writes no more than this a second.
+const BYTES_A_SECOND: u64 = 50_000;
 
 #[derive(Serialize, Deserialize)]
 struct Contents {
@@ -23,12 +29,16 @@ struct Contents {
     /// The hash key, without which the rest could not be looked up.
     key: String,
     learned: Snapshot,
+    /// For the status page, which could not tell the models by their hashes.
+    #[serde(default)]
+    windows: Vec<KnownWindow>,
 }
 
 pub(super) struct StateFile {
     path: PathBuf,
     key: u128,
     errors: IntCounter,
+    journal: Arc<Journal>,
     writer: Mutex<Writer>,
 }
 
@@ -39,6 +49,7 @@ struct Writer {
     /// The file could be neither read nor moved, so it must not be replaced.
     is_barred: bool,
     saved_hash: u64,
+    size: u64,
     is_failing: bool,
 }
 
@@ -46,29 +57,28 @@ pub(super) fn path(location: &StateLocation) -> Option<PathBuf> {
     match location {
         StateLocation::File(path) if path.is_dir() => Some(path.join("state.json")),
         StateLocation::File(path) => Some(path.clone()),
-        StateLocation::Default => {
-            let directories = etcetera::choose_base_strategy().ok()?;
-            Some(
-                directories
-                    .state_dir()
-                    .unwrap_or_else(|| directories.data_dir())
-                    .join("trimtab/state.json"),
-            )
-        }
+        StateLocation::Default => Some(own_folder()?.join("state.json")),
         StateLocation::Redis(_) | StateLocation::Off => None,
     }
 }
 
+/// trimtab's folder in the user's state directory.
+pub(crate) fn own_folder() -> Option<PathBuf> {
+    let directories = etcetera::choose_base_strategy().ok()?;
+    Some(directories.state_dir().unwrap_or_else(|| directories.data_dir()).join("trimtab"))
+}
+
 /// The key and a fitter with all that was saved, or `None` if nothing was.
-pub(super) fn read(path: &Path) -> Result<Option<(u128, Fitter)>> {
-    Ok(read_snapshot(path)?.map(|(key, learned)| {
+pub(super) fn read(path: &Path, journal: &Journal) -> Result<Option<(u128, Fitter)>> {
+    Ok(read_snapshot(path)?.map(|(key, Contents { learned, windows, .. })| {
+        journal.restore(windows);
         let fitter = Fitter::new(key);
         fitter.restore(learned);
         (key, fitter)
     }))
 }
 
-fn read_snapshot(path: &Path) -> Result<Option<(u128, Snapshot)>> {
+fn read_snapshot(path: &Path) -> Result<Option<(u128, Contents)>> {
     #[derive(Deserialize)]
     struct Versioned {
         version: u32,
@@ -92,19 +102,30 @@ fn read_snapshot(path: &Path) -> Result<Option<(u128, Snapshot)>> {
             path.display()
         );
     }
-    Ok(Some((key, contents.learned)))
+    Ok(Some((key, contents)))
 }
 
 impl StateFile {
     /// Nothing that is wrong with the file stops the proxy.
-    pub(super) fn open(path: PathBuf, fresh_key: u128, errors: IntCounter) -> (Self, Fitter) {
+    pub(super) fn open(
+        path: PathBuf,
+        fresh_key: u128,
+        errors: IntCounter,
+        journal: &Arc<Journal>,
+    ) -> (Self, Fitter) {
         let path = fs::canonicalize(&path).unwrap_or(path);
-        let mut file = Self { path, key: fresh_key, errors, writer: Mutex::default() };
+        let mut file = Self {
+            path,
+            key: fresh_key,
+            errors,
+            journal: Arc::clone(journal),
+            writer: Mutex::default(),
+        };
         let is_device = file.path.exists() && !file.path.is_file();
         if !is_device {
             file.attempt(|writer| file.lock(writer));
         }
-        let saved = read(&file.path).unwrap_or_else(|why| {
+        let saved = read(&file.path, journal).unwrap_or_else(|why| {
             file.set_aside(&why);
             None
         });
@@ -125,8 +146,14 @@ impl StateFile {
                 self.take_over(writer, fitter);
             }
             let key = format!("{:032x}", self.key);
-            let contents = Contents { version: VERSION, key, learned: fitter.snapshot() };
+            let contents = Contents {
+                version: VERSION,
+                key,
+                learned: fitter.snapshot(),
+                windows: self.journal.windows(),
+            };
             let bytes = serde_json::to_vec(&contents)?;
+            writer.size = bytes.len() as u64;
             let mut hasher = DefaultHasher::new();
             hasher.write(&bytes);
             if !writer.is_barred && hasher.finish() != writer.saved_hash {
@@ -137,11 +164,15 @@ impl StateFile {
         });
     }
 
+    pub(super) fn rest_after_saving(&self) -> Duration {
+        Duration::from_secs(self.writer.try_lock().map_or(0, |writer| writer.size) / BYTES_A_SECOND)
+    }
+
     /// The process that held the lock has ended, and what it saved must not be lost.
     fn take_over(&self, writer: &mut Writer, fitter: &Fitter) {
         match read_snapshot(&self.path) {
             Ok(None) => {}
-            Ok(Some((key, learned))) if key == self.key => fitter.restore(learned),
+            Ok(Some((key, theirs))) if key == self.key => fitter.restore(theirs.learned),
             _ => {
                 writer.is_barred = true;
                 let path = self.path.display();
@@ -171,7 +202,7 @@ impl StateFile {
     fn lock(&self, writer: &mut Writer) -> io::Result<()> {
         if writer.lock.is_none() {
             self.path.parent().map(fs::create_dir_all).transpose()?;
-            let lock = private().create(true).open(self.sibling("lock"))?;
+            let lock = text_file::private().create(true).open(self.sibling("lock"))?;
             lock.try_lock().map_err(|error| match error {
                 TryLockError::WouldBlock => io::Error::other("another trimtab is using that file"),
                 TryLockError::Error(error) => error,
@@ -185,7 +216,7 @@ impl StateFile {
         // The lock makes one fixed name safe, and a kill then leaves at most one stray file.
         let draft = self.sibling("new");
         let _ = fs::remove_file(&draft);
-        let mut file = private().create_new(true).open(&draft)?;
+        let mut file = text_file::private().create_new(true).open(&draft)?;
         file.write_all(bytes)?;
         file.sync_all()?;
         fs::rename(&draft, &self.path)
@@ -212,12 +243,4 @@ impl StateFile {
     fn sibling(&self, extension: &str) -> PathBuf {
         self.path.with_added_extension(extension)
     }
-}
-
-fn private() -> fs::OpenOptions {
-    let mut options = fs::OpenOptions::new();
-    options.write(true);
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    options
 }

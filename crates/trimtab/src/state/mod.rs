@@ -11,9 +11,12 @@ use arc_swap::ArcSwap;
 use prometheus::IntCounter;
 use trimtab_core::{Fitter, Footprint, Request, Target};
 
+pub(crate) use file::own_folder;
+
 use self::file::StateFile;
 use self::redis::Redis;
 use crate::settings::StateLocation;
+use crate::telemetry::Journal;
 
 const SAVE_EVERY: Duration = Duration::from_secs(10);
 const LAST_SAVE_LIMIT: Duration = Duration::from_secs(5);
@@ -30,10 +33,11 @@ impl Store {
         location: &StateLocation,
         redis_limit: Duration,
         errors: &IntCounter,
+        journal: &Arc<Journal>,
     ) -> Result<Self> {
         let fresh_key = random_key()?;
-        let opened =
-            file::path(location).map(|path| StateFile::open(path, fresh_key, errors.clone()));
+        let opened = file::path(location)
+            .map(|path| StateFile::open(path, fresh_key, errors.clone(), journal));
         let (file, fitter) = opened.unzip();
         let fitter =
             Arc::new(ArcSwap::from_pointee(fitter.unwrap_or_else(|| Fitter::new(fresh_key))));
@@ -68,7 +72,8 @@ impl Store {
 
     pub(crate) async fn save_regularly(&self) {
         loop {
-            tokio::time::sleep(SAVE_EVERY).await;
+            let rest = self.file.as_deref().map(StateFile::rest_after_saving).unwrap_or_default();
+            tokio::time::sleep(SAVE_EVERY.max(rest)).await;
             self.save().await;
         }
     }
@@ -89,7 +94,8 @@ impl Store {
 
 /// A fitter with what the state file holds, for a command that must leave that file alone.
 pub(crate) fn read_only(location: &StateLocation) -> Result<Fitter> {
-    let saved = file::path(location).and_then(|path| file::read(&path).ok().flatten());
+    let saved =
+        file::path(location).and_then(|path| file::read(&path, &Journal::default()).ok().flatten());
     Ok(saved.map_or(Fitter::new(random_key()?), |(_, fitter)| fitter))
 }
 

@@ -1,4 +1,4 @@
-//! The log, on standard error. A thread of its own writes it, so that no request waits for a reader.
+//! The log. A thread of its own writes it, so that no request waits for a reader.
 
 use std::io::{self, Write};
 use std::time::Duration;
@@ -15,9 +15,9 @@ const MAX_BATCH: usize = 64 << 10;
 const PAUSE_AFTER_WRITING: Duration = Duration::from_millis(10);
 
 /// What is still queued is written when the result is dropped.
-pub(crate) fn start(as_json: bool, level: Level) -> WorkerGuard {
+pub(crate) fn start(as_json: bool, level: Level, out: impl Write + Send + 'static) -> WorkerGuard {
     let queue = NonBlockingBuilder::default().buffered_lines_limit(MAX_QUEUED).thread_name("log");
-    let (writer, guard) = queue.finish(Batch(Vec::new()));
+    let (writer, guard) = queue.finish(Batch(Vec::new(), Box::new(out)));
     // Only trimtab's own lines: its libraries' would show headers, and with them keys.
     let subscriber =
         tracing_subscriber::registry().with(Targets::new().with_target("trimtab", level));
@@ -34,12 +34,12 @@ pub(crate) fn start(as_json: bool, level: Level) -> WorkerGuard {
     guard
 }
 
-struct Batch(Vec<u8>);
+struct Batch(Vec<u8>, Box<dyn Write + Send>);
 
 impl Batch {
     fn empty(&mut self) {
         // There is nowhere left to report that the log cannot be written.
-        let _ = io::stderr().write_all(&without_controls(std::mem::take(&mut self.0)));
+        let _ = self.1.write_all(&without_controls(std::mem::take(&mut self.0)));
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod events;
 mod families;
+mod journal;
 pub(crate) mod log;
 mod metrics;
 mod notice;
@@ -11,15 +12,16 @@ mod sink;
 use std::fmt;
 
 use prometheus::IntGauge;
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 
 pub(crate) use events::Events;
+pub(crate) use journal::{Ending, Journal, KnownWindow, Totals};
 pub(crate) use metrics::{Metrics, Outcome, Tally};
 pub(crate) use notice::Origin;
 pub(crate) use series::Series;
 
 /// Ties a response's header to its log lines and events.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct RequestId(u64);
 
 impl RequestId {
@@ -48,7 +50,7 @@ impl Serialize for RequestId {
     }
 }
 
-#[derive(Serialize)]
+#[derive(PartialEq, Serialize, Deserialize)]
 pub(crate) struct Names {
     pub(crate) upstream: String,
     pub(crate) model: String,
@@ -58,11 +60,15 @@ impl Names {
     /// A client chooses the model's name, so only this many bytes of it are shown anywhere.
     const MAX_MODEL: usize = 128;
 
-    fn new(upstream: &str, model: &str) -> Self {
+    pub(crate) fn new(upstream: &str, model: &str) -> Self {
         let model = model[..model.floor_char_boundary(Self::MAX_MODEL)]
             .replace(char::is_control, "\u{FFFD}");
         Self { upstream: upstream.to_owned(), model }
     }
+}
+
+fn now_ms() -> u64 {
+    std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
 }
 
 /// Counts as one on a gauge for as long as it lives.

@@ -77,6 +77,12 @@ impl Notice {
 
 impl fmt::Display for Notice {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&serde_json::to_string(self).expect("an event is a plain object"))
+    }
+}
+
+impl Serialize for Notice {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         #[derive(Serialize)]
         struct Line<'a> {
             #[serde(flatten)]
@@ -94,6 +100,6 @@ impl fmt::Display for Notice {
             conversation: format!("{:016x}", self.origin.conversation),
             names: &self.origin.names,
         };
-        formatter.write_str(&serde_json::to_string(&line).expect("an event is a plain object"))
+        line.serialize(serializer)
     }
 }

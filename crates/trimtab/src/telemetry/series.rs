@@ -1,15 +1,13 @@
 //! The metrics of one upstream and model, looked up once, and what the status page shows of it.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use prometheus::{Gauge, Histogram, IntCounter, IntCounterVec};
 use serde::Serialize;
-use trimtab_core::{
-    Budget, Cuts, Delivery, Event, Exchange, Lesson, Mode, Sample, Source, Usage, Warning,
-};
+use trimtab_core::{Budget, Cuts, Delivery, Event, Exchange, Lesson, Mode, Sample, Source, Usage};
 
 use super::families::Families;
 use super::{Names, Outcome, RequestId};
@@ -50,8 +48,6 @@ struct Fitting {
 struct Status {
     budget: Option<Budget>,
     has_warned: bool,
-    /// Each is given once.
-    warnings: HashSet<Warning>,
     estimate_error: Option<f64>,
     recent: VecDeque<Sizes>,
 }
@@ -146,7 +142,7 @@ impl Series {
         }
         status.recent.push_back(Sizes {
             request_id,
-            time_ms: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64,
+            time_ms: super::now_ms(),
             original_estimate: exchange.original_estimate(),
             estimate: exchange.estimate(),
             effective_budget: budget.effective_budget,
@@ -159,12 +155,6 @@ impl Series {
             || delivery.events.iter().any(|it| matches!(it, Event::Budget { .. }))
         {
             fitting.budget_changes.inc();
-        }
-        for warning in
-            delivery.warnings.iter().filter(|&&it| self.status.lock().warnings.insert(it))
-        {
-            let Names { upstream, model } = &*self.names;
-            tracing::warn!(upstream, model, "{warning}");
         }
         if is_cut {
             let has_moved = delivery.events.iter().any(|it| matches!(it, Event::Trim { .. }));
@@ -179,17 +169,21 @@ impl Series {
         if lesson.event.is_some() {
             fitting.truncations.inc();
         }
-        let Some((usage, reported)) = usage.and_then(|it| Some((it, it.prompt_tokens()?))) else {
-            return;
-        };
-        fitting.prompt_tokens.inc_by(reported.into());
-        fitting.cached_tokens.inc_by(usage.cached_tokens().unwrap_or(0).min(reported).into());
-        if lesson.sample.is_believed() {
+        usage.into_iter().for_each(|usage| self.count_tokens(usage));
+        if let Some(reported) =
+            usage.and_then(Usage::prompt_tokens).filter(|_| lesson.sample.is_believed())
+        {
             let error = f64::from(estimate.abs_diff(reported)) / f64::from(reported);
             fitting.estimate_error.observe(error);
             let running = &mut self.status.lock().estimate_error;
             *running = Some(running.map_or(error, |mean| mean + ERROR_WEIGHT * (error - mean)));
         }
+    }
+
+    pub(crate) fn count_tokens(&self, usage: &Usage) {
+        let (fitting, reported) = (self.fitting(), usage.prompt_tokens().unwrap_or(0));
+        fitting.prompt_tokens.inc_by(reported.into());
+        fitting.cached_tokens.inc_by(usage.cached_tokens().unwrap_or(0).min(reported).into());
     }
 
     /// `None` until a request has been delivered.

@@ -116,7 +116,7 @@ fn read(
     let mut quoted: Vec<Piece> = plan
         .additions()
         .iter()
-        .filter(|it| it.purpose != Purpose::Work)
+        .filter(|it| !it.purpose.rides_in_result())
         .flat_map(|it| it.pieces.clone())
         .collect();
     quoted.sort_unstable();

@@ -121,13 +121,15 @@ pub(crate) enum Landmark {
     CacheMark(Place),
     /// A block at this offset stands for all before it, which the server does not read.
     Summary(u32),
+    /// An item at this offset asks for a summary.
+    SummaryRequest(u32),
 }
 
 impl Landmark {
     pub(super) fn start(&self) -> u32 {
         match self {
             Self::CacheMark(place) => place.start,
-            Self::Summary(start) => *start,
+            Self::Summary(start) | Self::SummaryRequest(start) => *start,
         }
     }
 }

@@ -14,7 +14,7 @@ pub(super) fn restore(request: &Request, patches: &[Patch]) -> Vec<Patch> {
     let is_cut = |at: usize| patches.iter().any(|patch| patch.span.contains(&at));
     let marks = request.transcript.landmarks().iter().filter_map(|landmark| match landmark {
         Landmark::CacheMark(place) => Some(request.span(place)),
-        Landmark::Summary(_) => None,
+        _ => None,
     });
     let (lost, mut kept): (Vec<Span>, Vec<Span>) =
         marks.take(MAX_MARKS).partition(|it| is_cut(it.start));

@@ -5,13 +5,13 @@ use crate::base::json::{Cursor, Result};
 use crate::base::rates::nominal;
 use crate::base::text::Feature;
 use crate::base::unreadable::Unreadable;
-use crate::model::transcript::{Call, Role, Tie, Worth};
+use crate::model::transcript::{Call, Landmark, Role, Tie, Worth};
 use crate::wire::{Gather, content};
 
 pub(super) fn read(cursor: &mut Cursor, mut item: Gather) -> Result<()> {
     let (mut kind, mut role): (&[u8], &[u8]) = (b"", b"");
     let (mut id, mut call_id, mut tool) = (0, None, 0);
-    let mut references = Vec::new();
+    let (start, mut references) = (cursor.start(), Vec::new());
     cursor.object(|cursor, key| match key {
         b"type" => cursor.word().map(|name| kind = name),
         b"role" => cursor.word().map(|name| role = name),
@@ -33,6 +33,9 @@ pub(super) fn read(cursor: &mut Cursor, mut item: Gather) -> Result<()> {
         _ => item.loose(cursor),
     })?;
     let has_call_id = call_id.is_some();
+    if kind == b"compaction_trigger" {
+        item.landmark(Landmark::SummaryRequest(item.place(start..start).start));
+    }
 
     let call_id = call_id.unwrap_or(id);
     let (role, tie) = match kind {

@@ -6,6 +6,7 @@ mod usage;
 use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
+use serde_json::json;
 
 use super::{Field, Gather, Sign, Wire, openai};
 use crate::base::json::{Cursor, Result};
@@ -79,5 +80,12 @@ impl Wire for Responses {
 
     fn error_body(&self, status: u16, code: &str, message: &str) -> String {
         openai::error_body(status, code, message)
+    }
+
+    fn overflow_stream(&self, message: &str) -> Option<String> {
+        let error = json!({"code": "context_length_exceeded", "message": message});
+        let response = json!({"id": "resp_trimtab", "object": "response", "status": "failed", "output": [], "error": error});
+        let event = json!({"type": "response.failed", "sequence_number": 0, "response": response});
+        Some(format!("event: response.failed\ndata: {event}\n\n"))
     }
 }

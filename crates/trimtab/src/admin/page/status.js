@@ -1,148 +1,165 @@
-// Clients choose model names, so everything that reaches the page goes in as text, never as markup.
+// Asks the proxy for its state every second. It holds no connection open, since a browser has only six for all its tabs.
 
-/**
- * @typedef {{request_id: string, time_ms: number, original_estimate: number, estimate: number,
- *   effective_budget: number}} Sizes
- * @typedef {{upstream: string, model: string, source: string, window: number, effective_budget: number,
- *   estimate_error: number | null, requests: number, trimmed: number, recent: Sizes[]}} Model
- */
+import { showConversation } from "./conversation.js";
+import { byId, setText, showRows } from "./dom.js";
+import { counted, cutWords, dated, endingWords, eventWords, pretty, windowWords } from "./words.js";
 
 const POLL_MS = 1000;
-const MAX_EVENTS = 100;
-const MIN_BARS = 30;
-/** Requests larger than this many budgets run off the top, so that the budget stays readable. */
-const MAX_HEIGHT = 3;
+const PATIENCE_MS = 3000;
+const EVENTS_AT_ONCE = 20;
+const MAX_EVENTS = 10_000;
 
-/** @type {string | undefined} The model that the reader clicked; otherwise the chart shows the latest. */
-let chosen;
+const search = /** @type {HTMLInputElement} */ (byId("search"));
+const tokenField = /** @type {HTMLInputElement} */ (byId("token"));
 
-/** @param {string} id */
-const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
-/** @param {number} number */
-const pretty = (number) => Math.round(number).toLocaleString("en");
-/** @param {Model} model */
-const keyOf = (model) => `${model.model} on ${model.upstream}`;
+// A token in a URL is typed by a person, for whom a plus is no space.
+let token = new URLSearchParams(location.search.replaceAll("+", "%2B")).get("token") ?? sessionStorage.token ?? "";
+/** @type {[number, Record<string, any>][]} With their ids, newest first. */
+let events = [];
+let shownEvents = EVENTS_AT_ONCE;
+/** Stands for the conversation as it was last drawn. */
+let drawn = "";
+/** Answers can overtake each other, and only that to the newest question counts. */
+let asked = 0;
+let timer = 0;
 
-/** @param {string} tag @param {string} text @param {string} [className] */
-function element(tag, text, className = "") {
-  return Object.assign(document.createElement(tag), { textContent: text, className });
+/** @param {string} text */
+function showLink(text) {
+  setText(byId("link"), text);
+  document.body.classList.toggle("stale", text !== "live");
 }
 
-/** @param {string} tag @param {Record<string, string | number>} attributes @param {string | Node} [child] */
-function shape(tag, attributes, child = "") {
-  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, String(value));
-  node.append(child);
-  return node;
-}
-
-/** @param {Model[]} models */
-function showModels(models) {
-  /** @param {Model} model */
-  const lastUsed = (model) => model.recent.at(-1)?.time_ms ?? 0;
-  const latest = models.toSorted((a, b) => lastUsed(b) - lastUsed(a))[0];
-  const charted = models.find((model) => keyOf(model) === chosen) ?? latest;
-  byId("no-models").hidden = Boolean(charted);
-  byId("models").hidden = byId("requests").hidden = !charted;
-  const rows = models.map((model) => {
-    const row = element("tr", "", model === charted ? "charted" : "");
-    const error = model.estimate_error === null ? "–" : `${(100 * model.estimate_error).toFixed(2)}%`;
-    row.append(
-      element("td", model.model),
-      element("td", model.upstream),
-      element("td", model.source, model.source === "fallback" ? "guess" : ""),
-      ...[pretty(model.window), pretty(model.effective_budget), error].map((it) => element("td", it, "number")),
-      element("td", `${pretty(model.trimmed)} of ${pretty(model.requests)}`, "number"),
-    );
-    document.querySelectorAll("th").forEach((heading, index) => {
-      row.children[index].setAttribute("data-heading", heading.textContent);
-    });
-    row.onclick = () => {
-      chosen = keyOf(model);
-      showModels(models);
-    };
-    return row;
+/** @param {Record<string, any>} report */
+function showTotals({ totals, unfitted, failures }) {
+  const cached = totals.reported_cached / totals.reported_tokens;
+  const figures = {
+    "fitted requests": pretty(totals.requests),
+    "tokens not sent": pretty(totals.tokens_saved),
+    "overflows avoided": pretty(totals.avoided),
+    "overflows mended": pretty(totals.mended),
+    "cache hits, as reported": cached > 0 ? `${Math.round(100 * cached)}%` : "none",
+  };
+  const list = byId("totals");
+  Object.entries(figures).forEach(([name, figure], at) => {
+    const pair = list.children[at] ?? list.appendChild(document.createElement("div"));
+    if (!pair.firstChild) pair.append(document.createElement("dt"), document.createElement("dd"));
+    setText(pair.children[0], name);
+    setText(pair.children[1], figure);
   });
-  byId("model-rows").replaceChildren(...rows);
-  if (charted) drawChart(charted);
+  const passed = Object.entries(unfitted).map(([why, count]) => `${pretty(count)} (${why.replaceAll("_", " ")})`);
+  setText(byId("unfitted"), passed.length > 0 ? `Requests that passed unfitted: ${passed.join(", ")}` : "");
+  byId("no-requests").hidden = totals.requests + passed.length + failures.length > 0;
+  list.hidden = totals.requests === 0;
 }
 
-/** @param {Model} model */
-function drawChart(model) {
-  const chart = byId("chart");
-  const { width, height } = chart.getBoundingClientRect();
-  const left = 58;
-  const budget = model.effective_budget;
-  const largest = Math.max(...model.recent.map((it) => it.original_estimate));
-  const top = Math.max(1.1 * budget, Math.min(largest, MAX_HEIGHT * budget));
-  const step = (width - left) / Math.max(model.recent.length, MIN_BARS);
-  /** @param {number} tokens */
-  const y = (tokens) => 8 + (height - 14) * (1 - Math.min(tokens / top, 1));
-
-  const grid = [0, budget / 2, budget, 2 * budget].filter((tokens) => tokens <= top);
-  const parts = grid.flatMap((tokens) => [
-    shape("line", { class: "grid", x1: left, x2: width, y1: y(tokens), y2: y(tokens) }),
-    shape("text", { x: left - 6, y: y(tokens) + 4 }, pretty(tokens)),
-  ]);
-  const line = model.recent.map((sizes, index) => {
-    const x = left + index * step;
-    const note = `${pretty(sizes.original_estimate)} tokens, sent as ${pretty(sizes.estimate)} (${sizes.request_id})`;
-    for (const [kind, tokens] of Object.entries({ cut: sizes.original_estimate, sent: sizes.estimate })) {
-      const box = { class: kind, x, width: 0.8 * step, y: y(tokens), height: y(0) - y(tokens) };
-      parts.push(shape("rect", box, shape("title", {}, note)));
-    }
-    return `${x},${y(sizes.effective_budget)} ${x + step},${y(sizes.effective_budget)}`;
-  });
-  chart.replaceChildren(...parts, shape("polyline", { class: "budget", points: line.join(" ") }));
-  byId("charted").textContent = `to ${keyOf(model)}, in tokens`;
+/** @param {{failures: any[], warnings: any[]}} report */
+function showTrouble({ failures, warnings }) {
+  const rows = [
+    ...failures.map(({ cause, times, time_ms, request_id }) => ({
+      key: cause,
+      className: "bad",
+      cells: [counted(times, "failure"), cause, `last ${dated(time_ms)}${request_id ? `, request ${request_id}` : ""}`],
+    })),
+    ...warnings.map(({ text, model, upstream }) => ({
+      key: `${text}${model}${upstream}`,
+      cells: ["warning", text, model ? `${model} on ${upstream}` : upstream],
+    })),
+  ];
+  byId("trouble").hidden = rows.length === 0;
+  showRows(byId("troubles"), rows);
 }
 
-/** @param {Record<string, any>} event */
-function describe(event) {
-  if (event.event === "context:budget") {
-    const derivation = `a window of ${pretty(event.window)} (${event.source}) less ${pretty(event.reserve)} for the reply`;
-    return `${pretty(event.effective_budget)} tokens: ${derivation}${event.capped ? ", capped" : ""}`;
+/** @param {any[]} conversations @param {string} chosen */
+function showConversations(conversations, chosen) {
+  const rows = conversations.map((it) => ({
+    key: it.id,
+    conversation: it.id,
+    className: `${it.id === chosen ? "chosen" : ""} ${it.last.ending === "served" ? "" : "bad"}`,
+    cells: [
+      it.id,
+      `${it.model || "no model"}: ${counted(it.requests, "request")}, ${counted(it.moves, "cut")}. ` +
+        (it.last.ending === "served" ? `Now ${cutWords(it)}` : `The newest ${endingWords(it.last.ending)}`),
+      `${pretty(it.last.estimate)} of ${pretty(it.last.original_estimate)} tokens sent, ${dated(it.last.time_ms)}`,
+    ],
+  }));
+  showRows(byId("conversations"), rows);
+  const none = search.value.trim() ? "No recent conversation or request has that id." : "None since trimtab started.";
+  setText(byId("no-conversations"), rows.length > 0 ? "" : none);
+}
+
+/** @param {any[]} windows */
+function showWindows(windows) {
+  const rows = windows.map((it) => ({
+    key: JSON.stringify([it.upstream, it.model, it.window, it.source]),
+    className: it.source === "fallback" ? "bad" : "",
+    cells: [
+      it.model,
+      windowWords(it),
+      `on ${it.upstream}, since ${dated(it.since_ms)}${it.is_restored ? ", before the restart" : ""}`,
+    ],
+  }));
+  byId("known").hidden = rows.length === 0;
+  showRows(byId("windows"), rows);
+}
+
+/** @param {[string, import("./words.js").Ending][]} resends */
+function showEvents(resends) {
+  const endings = new Map(resends);
+  const rows = events.slice(0, shownEvents).map(([id, event]) => ({
+    key: String(id),
+    conversation: event.conversation,
+    cells: [
+      event.conversation,
+      eventWords(event, endings.get(event.request_id)),
+      `${dated(event.time)}, ${event.model}, request ${event.request_id}`,
+    ],
+  }));
+  showRows(byId("events"), rows);
+  byId("no-events").hidden = rows.length > 0;
+  byId("older").hidden = events.length <= shownEvents;
+}
+
+/** @param {Record<string, any>} status */
+function show({ version, base_url, upstreams, report, conversation, events: news }) {
+  setText(byId("version"), version);
+  setText(byId("export"), `export OPENAI_BASE_URL=${base_url}`);
+  setText(byId("upstreams"), `Forwarding to ${upstreams.map((/** @type {string[]} */ it) => it[1]).join(", ")}`);
+  events = [...news.toReversed(), ...events].slice(0, MAX_EVENTS);
+  showTotals(report);
+  showTrouble(report);
+  showConversations(report.conversations, conversation?.id);
+  showWindows(report.windows);
+  showEvents(report.resends);
+  byId("detail").hidden = !conversation;
+  const drawing = JSON.stringify([conversation?.last, innerWidth, search.value]);
+  if (conversation && drawing !== drawn) showConversation(conversation, search.value.trim().toLowerCase());
+  drawn = drawing;
+  // The first one is shown until the reader chooses, and a search that finds one chooses it.
+  const [first, second] = report.conversations;
+  if (first && first.id !== conversation?.id && (!conversation || (search.value.trim() && !second))) {
+    history.replaceState(null, "", `#${first.id}`);
+    poll();
   }
-  if (event.event === "context:trim") {
-    const rungs = ["dropped", "cleared", "clipped"].filter((rung) => event[rung]);
-    const sizes = `${pretty(event.estimate_before)} tokens to ${pretty(event.estimate_after)}`;
-    return `${event.mode === "trim" ? "Cut" : "Would cut"} ${sizes}: ${rungs.map((rung) => `${event[rung]} ${rung}`).join(", ")}`;
-  }
-  const learned = `the window is taken to be ${pretty(event.window)}${event.resent ? "; resent" : ""}`;
-  return `The upstream ${event.kind} about ${pretty(event.estimate)} tokens; ${learned}`;
-}
-
-/** @param {MessageEvent<string>} message */
-function showEvent(message) {
-  const event = JSON.parse(message.data);
-  const kind = event.event.replace("context:", "");
-  const item = element("li", "", kind);
-  item.append(
-    element("time", new Date(event.time).toLocaleTimeString("en-GB")),
-    element("b", kind),
-    element("span", describe(event)),
-    element("span", `${event.model} · request ${event.request_id}`, "detail"),
-  );
-  const list = byId("events");
-  list.prepend(item);
-  list.children[MAX_EVENTS]?.remove();
-  byId("no-events").hidden = true;
 }
 
 async function poll() {
-  const link = byId("link");
+  const number = ++asked;
+  const query = { token, search: search.value, conversation: location.hash.slice(1), after: `${events[0]?.[0] ?? 0}` };
+  clearTimeout(timer);
   try {
-    const status = await (await fetch(`models${location.search}`)).json();
-    const line = `export OPENAI_BASE_URL=${status.base_url}`;
-    // Replacing the text would undo the reader's selection of it.
-    if (byId("export").textContent !== line) byId("export").textContent = line;
-    byId("version").textContent = status.version;
-    showModels(status.models);
-    link.textContent = link.className = "live";
-  } catch {
-    Object.assign(link, { textContent: "not reachable", className: "" });
+    const response = await fetch(`status?${new URLSearchParams(query)}`, { signal: AbortSignal.timeout(PATIENCE_MS) });
+    const [status, isLocked] = [await response.json(), response.status === 401];
+    if (number !== asked) return;
+    byId("login").hidden = !isLocked;
+    byId("wrong-token").hidden = !token;
+    document.querySelector("main")?.toggleAttribute("hidden", isLocked);
+    showLink(isLocked ? "locked" : "live");
+    if (isLocked) return tokenField.focus();
+    show(status);
+  } catch (error) {
+    showLink(error instanceof DOMException && error.name === "TimeoutError" ? "not answering" : "not reachable");
   }
-  setTimeout(poll, POLL_MS);
+  if (number === asked) timer = window.setTimeout(poll, POLL_MS);
 }
 
 byId("copy").onclick = async () => {
@@ -150,5 +167,18 @@ byId("copy").onclick = async () => {
   getSelection()?.selectAllChildren(byId("export"));
   await navigator.clipboard?.writeText(byId("export").textContent);
 };
-new EventSource(`events${location.search}`).onmessage = showEvent;
+byId("login").onsubmit = (event) => {
+  event.preventDefault();
+  token = sessionStorage.token = tokenField.value.trim();
+  poll();
+};
+byId("older").onclick = () => {
+  shownEvents += 10 * EVENTS_AT_ONCE;
+  poll();
+};
+search.oninput = poll;
+window.onhashchange = async () => {
+  await poll();
+  byId("detail").focus();
+};
 poll();

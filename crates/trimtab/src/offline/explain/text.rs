@@ -6,8 +6,10 @@ use serde_json::Value;
 use trimtab_core::{Budget, Cuts, Excerpt, Mode, Purpose, Source};
 
 use super::Explanation;
+use crate::offline::is_unprintable;
 
 const PREVIEW_CHARACTERS: usize = 44;
+const CALL_CHARACTERS: usize = 72;
 const EXCERPT_CHARACTERS: usize = 100;
 
 pub(crate) fn write(out: &mut impl Write, explanation: &Explanation, body: &[u8]) -> Result<()> {
@@ -31,7 +33,10 @@ pub(crate) fn write(out: &mut impl Write, explanation: &Explanation, body: &[u8]
     )?;
     for (index, message) in explanation.breakdown.messages.iter().enumerate() {
         let role = format!("{:?}", message.role).to_lowercase();
-        let content = message.content.clone().map_or_else(String::new, |span| preview(&body[span]));
+        let content = match &message.calls[..] {
+            [] => message.content.clone().map_or_else(String::new, |span| preview(&body[span])),
+            calls => on_one_line(&calls.join("; "), CALL_CHARACTERS),
+        };
         let row = format!(
             "{index:>6}  {role:<10}{:>8}{:>8}  {:<9}{content}",
             message.tokens, message.sent_tokens, message.fate
@@ -51,6 +56,7 @@ fn excerpts(out: &mut impl Write, excerpts: &[Excerpt]) -> Result<()> {
         let title = match block[0].purpose {
             Purpose::Words => "Notes of the user's words",
             Purpose::Recall => "Recalled",
+            Purpose::Repeat => "An earlier result",
             _ => "Notes of earlier steps",
         };
         writeln!(out, "\n{title}, added to message {}:\n  from  excerpt", block[0].into)?;
@@ -135,8 +141,7 @@ fn preview(content: &[u8]) -> String {
 
 /// The start of a text, with nothing that a terminal would act on or that turns its direction.
 fn on_one_line(text: &str, length: usize) -> String {
-    let turns = |it| matches!(it, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
-    let words = text.split(|it: char| it.is_whitespace() || it.is_control() || turns(it));
+    let words = text.split(|it: char| it.is_whitespace() || is_unprintable(it));
     let mut characters = words
         .filter(|word| !word.is_empty())
         .flat_map(|word| " ".chars().chain(word.chars()))

@@ -1,0 +1,67 @@
+//! Some clients answer a second read of a file with a line that says it is unchanged. That is of no
+//! use once the first read has been cut, so the first is brought back.
+
+use std::sync::Arc;
+
+use memchr::memmem;
+
+use super::{Block, Source};
+use crate::base::escape;
+use crate::estimate::Prompt;
+use crate::model::addition::{Addition, Purpose, Style};
+use crate::model::plan::{Fate, Plan};
+use crate::model::request::Request;
+use crate::model::transcript::TextKind;
+
+const MAX_NOTICE_BYTES: usize = 512;
+const NOTICES: [&str; 3] = ["unchanged", "not changed", "not been modified"];
+/// How many items back the earlier result is looked for.
+const MAX_DISTANCE: usize = 4_096;
+
+/// For the first unread result that needs it, in so many tokens at most.
+pub(crate) fn take(prompt: &Prompt, plan: &Plan, tokens: f64) -> Option<Arc<Addition>> {
+    let (request, transcript) = (prompt.request, &prompt.request.transcript);
+    let lead = transcript.lead();
+    let is_served = |at: &usize| plan.recalls().any(|it| lead + it.carrier as usize == *at);
+    let mut notices = (transcript.ending()..transcript.len())
+        .filter(|&at| is_notice(request, at) && !is_served(&at));
+    let (carrier, earlier) = notices.find_map(|notice| {
+        let call = call_of(request, notice)?;
+        let mut earlier = (lead..notice)
+            .rev()
+            .take(MAX_DISTANCE)
+            .filter(|&at| call_of(request, at) == Some(call));
+        let earlier = earlier
+            .find(|&at| is_served(&at) || !is_notice(request, at))
+            .filter(|at| !is_served(at))?;
+        let (_, fate) = plan.fates(lead, earlier..earlier + 1).next()?;
+        matches!(fate, Fate::Cleared | Fate::Dropped).then_some((notice - lead, earlier - lead))
+    })?;
+    Block { prompt, purpose: Purpose::Repeat, carrier, tokens }.fill(|mut left| {
+        let texts = Source::all(request, earlier).filter(|it| it.kind == TextKind::Prose);
+        let start = |source: Source| {
+            let length = escape::floor_boundary(source.bytes, left);
+            left -= length;
+            (length > 0).then(|| source.piece(0..length, Style::Line))
+        };
+        texts.filter_map(start).collect()
+    })
+}
+
+fn is_notice(request: &Request, index: usize) -> bool {
+    let (transcript, item) = (&request.transcript, &request.transcript[index]);
+    let first = transcript.call_of(item).and_then(|_| transcript.prose_of(item).next());
+    let text = first
+        .filter(|it| it.place.len() <= MAX_NOTICE_BYTES)
+        .map(|it| request.body[request.span(&it.place)].to_ascii_lowercase());
+    text.is_some_and(|text| NOTICES.iter().any(|it| memmem::find(&text, it.as_bytes()).is_some()))
+}
+
+/// The tool and the arguments of the call that a result answers.
+fn call_of(request: &Request, result: usize) -> Option<(u32, &[u8])> {
+    let transcript = &request.transcript;
+    let call = transcript.call_of(&transcript[result])?;
+    let arguments =
+        transcript.texts_of(&transcript[call.item as usize]).get(usize::from(call.arguments?))?;
+    Some((call.tool, &request.body[request.span(&arguments.place)]))
+}

@@ -1,0 +1,52 @@
+// Clients choose model names, so everything that reaches the page goes in as text, never as markup.
+
+/** @typedef {{key: string, className?: string, cells: string[], conversation?: string}} Row */
+
+/** @param {string} id */
+export const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
+
+/** Leaves text that is already right alone, since replacing it would undo the reader's selection.
+ * @param {Element} node @param {string} text */
+export function setText(node, text) {
+  if (node.textContent !== text) node.textContent = text;
+}
+
+/** @param {string} tag @param {Record<string, string | number>} attributes @param {string | Node} [child] */
+export function shape(tag, attributes, child = "") {
+  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, String(value));
+  node.append(child);
+  return node;
+}
+
+/** Brings a list up to date. A row keeps its element and its place, and with them its focus.
+ * @param {HTMLElement} list @param {Row[]} rows */
+export function showRows(list, rows) {
+  const keys = new Set(rows.map((row) => row.key));
+  const items = new Map([...list.querySelectorAll("li")].map((item) => [item.dataset.key ?? "", item]));
+  for (const [key, item] of items) if (!keys.has(key)) item.remove();
+  /** @type {Element | null} */
+  let next = null;
+  for (const row of rows.toReversed()) {
+    /** @type {HTMLElement} */
+    const item = items.get(row.key) ?? list.insertBefore(newItem(row), next);
+    item.className = row.className ?? "";
+    row.cells.forEach((text, index) => {
+      setText(item.children[index], text);
+    });
+    next = item;
+  }
+}
+
+/** The first cell of a row that names a conversation is a link to that.
+ * @param {Row} row */
+function newItem(row) {
+  const item = document.createElement("li");
+  item.dataset.key = row.key;
+  item.append(...row.cells.map(() => document.createElement("span")));
+  if (row.conversation) {
+    const link = Object.assign(document.createElement("a"), { href: `#${row.conversation}` });
+    item.firstElementChild?.replaceWith(link);
+  }
+  return item;
+}

@@ -1,0 +1,68 @@
+// Says in plain words what the proxy reports.
+
+/** @typedef {"served" | {refused: number} | {failed: string}} Ending */
+
+/** @type {Record<string, string>} */
+const SOURCES = {
+  explicit: "set by you",
+  provider_model_info: "published by the server",
+  catalog: "from the built-in catalog",
+  fallback: "only a guess; set the real one with --window",
+  overflow_error: "learned from an earlier refusal",
+  observed_truncation: "learned from earlier truncations",
+  request: "asked for by the client",
+};
+
+/** @param {number} number */
+export const pretty = (number) => Math.round(number).toLocaleString("en");
+/** @param {number} number @param {string} noun */
+export const counted = (number, noun) => `${pretty(number)} ${noun}${number === 1 ? "" : "s"}`;
+/** @param {number | string} time */
+export const dated = (time) => new Date(time).toLocaleString("sv-SE");
+
+/** @param {{window: number, source: string, input_limit?: number | null}} known */
+export function windowWords({ window, source, input_limit }) {
+  const limit = input_limit ? `, of which the prompt may take ${pretty(input_limit)}` : "";
+  return `${pretty(window)} tokens (${SOURCES[source] ?? source})${limit}`;
+}
+
+/** @param {Record<string, any>} budget */
+export function budgetWords(budget) {
+  const window = `a window of ${windowWords({ window: budget.window, source: budget.source })}`;
+  let why = `${window} less ${pretty(budget.reserve)} for the reply`;
+  if (budget.derived_budget === budget.input_limit) why = `the model's limit on input, within ${window}`;
+  if (budget.capped) why = `the cap that max_prompt_tokens sets, within ${window}`;
+  return `The budget is ${pretty(budget.effective_budget)} tokens: ${why}.`;
+}
+
+/** @param {Record<string, any>} cuts */
+export function cutWords(cuts) {
+  const rungs = ["dropped", "cleared", "clipped"].filter((rung) => cuts[rung]);
+  const words = rungs.map((rung) => `${counted(cuts[rung], "message")} ${rung}`).join(", ") || "nothing cut";
+  return cuts.mode === "observe" && rungs.length > 0 ? `observe mode, so sent whole; would have ${words}` : words;
+}
+
+/** @param {Ending} ending */
+export function endingWords(ending) {
+  if (ending === "served") return "served";
+  return "refused" in ending
+    ? `failed: the upstream answered ${ending.refused}`
+    : `failed: ${ending.failed.replaceAll("_", " ")}`;
+}
+
+/** @param {Record<string, any>} event @param {Ending | undefined} ending How its request ended, if that met an overflow. */
+export function eventWords(event, ending) {
+  if (event.event === "context:budget") return budgetWords(event);
+  if (event.event === "context:trim") {
+    const sizes = `${pretty(event.estimate_before)} tokens to ${pretty(event.estimate_after)}`;
+    return `${event.mode === "trim" ? "Cut" : "Would cut"} ${sizes}: ${cutWords(event)}.`;
+  }
+  const [prompt, window] = [pretty(event.estimate), `The window is taken to be ${pretty(event.window)} tokens.`];
+  if (event.kind === "truncated") {
+    return `The upstream read only ${pretty(event.reported_tokens)} of about ${prompt} tokens, and said nothing. ${window}`;
+  }
+  const refusal = `The upstream refused about ${prompt} tokens as too long.`;
+  if (!event.resent) return `${refusal} It was not mended, and the client got the error. ${window}`;
+  if (!ending) return `${refusal} A smaller request was sent. ${window}`;
+  return `${refusal} ${ending === "served" ? "Mended by a smaller request" : `The resend ${endingWords(ending)}`}. ${window}`;
+}

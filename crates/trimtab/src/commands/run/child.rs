@@ -1,0 +1,147 @@
+//! The command's process. It shares the terminal and its signals, and does not outlive trimtab.
+
+use std::ffi::OsStr;
+use std::io;
+use std::process::{Command, ExitStatus};
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::agents::Launch;
+
+/// How long requests may take to end once the command has.
+pub(super) const LAST_WORDS: Duration = Duration::from_millis(200);
+/// As shells report them.
+const CANNOT_EXECUTE: u8 = 126;
+const NOT_FOUND: u8 = 127;
+/// The first argument of a trimtab that is about to turn into the command. Its parent's id follows.
+#[cfg(target_os = "linux")]
+const BECOME: &str = "--become-child-of";
+
+/// Returns the exit status that trimtab is to have.
+pub(super) async fn run(launch: &Launch) -> Result<u8> {
+    let mut command = command(&launch.program);
+    command
+        .args(&launch.arguments)
+        .envs(launch.variables.iter().map(|(name, value)| (name, value)));
+    let mut signals = Signals::listen()?;
+    let mut child = match command.spawn() {
+        Ok(child) => child,
+        Err(error) => return Ok(report(&launch.program, &error)),
+    };
+    let id = child.id();
+    let ended = tokio::task::spawn_blocking(move || child.wait());
+    tokio::select! {
+        biased;
+        status = ended => Ok(code(status??)),
+        never = signals.relay_to(id) => match never {},
+    }
+}
+
+pub(super) fn could_not_start(status: u8) -> bool {
+    [CANNOT_EXECUTE, NOT_FOUND].contains(&status)
+}
+
+fn report(program: &OsStr, error: &io::Error) -> u8 {
+    let is_missing = error.kind() == io::ErrorKind::NotFound;
+    let why = if is_missing {
+        "command not found; check its name and PATH".into()
+    } else {
+        error.to_string()
+    };
+    super::say(&format!("cannot run {}: {why}", program.display()));
+    if is_missing { NOT_FOUND } else { CANNOT_EXECUTE }
+}
+
+fn code(status: ExitStatus) -> u8 {
+    #[cfg(unix)]
+    if let Some(signal) = std::os::unix::process::ExitStatusExt::signal(&status) {
+        return 128 + signal as u8;
+    }
+    status.code().map_or(1, |code| code as u8)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn command(program: &OsStr) -> Command {
+    Command::new(program)
+}
+
+/// Only a process itself can ask to be ended with its parent, so trimtab starts as the child too.
+#[cfg(target_os = "linux")]
+fn command(program: &OsStr) -> Command {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg(BECOME).arg(std::process::id().to_string()).arg(program);
+    command
+}
+
+/// Turns into the command if this process was started for that, and returns only if it cannot.
+#[cfg(target_os = "linux")]
+pub(in crate::commands) fn become_child() -> Option<std::process::ExitCode> {
+    use std::os::unix::process::{CommandExt, parent_id};
+
+    use rustix::process::{Signal, set_parent_process_death_signal};
+
+    let mut arguments = std::env::args_os().skip(1);
+    arguments.next().filter(|first| first == BECOME)?;
+    let (parent, program) = (arguments.next()?, arguments.next()?);
+    // A launcher such as npm's hands this signal on to what it started, as it could not SIGKILL.
+    let error = match set_parent_process_death_signal(Some(Signal::TERM)) {
+        Ok(()) if parent == *parent_id().to_string() => {
+            Command::new(&program).args(arguments).exec()
+        }
+        Ok(()) => io::Error::other("trimtab has ended"),
+        Err(error) => error.into(),
+    };
+    Some(report(&program, &error).into())
+}
+
+/// Terminate and hang up, and then the two that a terminal sends the command by itself.
+#[cfg(unix)]
+struct Signals([tokio::signal::unix::Signal; 4]);
+
+#[cfg(unix)]
+impl Signals {
+    /// How long the command has to end when trimtab is told to.
+    const GRACE: Duration = Duration::from_secs(5);
+
+    fn listen() -> io::Result<Self> {
+        use tokio::signal::unix::{SignalKind as Kind, signal};
+        Ok(Self([
+            signal(Kind::terminate())?,
+            signal(Kind::hangup())?,
+            signal(Kind::interrupt())?,
+            signal(Kind::quit())?,
+        ]))
+    }
+
+    async fn relay_to(&mut self, child: u32) -> std::convert::Infallible {
+        use rustix::process::{Pid, Signal, kill_process};
+        // It may just have ended by itself.
+        let send =
+            |signal| _ = Pid::from_raw(child as i32).map(|child| kill_process(child, signal));
+        let [terminate, hangup, ..] = &mut self.0;
+        tokio::select! {
+            _ = terminate.recv() => send(Signal::TERM),
+            _ = hangup.recv() => send(Signal::HUP),
+        }
+        tokio::time::sleep(Self::GRACE).await;
+        send(Signal::KILL);
+        std::future::pending().await
+    }
+}
+
+#[cfg(windows)]
+struct Signals(tokio::signal::windows::CtrlC);
+
+#[cfg(windows)]
+impl Signals {
+    fn listen() -> io::Result<Self> {
+        tokio::signal::windows::ctrl_c().map(Self)
+    }
+
+    async fn relay_to(&mut self, _child: u32) -> std::convert::Infallible {
+        loop {
+            self.0.recv().await;
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! The messages of a fitted request, with their words and their cost.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use anyhow::Result;
+use trimtab_core::loss::Words;
+
+use super::script::{self, Script};
+
+/// A message as it is sent.
+pub(super) enum Sent {
+    Whole(usize),
+    Edited(Words, f64),
+}
+
+impl Sent {
+    pub(super) fn tokens(&self, script: &Script) -> f64 {
+        match self {
+            Self::Whole(at) => script.tokens[*at],
+            Self::Edited(_, tokens) => *tokens,
+        }
+    }
+
+    pub(super) fn words<'a>(&'a self, script: &'a Script) -> &'a Words {
+        match self {
+            Self::Whole(at) => &script.words[*at],
+            Self::Edited(words, _) => words,
+        }
+    }
+}
+
+/// Knows each message that is sent by its bytes, so that it is read once however often it is sent.
+pub(super) struct Catalogue<'a> {
+    script: &'a Script<'a>,
+    pub(super) whole: Vec<Rc<Sent>>,
+    by_bytes: HashMap<&'a str, Rc<Sent>>,
+    /// Those of the last request.
+    edited: HashMap<String, Rc<Sent>>,
+    tokens_per_byte: f64,
+}
+
+impl<'a> Catalogue<'a> {
+    /// What a message costs besides its text.
+    const FRAMING: f64 = 8.0;
+
+    pub(super) fn new(script: &'a Script) -> Self {
+        let mut by_bytes = HashMap::new();
+        let first = |(at, &json)| {
+            Rc::clone(by_bytes.entry(json).or_insert_with(|| Rc::new(Sent::Whole(at))))
+        };
+        let whole = script.messages.iter().enumerate().map(first).collect();
+        // Replies are left out, since they hold reasoning that is no part of their words.
+        let mut asked = (0.0, 1.0);
+        let starts = [0].into_iter().chain(script.turns.iter().map(|&(_, reply_end)| reply_end));
+        for at in starts.zip(&script.turns).flat_map(|(start, &(length, _))| start..length) {
+            asked = (asked.0 + script.tokens[at], asked.1 + script.words[at].text().len() as f64);
+        }
+        Self {
+            script,
+            whole,
+            by_bytes,
+            edited: HashMap::new(),
+            tokens_per_byte: (asked.0 / asked.1).min(1.0),
+        }
+    }
+
+    pub(super) fn find(&mut self, body: &[u8]) -> Result<Vec<Rc<Sent>>> {
+        let mut before = std::mem::take(&mut self.edited);
+        let messages =
+            script::messages_of(self.script.format, body)?.into_iter().skip(self.script.added);
+        let find = |json: &str| {
+            if let Some(known) = self.by_bytes.get(json).or(self.edited.get(json)) {
+                return Rc::clone(known);
+            }
+            let (json, sent) = before.remove_entry(json).unwrap_or_else(|| {
+                let words = Words::of(&json.parse().unwrap_or_default());
+                let tokens = Self::FRAMING + self.tokens_per_byte * words.text().len() as f64;
+                (json.to_owned(), Rc::new(Sent::Edited(words, tokens)))
+            });
+            Rc::clone(self.edited.entry(json).or_insert(sent))
+        };
+        Ok(messages.map(find).collect())
+    }
+}

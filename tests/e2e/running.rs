@@ -1,0 +1,115 @@
+//! `trimtab run`.
+#![cfg(unix)]
+
+use std::process::{Command, Stdio};
+
+use trimtab_sim::proxy::{Process, command_without_upstream};
+
+use crate::support::*;
+
+/// A shell that runs this script, with its log in `folder`.
+fn shell(mut command: Command, folder: &Folder, script: &str) -> Command {
+    command.env("XDG_STATE_HOME", folder.path("")).current_dir(folder.path(""));
+    command.args(["run", "--window", "2000", "--", "sh", "-c", script]);
+    command
+}
+
+/// Starts a command that waits, and returns trimtab's process and the URLs that the command got.
+async fn waiting(command: Command, folder: &Folder, traps: &str) -> (Process, Vec<String>) {
+    let script = format!(
+        "{traps} echo $OPENAI_BASE_URL $OPENAI_API_BASE $ANTHROPIC_BASE_URL $OLLAMA_HOST >urls
+         for _ in $(seq 1200); do [ -e done ] && exit 7; sleep 0.05; done"
+    );
+    let said = std::fs::File::create(folder.path("said")).unwrap();
+    let process = Process(
+        shell(command, folder, &script).stderr(said).stdout(Stdio::null()).spawn().unwrap(),
+    );
+    eventually(async || folder.read("urls").ends_with('\n')).await;
+    (process, folder.read("urls").split_whitespace().map(str::to_owned).collect())
+}
+
+async fn status(process: &mut Process) -> Option<i32> {
+    eventually(async || process.0.try_wait().unwrap().is_some()).await;
+    process.0.wait().unwrap().code()
+}
+
+#[tokio::test]
+async fn it_serves_through_an_interrupt_and_sums_up_at_the_end() {
+    let (upstream, folder) = (Upstream::start(Behaviour::new(2_000), 0).unwrap(), Folder::new());
+    let (mut process, urls) = waiting(command(&upstream.url()), &folder, "").await;
+    assert!(urls[0] == urls[1] && urls[0] == format!("{}/v1", urls[2]) && urls[2] == urls[3]);
+    process.signal("INT").unwrap();
+    let post = async |path: &str, body: Value| {
+        Client::default()
+            .post(&format!("{}{path}", urls[0]), &[], body.to_string())
+            .await
+            .unwrap()
+            .status
+    };
+    for length in 0..30 {
+        assert_eq!(post("/chat/completions", turns(length)).await, 200);
+    }
+    post("/completions", json!({"prompt": prose(1, 5_000)})).await;
+    folder.write("done", "");
+    assert_eq!(status(&mut process).await, Some(7));
+    let said = folder.read("said");
+    assert!(
+        said.contains("30 requests") && said.contains("warning: a request to /v1/completions"),
+        "{said}"
+    );
+    assert!(
+        !said.contains("context:trim") && folder.read("trimtab/run.log").contains("context:trim")
+    );
+}
+
+#[tokio::test]
+async fn each_api_goes_where_the_environment_had_sent_it() {
+    let (mocks, folder, mut command) =
+        ([(); 3].map(|()| Mock::accepting()), Folder::new(), command_without_upstream());
+    command
+        .env("OPENAI_BASE_URL", mocks[0].url() + "/v1")
+        .env("ANTHROPIC_BASE_URL", mocks[1].url() + "/anthropic");
+    command.env("OLLAMA_HOST", mocks[2].url().trim_start_matches("http://"));
+    command.env("HELD", "openai-key").env("TRIMTAB_API_KEY_ENV", "HELD");
+    let (_process, urls) = waiting(command, &folder, "").await;
+    for (mock, (path, arrives)) in mocks.iter().zip([
+        ("/v1/chat/completions", ""),
+        ("/v1/messages", "/anthropic"),
+        ("/api/chat", ""),
+    ]) {
+        Client::default()
+            .post(&format!("{}{path}", urls[2]), &[], turns(0).to_string())
+            .await
+            .unwrap();
+        let received = mock.last();
+        assert_eq!(received.path(), format!("{arrives}{path}"));
+        assert_eq!(received.header("authorization").is_some(), path.ends_with("completions"));
+    }
+}
+
+#[tokio::test]
+async fn the_command_does_not_outlive_it() {
+    for signal in ["TERM", "KILL"].into_iter().take(if cfg!(target_os = "linux") { 2 } else { 1 }) {
+        let folder = Folder::new();
+        let (mut process, _) =
+            waiting(command(NOWHERE), &folder, "trap 'echo x >ended; exit 3' TERM;").await;
+        process.signal(signal).unwrap();
+        eventually(async || !folder.read("ended").is_empty()).await;
+        assert_eq!(status(&mut process).await, (signal == "TERM").then_some(3));
+    }
+}
+
+#[tokio::test]
+async fn the_commands_output_and_status_are_its_own() {
+    let folder = Folder::new();
+    let (code, out, said) =
+        finish(shell(command(NOWHERE), &folder, "echo hello; kill -KILL $$")).await;
+    assert!(
+        code == Some(137) && out == "hello\n" && said.contains("went round the proxy"),
+        "{said}"
+    );
+    let mut missing = command(NOWHERE);
+    missing.env("XDG_STATE_HOME", folder.path("")).args(["run", "--", "no-such-agent"]);
+    let (code, _, said) = finish(missing).await;
+    assert!(code == Some(127) && said.contains("no-such-agent: command not found"), "{said}");
+}

@@ -1,0 +1,90 @@
+"""Real coding agents through `trimtab run`, each with a throwaway home and no network but loopback.
+
+AGENTS names the folder that .ci/agents installs them in.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from conftest import BINARIES
+
+STEPS = 45
+TASK = "Read every chapter and report on the harbour's ledger."
+RULES = "Never round the figures of the ledger."
+READ = "cat chapter_{n}.txt"
+
+# The tool that the model calls, its arguments, and the agent's own.
+AGENTS = {
+    "claude": ("Bash", {"command": READ}, ["-p", TASK, "--allowedTools", "Bash"]),
+    "codex": ("exec_command", {"cmd": READ}, ["exec", "--sandbox", "danger-full-access", TASK]),
+    "opencode": ("bash", {"command": READ, "description": "Read a chapter"}, ["run", TASK]),
+    "qwen": ("run_shell_command", {"command": READ, "is_background": False}, ["--yolo", "-p", TASK]),
+    "aider": ("none", {}, ["--yes-always", "--no-check-update", "--no-analytics", "--no-show-model-warnings",
+                           "--no-pretty", "--no-fancy-input", "--max-chat-history-tokens", "1000000", "AGENTS.md"]),
+}  # fmt: skip
+
+INSIDE = """
+ip link set lo up
+"$BINARIES/trimtab-sim" serve --port 18080 --window 32768 --lenient --steps "$STEPS" --call "$TOOL" \
+  --arguments "$ARGUMENTS" --record ../record >../url &
+trap "kill $!" EXIT
+until [ -s ../url ]; do sleep 0.1; done
+"$BINARIES/trimtab" run --upstream http://127.0.0.1:18080 --window 32768 "$@"
+status=$?
+sleep 0.2
+exit $status
+"""
+
+
+def chapter(number):
+    lines = range(60 + number * 37 % 90)
+    return "".join(f"Entry {number}.{line}: crate_{number}_{line} came in on the morning tide.\n" for line in lines)
+
+
+def run(name, folder, *flags):
+    installed = Path(os.environ.get("AGENTS", "/nonexistent"))
+    path = f"{installed}/node_modules/.bin:{installed}/aider/bin:{os.environ['PATH']}:/usr/sbin:/sbin"
+    if not shutil.which(name, path=path) or subprocess.run(["unshare", "-rn", "true"], check=False).returncode:
+        pytest.skip(f"needs {name} and a network namespace")
+    work = folder / "work"
+    work.mkdir()
+    for rules in ("AGENTS.md", "CLAUDE.md", "QWEN.md"):
+        (work / rules).write_text(f"{RULES}\n" + (f"{TASK}\n{chapter(3)}" if name == "aider" else ""))
+    for number in range(STEPS):
+        (work / f"chapter_{number}.txt").write_text(chapter(number))
+    subprocess.run(["git", "init", "-q"], cwd=work, check=True)
+    tool, arguments, own = AGENTS[name]
+    variables = {"PATH": path, "HOME": str(folder), "BINARIES": str(BINARIES), "STEPS": str(STEPS), "TOOL": tool}
+    variables |= {"ARGUMENTS": json.dumps(arguments), "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+    # aider has no tools, so its steps are turns of a chat.
+    typed = "".join(chapter(number).replace("\n", " ") + "\n" for number in range(STEPS + 1)) if name == "aider" else ""
+    command = ["unshare", "-rn", "sh", "-c", INSIDE, "sh", *flags, "--", name, *own]
+    result = subprocess.run(
+        command, cwd=work, env=variables, input=typed, text=True, capture_output=True, timeout=400, check=False
+    )
+    assert result.returncode == 0, result.stdout[-2000:] + result.stderr[-2000:]
+    return result, [json.loads(line) for line in (folder / "record").read_text().splitlines()]
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_it_finishes_with_its_task_and_rules_in_view(name, tmp_path):
+    result, requests = run(name, tmp_path)
+    steps = [it for it in requests if AGENTS[name][0] in it["tools"] or name == "aider"]
+    assert len(steps) > STEPS and all(it["accepted"] for it in requests), result.stderr
+    assert all(TASK in it["body"] and RULES in it["body"] for it in steps)
+    assert (
+        f"crate_{STEPS - 1}_0" in steps[STEPS]["body"] and "Entry 1.1:" not in steps[STEPS]["body"].split("xcerpts")[-1]
+    )
+    reused = sum(it["reused"] for it in steps) / sum(it["tokens"] for it in steps)
+    print(f"{name}: {reused:.1%} of the prefix reused\n{result.stderr[-600:]}")
+    assert reused >= 0.8 and "warning:" not in result.stderr.split("requests,")[-1]
+
+
+def test_claude_code_compacts_before_its_body_is_too_large(tmp_path):
+    result, requests = run("claude", tmp_path, "--max-body-size", "256KiB")
+    assert f"crate_{STEPS - 1}_0" in requests[-1]["body"] and all(it["accepted"] for it in requests)
+    assert "Compact it" in result.stderr
