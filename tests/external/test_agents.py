@@ -40,9 +40,11 @@ exit $status
 """
 
 
-def chapter(number):
-    lines = range(60 + number * 37 % 90)
-    return "".join(f"Entry {number}.{line}: crate_{number}_{line} came in on the morning tide.\n" for line in lines)
+def chapter(number, size=None):
+    """3 to 8 KB."""
+    lines = range(size or 30 + number * 37 % 50)
+    line = "Entry {0}.{1}: crate_{0}_{1} came in on the morning tide, and was weighed and stored before the market opened.\n"
+    return "".join(line.format(number, it) for it in lines)
 
 
 def run(name, folder, *flags):
@@ -53,15 +55,16 @@ def run(name, folder, *flags):
     work = folder / "work"
     work.mkdir()
     for rules in ("AGENTS.md", "CLAUDE.md", "QWEN.md"):
-        (work / rules).write_text(f"{RULES}\n" + (f"{TASK}\n{chapter(3)}" if name == "aider" else ""))
+        (work / rules).write_text(f"{RULES}\n" + (f"{TASK}\n{chapter(3, 30)}" if name == "aider" else ""))
     for number in range(STEPS):
         (work / f"chapter_{number}.txt").write_text(chapter(number))
     subprocess.run(["git", "init", "-q"], cwd=work, check=True)
     tool, arguments, own = AGENTS[name]
     variables = {"PATH": path, "HOME": str(folder), "BINARIES": str(BINARIES), "STEPS": str(STEPS), "TOOL": tool}
     variables |= {"ARGUMENTS": json.dumps(arguments), "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
-    # aider has no tools, so its steps are turns of a chat.
-    typed = "".join(chapter(number).replace("\n", " ") + "\n" for number in range(STEPS + 1)) if name == "aider" else ""
+    # aider has no tools, so its steps are turns of a chat. They are small, because it rewrites the turn before
+    # and sends its files again each time, which no prefix survives.
+    typed = "".join(chapter(number, 30).replace("\n", " ") + "\n" for number in range(STEPS + 1)) if name == "aider" else ""
     command = ["unshare", "-rn", "sh", "-c", INSIDE, "sh", *flags, "--", name, *own]
     result = subprocess.run(
         command, cwd=work, env=variables, input=typed, text=True, capture_output=True, timeout=400, check=False

@@ -81,3 +81,17 @@ fn the_cap_applies_to_the_fallback_too() {
     });
     assert_eq!(event, expected);
 }
+
+#[test]
+fn a_rewritten_ending_leaves_the_rest_of_the_prefix_reused() {
+    let (fitter, policy, mut sketch) = (Fitter::new(1), Policy::default(), Default::default());
+    let mut draw = |ending: &str| {
+        let body = request(&[chat(1, 20), vec![message("assistant", ending)]].concat()).to_string();
+        let request = fitter.read(Format::Chat, fitter.caller(b""), body.into()).unwrap();
+        let exchange =
+            fitter.fit(&request, Target::new("u", "m", None), &policy, SystemTime::UNIX_EPOCH);
+        f64::from(exchange.sketch(&mut sketch)) / f64::from(exchange.estimate())
+    };
+    assert_eq!(draw("One."), 0.0);
+    assert!((0.9..1.0).contains(&draw("Two.")));
+}

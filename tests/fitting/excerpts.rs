@@ -149,3 +149,14 @@ fn a_replica_writes_the_same_bytes_from_records_that_hold_no_text() {
     (other.notes, other.trim_to) = (0.1, 0.5);
     assert!(replica.fit(&request, target, &other, now).body().pieces.concat() == sent);
 }
+
+#[test]
+fn what_was_said_many_times_is_not_recalled_for_each() {
+    let question = "What happened next?";
+    let turn = |turn| [message("user", question), message("assistant", prose(turn, 150))];
+    let mut messages: Vec<Value> = (0..60).flat_map(turn).collect();
+    messages.push(message("user", question));
+    let sent = Bench::new(4_096).send(&request(&messages)).json();
+    let last = text_of(&sent["messages"].as_array().unwrap().last().unwrap()["content"]);
+    assert_eq!(last.matches(question).count(), 1, "{last}");
+}

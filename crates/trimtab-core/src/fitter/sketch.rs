@@ -20,7 +20,6 @@ pub struct Sketch {
     /// The number of items, drawn or not, and how many of them lead the history.
     length: usize,
     lead: usize,
-    identity: u64,
     plan: Arc<Plan>,
     /// Identifies the tools and the system prompt.
     fixed: u64,
@@ -33,6 +32,8 @@ struct Stroke {
     role: Role,
     message: u32,
     bytes: u32,
+    /// Of the conversation up to here.
+    identity: u32,
 }
 
 /// One message of a [`Sketch`].
@@ -59,33 +60,44 @@ impl Exchange<'_> {
     pub fn sketch(&self, sketch: &mut Sketch) -> u32 {
         let (context, plan) = (&self.context, &self.attempt.choice.plan);
         let (request, transcript) = (context.request, &context.request.transcript);
-        let extends = (1..=transcript.len()).contains(&sketch.length)
-            && (transcript.lead(), transcript.identity(sketch.length))
-                == (sketch.lead, sketch.identity);
+        let first = sketch.length - sketch.items.len();
+        let is_same = |(at, stroke): (usize, &Stroke)| {
+            first + at < transcript.len()
+                && transcript.identity(first + at + 1) as u32 == stroke.identity
+        };
+        let same = sketch
+            .items
+            .iter()
+            .enumerate()
+            .rposition(is_same)
+            .filter(|_| transcript.lead() == sketch.lead);
+        // Some clients rewrite the end of their last request.
+        let rewritten: u32 =
+            sketch.items.drain(same.map_or(0, |at| at + 1)..).map(|it| it.bytes).sum();
         let fixed = join(request.frame.hash, request.system_hash());
-        let reused = match (
-            fixed == sketch.fixed,
-            extends && (plan.digest == sketch.plan.digest || !context.is_trimming()),
-        ) {
+        let has_same_cut = plan.digest == sketch.plan.digest || !context.is_trimming();
+        let reused = match (fixed == sketch.fixed, same.is_some() && has_same_cut) {
             (false, _) => 0,
-            (true, true) => sketch.estimate,
+            (true, true) => sketch
+                .estimate
+                .saturating_sub((f64::from(rewritten) * sketch.tokens_per_byte) as u32),
             (true, false) => context
                 .prompt(&context.calibration(), &self.attempt.beliefs.habits)
                 .fixed_cost() as u32,
         };
         let oldest = transcript.len().saturating_sub(MAX_ITEMS);
-        let known = if extends && sketch.length >= oldest { sketch.length } else { oldest };
+        let known = same.map_or(0, |at| first + at + 1).max(oldest);
         sketch.items.drain(..sketch.items.len().saturating_sub(known - oldest));
-        sketch.items.extend(transcript.range(known..transcript.len()).map(|item| {
+        sketch.items.extend((known..transcript.len()).map(|at| {
+            let (item, identity) = (&transcript[at], transcript.identity(at + 1) as u32);
             let place = if item.blocks.is_empty() {
                 &transcript.message_of(item).place
             } else {
                 &item.blocks
             };
-            Stroke { role: item.role, message: item.message, bytes: place.len() as u32 }
+            Stroke { role: item.role, message: item.message, bytes: place.len() as u32, identity }
         }));
-        (sketch.length, sketch.lead, sketch.identity) =
-            (transcript.len(), transcript.lead(), transcript.identity(transcript.len()));
+        (sketch.length, sketch.lead) = (transcript.len(), transcript.lead());
         (sketch.plan, sketch.fixed, sketch.estimate) = (Arc::clone(plan), fixed, self.estimate());
         sketch.tokens_per_byte = f64::from(self.original_estimate()) / request.body.len() as f64;
         reused.min(sketch.estimate)

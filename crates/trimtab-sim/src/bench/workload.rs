@@ -105,9 +105,16 @@ impl Material {
 
 fn fill(units: &[String], size: usize) -> Bytes {
     let mut history = String::new();
-    for unit in units.iter().cycle() {
+    // Nothing is recalled that has been said again, so each lap says it a little differently.
+    let lap = |lap| {
+        units.iter().map(move |unit| {
+            unit.replace(". ", &format!(" {lap}. "))
+                .replace("\"content\":\"", &format!("\"content\":\"{lap} "))
+        })
+    };
+    for unit in (0..).flat_map(lap) {
         if history.len() + unit.len() <= size {
-            history += unit;
+            history += &unit;
         } else if history.len() + size / 50 + 300 > size {
             break;
         }

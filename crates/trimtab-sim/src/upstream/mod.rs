@@ -98,13 +98,11 @@ impl Behaviour {
 
     /// The tool to call next, and its arguments.
     fn call(&self, prompt: &Prompt) -> Option<(String, String)> {
+        if prompt.messages.last().is_none_or(|last| last.says_done) {
+            return None;
+        }
         let Some(errand) = &self.errand else {
-            let goes_on = prompt.messages.last().is_some_and(|last| !last.says_done);
-            return prompt
-                .tools
-                .first()
-                .filter(|_| goes_on)
-                .map(|tool| (tool.clone(), "{}".into()));
+            return prompt.tools.first().map(|tool| (tool.clone(), "{}".into()));
         };
         let step = prompt
             .tools

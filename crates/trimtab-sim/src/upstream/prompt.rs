@@ -69,7 +69,7 @@ pub struct Message {
     pub own_hash: u64,
     /// Of its text and its calls, which a later signature covers.
     pub said_hash: u64,
-    /// Its text ends with `DONE`, which tells the simulated model to stop calling tools.
+    /// Its text ends with `DONE` or asks for a `<summary>`, so the simulated model calls no tool.
     pub says_done: bool,
 }
 
@@ -301,7 +301,7 @@ impl Counter {
                 && calls.is_empty()
                 && images == 0
                 && kind != Kind::Reasoning,
-            says_done: texts[0].ends_with("DONE"),
+            says_done: texts[0].ends_with("DONE") || texts[0].contains("<summary>"),
         })
     }
 }

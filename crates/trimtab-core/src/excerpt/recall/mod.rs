@@ -130,6 +130,11 @@ fn read(
     let mut turns_with_results: Vec<Option<u32>> = results.map(|item| item.turn).collect();
     turns_with_results.dedup();
     let (mut passages, mut hits, mut left) = (Vec::new(), Vec::<Hit>::new(), MAX_READ_BYTES);
+    // A match that was said again later, or is the question itself, tells nothing new.
+    let mut matches: foldhash::HashSet<&[u8]> = Source::all(request, question)
+        .map(|it| it.bytes)
+        .filter(|it| it.len() <= MAX_QUESTION_BYTES)
+        .collect();
     for (position, &fate) in fates.iter().enumerate().rev().filter(|_| query.len() > 0) {
         let (item, is_sent) = (&transcript[lead + position], fate != Fate::Dropped);
         let may_quote = match item.role {
@@ -152,11 +157,12 @@ fn read(
                         None => hits.push(Hit { passage, term: term as u8, times: 1 }),
                     }
                 });
+                let is_repeated = hits.len() > own && !matches.insert(&text[range.clone()]);
                 let piece = source.piece(range, Style::Passage);
                 passages.push(Passage {
                     piece,
                     prior,
-                    is_sent: is_sent || is_quoted(&piece),
+                    is_sent: is_sent || is_repeated || is_quoted(&piece),
                     terms,
                     score: 0.0,
                     weight: 0.0,

@@ -70,7 +70,7 @@ function losses(messages) {
     }
     const numbers = runs.map(([first, last]) => (first === last ? first : `${first}–${last}`)).join(", ");
     const tokens = found.reduce((sum, it) => sum + it.tokens, 0);
-    return { key, cells: [key, numbers || "none", `about ${pretty(tokens)} tokens in all`] };
+    return { key, cells: [key, numbers || "none", numbers && `these messages hold about ${pretty(tokens)} tokens`] };
   });
 }
 
