@@ -101,17 +101,18 @@ pub(crate) fn string_length(bytes: &[u8]) -> Option<usize> {
 
 /// Whether this may stand between the quotes of a string.
 pub(crate) fn is_inside(text: &str) -> bool {
-    let mut rest = text.as_bytes();
-    if rest.iter().fold(u8::MAX, |lowest, &byte| lowest.min(byte)) < 0x20 {
-        return false;
-    }
-    while let Some(at) = memchr::memchr2(b'"', b'\\', rest) {
-        let Some((_, length)) = decode(&rest[at..]).filter(|_| rest[at] != b'"') else {
-            return false;
-        };
-        rest = &rest[at + length..];
-    }
-    true
+    let (text, mut next) = (text.as_bytes(), 0);
+    let is_escaped = |at: usize| {
+        if at < next {
+            return true;
+        }
+        decode(&text[at..])
+            .filter(|_| text[at] != b'"')
+            .inspect(|(_, length)| next = at + length)
+            .is_some()
+    };
+    text.iter().fold(u8::MAX, |lowest, &byte| lowest.min(byte)) >= 0x20
+        && memchr::memchr2_iter(b'"', b'\\', text).all(is_escaped)
 }
 
 /// The last character boundary at or before `offset` in the inside of a valid string.
@@ -119,6 +120,10 @@ pub(crate) fn floor_boundary(inside: &[u8], offset: usize) -> usize {
     const LONGEST_ESCAPE: usize = 12;
     if offset >= inside.len() {
         return inside.len();
+    }
+    let nearby = &inside[offset.saturating_sub(LONGEST_ESCAPE - 1)..=offset];
+    if nearby.iter().fold(true, |is_plain, &byte| is_plain & (byte < 0x80) & (byte != b'\\')) {
+        return offset;
     }
     // The earliest escape that covers the offset, so that a surrogate pair stays together.
     for start in offset.saturating_sub(LONGEST_ESCAPE - 1)..offset {

@@ -130,23 +130,32 @@ pub(super) fn passages(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
 
 fn passage_length(text: &[u8]) -> usize {
     let limit = escape::floor_boundary(text, PASSAGE_BYTES.end);
-    let (mut at, mut space) = (escape::floor_boundary(text, PASSAGE_BYTES.start), None);
-    while at < limit {
+    let start = escape::floor_boundary(text, PASSAGE_BYTES.start);
+    let (mut at, may_end) = (start, |&byte: &u8| STOPS[usize::from(byte)]);
+    while let Some(next) = text.get(at..limit).and_then(|rest| rest.iter().position(may_end)) {
+        at += next;
         at += match text[at..] {
             [b'.' | b'!' | b'?', b' ', ..] | [b'\\', b'n', ..] => return at + 2,
             // The ideographic full stop, raw and escaped.
             [0xE3, 0x80, 0x82, ..] => return at + 3,
             [b'\\', b'u', b'3', b'0', b'0', b'2', ..] => return at + 6,
             [b'\\', ..] => 2,
-            [b' ', ..] => {
-                space = Some(at + 1);
-                1
-            }
             _ => 1,
         };
     }
-    space.filter(|_| limit < text.len()).unwrap_or(limit)
+    let space = memchr::memrchr(b' ', &text[start..limit]).filter(|_| limit < text.len());
+    space.map_or(limit, |space| start + space + 1)
 }
+
+/// The bytes that the end of a sentence can start with.
+static STOPS: [bool; 256] = {
+    let (mut stops, mut byte) = ([false; 256], 0);
+    while byte < 256 {
+        stops[byte] = matches!(byte as u8, b'.' | b'!' | b'?' | b'\\' | 0xE3);
+        byte += 1;
+    }
+    stops
+};
 
 /// Clients wrap what they add to a user's message in tags.
 pub(super) fn is_markup(text: &[u8]) -> bool {

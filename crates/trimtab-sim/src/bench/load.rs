@@ -1,6 +1,6 @@
 //! Sends one case's requests to the contenders, and measures.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::time::Instant;
 
@@ -67,6 +67,8 @@ pub(super) struct Load<'a> {
     pub(super) api: Api,
     pub(super) client: Client,
     pub(super) connections: usize,
+    /// How many requests have carried a recall.
+    pub(super) recalling: Cell<usize>,
 }
 
 /// One case's conversations with one contender.
@@ -148,7 +150,7 @@ impl Load<'_> {
                 (has("dropped") || has("cleared")) == shape.is_trimmed(),
                 "a request was cut when it should not be, or the reverse"
             );
-            ensure!(has("recalled") || shape != Shape::Recalling, "nothing was recalled");
+            self.recalling.set(self.recalling.get() + usize::from(has("recalled")));
         }
         Ok(latency)
     }

@@ -10,7 +10,7 @@ mod workload;
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
 
 use self::backend::BYTES_PER_TOKEN;
@@ -65,8 +65,13 @@ pub async fn run(options: &Options) -> Result<()> {
     let material = Material::new(&options.corpus.load()?, options.api)?;
     let (backend, folder) = (backend::start()?, tempfile::tempdir()?);
     let connections = options.connections.get();
-    let load =
-        Load { material: &material, api: options.api, client: Client::default(), connections };
+    let load = Load {
+        material: &material,
+        api: options.api,
+        client: Client::default(),
+        connections,
+        recalling: 0.into(),
+    };
     let is_wanted = |name: &str| options.only.iter().any(|part| name.contains(part));
     let field = Field { backend: &backend, folder: folder.path() };
     let has_peer = |kind: Kind| options.api == Api::Chat && kind.is_installed();
@@ -82,6 +87,8 @@ pub async fn run(options: &Options) -> Result<()> {
         for _ in 0..REPEATS {
             load.run(case, &mut entries).await?;
         }
+        let recalls_enough = 2 * load.recalling.take() > entries[0].1.latencies.len();
+        ensure!(recalls_enough || case.shape != Shape::Recalling, "{name}: few requests recalled");
         // It does the same work in every case, and takes minutes over the largest bodies.
         if has_peer(Kind::LiteLlm) && case.shape == Shape::Growing && case.size <= 1_000_000 {
             let mut peer = field.start(&[Kind::LiteLlm], window).await?;

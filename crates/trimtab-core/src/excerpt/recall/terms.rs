@@ -1,5 +1,10 @@
 //! The terms of a text: stems of words, and pairs of characters in scripts without spaces.
 
+use std::sync::LazyLock;
+
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch, u8x64};
+
 use crate::base::escape;
 
 /// Words of a question that say nothing of its subject, and are rare enough elsewhere to seem to.
@@ -11,33 +16,38 @@ const STOP_WORDS: &str = "a about all an and any are as at be been by can could 
 const STEM: usize = 6;
 const FOREIGN_STEM: usize = 4;
 const MAX_TERMS: usize = 64;
+const TRIPLES: usize = 1 << 15;
+
+static STOP_TERMS: LazyLock<foldhash::HashSet<Term>> =
+    LazyLock::new(|| STOP_WORDS.split(' ').map(|word| stem(word.as_bytes())).collect());
 
 /// ASCII letters side by side, or a mix of other characters.
 type Term = u64;
 
-/// The terms of a question, in the order of their values.
+/// The terms of a question, each with its number.
 pub(super) struct Query {
-    terms: Vec<Term>,
-    /// A bit for each term, by its hash, to turn most others away at once.
-    sieve: [bool; 1_024],
+    terms: foldhash::HashMap<Term, u8>,
+    /// By a word's first three bytes, whether it can have one of them as its stem.
+    sieve: Box<[bool; TRIPLES]>,
 }
 
 impl Query {
     /// Of a long text, the last terms count, since that is where the question usually stands.
     pub(super) fn new<'a>(texts: impl Iterator<Item = &'a [u8]>) -> Self {
-        let mut stop_words = Vec::new();
-        for_each(STOP_WORDS.as_bytes(), |term| stop_words.push(term));
         let mut all = Vec::new();
         texts.for_each(|text| for_each(text, |term| all.push(term)));
-        let mut query = Self { terms: Vec::new(), sieve: [false; 1_024] };
+        let mut query =
+            Self { terms: foldhash::HashMap::default(), sieve: Box::new([false; TRIPLES]) };
         let from_both_ends = all.iter().rev().zip(&all).flat_map(|(last, first)| [*last, *first]);
-        for term in from_both_ends.filter(|term| !stop_words.contains(term)) {
-            if query.terms.len() < MAX_TERMS && !query.terms.contains(&term) {
-                query.terms.push(term);
-                query.sieve[slot(term)] = true;
+        for term in from_both_ends.filter(|term| !STOP_TERMS.contains(term)) {
+            if query.len() < MAX_TERMS && !query.terms.contains_key(&term) {
+                query.terms.insert(term, query.len() as u8);
+                // Any bytes may follow a short stem.
+                let letters = &term.to_be_bytes()[term.leading_zeros() as usize / 8..];
+                let (first, free) = (triple(letters), 3_usize.saturating_sub(letters.len()));
+                query.sieve[first..first + (1 << (5 * free))].fill(true);
             }
         }
-        query.terms.sort_unstable();
         query
     }
 
@@ -47,21 +57,57 @@ impl Query {
 
     /// Calls `found` with the number of each of its terms in `text`, and returns how many terms that has in all.
     pub(super) fn find(&self, text: &[u8], mut found: impl FnMut(usize)) -> u32 {
+        let mut look_up = |term| self.terms.get(&term).into_iter().for_each(|&it| found(it.into()));
         let mut length = 0;
-        for_each(text, |term| {
+        if !is_plain(text) {
+            for_each(text, |term| {
+                length += 1;
+                look_up(term);
+            });
+            return length;
+        }
+        dispatch!(Level::new(), simd => for_each_start(simd, text, |at| {
             length += 1;
-            if self.sieve[slot(term)]
-                && let Ok(number) = self.terms.binary_search(&term)
-            {
-                found(number);
+            if self.sieve[triple(&text[at..])] {
+                let letters = text[at..].iter().take_while(|it| it.is_ascii_alphanumeric()).count();
+                look_up(stem(&text[at..at + letters]));
             }
-        });
+        }));
         length
     }
 }
 
-fn slot(term: Term) -> usize {
-    (term.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 54) as usize
+/// All ASCII, and every backslash escapes one letter or sign.
+fn is_plain(text: &[u8]) -> bool {
+    let is_odd = |at: usize| matches!(text.get(at + 1), Some(b'u' | b'\\'));
+    text.is_ascii() && !memchr::memchr_iter(b'\\', text).any(is_odd)
+}
+
+/// Finds where the words of a plain text start, 64 bytes at a time.
+#[inline(always)]
+fn for_each_start<S: Simd>(simd: S, text: &[u8], mut found: impl FnMut(usize)) {
+    let ((blocks, rest), mut last) = (text.as_chunks::<64>(), [0; 64]);
+    last[..rest.len()].copy_from_slice(rest);
+    let (mut follows_backslash, mut follows_letter) = (0, 0);
+    for (number, block) in blocks.iter().chain([&last]).enumerate() {
+        let block = u8x64::from_slice(simd, block);
+        let backslashes = block.simd_eq(b'\\').to_bitmask();
+        let letters = ((block | 0x20) - b'a').simd_lt(26).to_bitmask()
+            | (block - b'0').simd_lt(10).to_bitmask();
+        let letters = letters & !(backslashes << 1 | follows_backslash);
+        let mut starts = letters & !(letters << 1 | follows_letter);
+        (follows_backslash, follows_letter) = (backslashes >> 63, letters >> 63);
+        while starts != 0 {
+            found(64 * number + starts.trailing_zeros() as usize);
+            starts &= starts - 1;
+        }
+    }
+}
+
+#[inline(always)]
+fn triple(text: &[u8]) -> usize {
+    let bits = |at: usize| usize::from(text.get(at).map_or(0, |byte| byte & 31));
+    bits(0) << 10 | bits(1) << 5 | bits(2)
 }
 
 fn for_each(text: &[u8], mut found: impl FnMut(Term)) {
@@ -101,7 +147,7 @@ fn foreign(text: &[u8], found: &mut impl FnMut(Term)) -> usize {
     let (mut at, mut term, mut letters, mut before) = (0, 0, 0, None);
     while let Some((character, length)) = escape::first_character(&text[at..]) {
         let is_unspaced = is_unspaced(character);
-        let is_letter = character.is_alphanumeric() || is_mark(character);
+        let is_letter = is_unspaced || is_mark(character) || character.is_alphanumeric();
         if at > 0 && (!is_letter || is_unspaced != before.is_some()) {
             break;
         }
@@ -137,6 +183,24 @@ fn is_mark(character: char) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_quick_way_finds_what_the_plain_one_does() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let pieces = ["x", "Plans", "ties", "42", " ", " ", r"\n", r#"\""#, "-", "dog"];
+        let query = Query::new([&b"x planned tied 42 dogs"[..]].into_iter());
+        for _ in 0..500 {
+            let text: String =
+                (0..random.usize(..80)).map(|_| random.choice(pieces).unwrap()).collect();
+            let (mut found, mut all) = (Vec::new(), Vec::new());
+            let length = query.find(text.as_bytes(), |number| found.push(number as u8));
+            for_each(text.as_bytes(), |term| all.push(term));
+            assert_eq!(length as usize, all.len(), "{text}");
+            let all: Vec<u8> =
+                all.iter().filter_map(|term| query.terms.get(term).copied()).collect();
+            assert_eq!(found, all, "{text}");
+        }
+    }
 
     #[test]
     fn forms_of_a_word_meet_in_any_script_and_spelling() {
