@@ -64,7 +64,8 @@ def run(name, folder, *flags):
     variables |= {"ARGUMENTS": json.dumps(arguments), "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
     # aider has no tools, so its steps are turns of a chat. They are small, because it rewrites the turn before
     # and sends its files again each time, which no prefix survives.
-    typed = "".join(chapter(number, 30).replace("\n", " ") + "\n" for number in range(STEPS + 1)) if name == "aider" else ""
+    turns = range(STEPS + 1 if name == "aider" else 0)
+    typed = "".join(chapter(number, 30).replace("\n", " ") + "\n" for number in turns)
     command = ["unshare", "-rn", "sh", "-c", INSIDE, "sh", *flags, "--", name, *own]
     result = subprocess.run(
         command, cwd=work, env=variables, input=typed, text=True, capture_output=True, timeout=400, check=False
