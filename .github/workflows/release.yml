@@ -28,11 +28,11 @@ jobs:
     steps:
       - uses: actions/checkout@v5
       - run: rustup update stable --no-self-update && rustup target add "$TARGET"
-      - run: cargo build --release --locked --package trimtab --target "$TARGET"
+      - run: cargo build --profile dist --locked --package trimtab --target "$TARGET"
       - run: |
           name="trimtab-$GITHUB_REF_NAME-$TARGET"
           mkdir "$name"
-          cp "target/$TARGET/release/trimtab$SUFFIX" README.md CHANGELOG.md LICENSE* crates/trimtab/data/NOTICE "$name"
+          cp "target/$TARGET/dist/trimtab$SUFFIX" README.md CHANGELOG.md LICENSE* crates/trimtab/data/NOTICE "$name"
           tar czf "$name.tar.gz" "$name"
       - uses: actions/upload-artifact@v4
         with:

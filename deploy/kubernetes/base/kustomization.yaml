@@ -9,4 +9,4 @@ configMapGenerator:
 images:
   # Build deploy/Dockerfile, push it, and name it here with newName.
   - name: trimtab
-    newTag: 0.1.0
+    newTag: 0.2.0

@@ -129,8 +129,9 @@ pub(super) fn passages(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
 }
 
 fn passage_length(text: &[u8]) -> usize {
-    let limit = escape::floor_boundary(text, PASSAGE_BYTES.end);
-    let start = escape::floor_boundary(text, PASSAGE_BYTES.start);
+    let (start, limit) = (text.len().min(PASSAGE_BYTES.start), text.len().min(PASSAGE_BYTES.end));
+    // Only from the first of a run of backslashes can one tell which of them escape what.
+    let start = start - text[..start].iter().rev().take_while(|&&byte| byte == b'\\').count();
     let (mut at, may_end) = (start, |&byte: &u8| STOPS[usize::from(byte)]);
     while let Some(next) = text.get(at..limit).and_then(|rest| rest.iter().position(may_end)) {
         at += next;
@@ -144,7 +145,7 @@ fn passage_length(text: &[u8]) -> usize {
         };
     }
     let space = memchr::memrchr(b' ', &text[start..limit]).filter(|_| limit < text.len());
-    space.map_or(limit, |space| start + space + 1)
+    space.map_or_else(|| escape::floor_boundary(text, limit), |space| start + space + 1)
 }
 
 /// The bytes that the end of a sentence can start with.

@@ -22,10 +22,11 @@ use crate::http::{Client, Server};
 use crate::quantile;
 use crate::upstream::Api;
 
-/// A name, a size in bytes, and how many conversations are grown for how many rounds.
+/// A name, a size in bytes, and how many conversations are grown for how many rounds. From 100 KB on,
+/// those are few enough to fall between two cuts.
 const SIZES: [(&str, usize, usize, usize); 4] = [
     ("2 KB", 1_600, 1_024, 8),
-    ("100 KB", 90_000, 128, 20),
+    ("100 KB", 90_000, 256, 10),
     ("1 MB", 1_000_000, 16, 24),
     ("10 MB", 10_000_000, 16, 3),
 ];

@@ -15,6 +15,8 @@ use crate::model::transcript::{Role, TextKind};
 /// These bound the time and the memory that a recall takes. What is older goes unread.
 const MAX_READ_BYTES: usize = 4 << 20;
 const MAX_PASSAGES: usize = 50_000;
+/// Of a usual chat, for each passage that matches.
+const BYTES_A_MATCH: usize = 320;
 
 pub(super) struct History<'a> {
     request: &'a Request,
@@ -76,6 +78,7 @@ impl<'a> History<'a> {
         let asked = self.prose(self.question).map(|it| it.bytes);
         let mut matches: foldhash::HashSet<_> =
             asked.filter(|it| it.len() <= MAX_QUESTION_BYTES).collect();
+        matches.reserve(self.request.body.len().min(MAX_READ_BYTES) / BYTES_A_MATCH);
         for &(position, is_sent) in self.items.iter().filter(|_| query.len() > 0) {
             for source in self.prose(position).rev() {
                 let text = &source.bytes[..escape::floor_boundary(source.bytes, left)];

@@ -17,6 +17,8 @@ const STEM: usize = 6;
 const FOREIGN_STEM: usize = 4;
 const MAX_TERMS: usize = 64;
 const TRIPLES: usize = 1 << 15;
+/// Of 64 bytes each, enough for any passage.
+const BLOCKS: usize = 9;
 
 static STOP_TERMS: LazyLock<foldhash::HashSet<Term>> =
     LazyLock::new(|| STOP_WORDS.split(' ').map(|word| stem(word.as_bytes())).collect());
@@ -58,63 +60,70 @@ impl Query {
     /// Calls `found` with the number of each of its terms in `text`, and returns how many terms that has in all.
     pub(super) fn find(&self, text: &[u8], mut found: impl FnMut(usize)) -> u32 {
         let mut look_up = |term| self.terms.get(&term).into_iter().for_each(|&it| found(it.into()));
-        let mut length = 0;
-        if !is_plain(text) {
+        let (mut length, mut starts) = (0, [0; BLOCKS]);
+        if !dispatch!(Level::new(), simd => find_starts(simd, text, &mut starts)) {
             for_each(text, |term| {
                 length += 1;
                 look_up(term);
             });
             return length;
         }
-        dispatch!(Level::new(), simd => for_each_start(simd, text, |at| {
-            length += 1;
-            if self.sieve[triple(&text[at..])] {
-                let letters = text[at..].iter().take_while(|it| it.is_ascii_alphanumeric()).count();
-                look_up(stem(&text[at..at + letters]));
+        for (block, mut starts) in (0..text.len()).step_by(64).zip(starts) {
+            // Sifted without a branch, since no processor could guess which words pass.
+            let mut passed = 0_u64;
+            while starts != 0 {
+                let bit = starts.trailing_zeros();
+                passed |= u64::from(self.sieve[triple(&text[block + bit as usize..])]) << bit;
+                (starts, length) = (starts & (starts - 1), length + 1);
             }
-        }));
+            while passed != 0 {
+                let word = &text[block + passed.trailing_zeros() as usize..];
+                look_up(stem(&word[..word_length(word)]));
+                passed &= passed - 1;
+            }
+        }
         length
     }
 }
 
-/// All ASCII, and every backslash escapes one letter or sign.
-fn is_plain(text: &[u8]) -> bool {
-    let is_odd = |at: usize| matches!(text.get(at + 1), Some(b'u' | b'\\'));
-    text.is_ascii() && !memchr::memchr_iter(b'\\', text).any(is_odd)
-}
-
-/// Finds where the words of a plain text start, 64 bytes at a time.
+/// Sets a bit where each word starts. It fails unless the text is short and all ASCII, and every
+/// backslash escapes one letter or sign.
 #[inline(always)]
-fn for_each_start<S: Simd>(simd: S, text: &[u8], mut found: impl FnMut(usize)) {
+fn find_starts<S: Simd>(simd: S, text: &[u8], starts: &mut [u64; BLOCKS]) -> bool {
     let ((blocks, rest), mut last) = (text.as_chunks::<64>(), [0; 64]);
     last[..rest.len()].copy_from_slice(rest);
-    let (mut follows_backslash, mut follows_letter) = (0, 0);
-    for (number, block) in blocks.iter().chain([&last]).enumerate() {
+    let (mut follows_backslash, mut follows_letter, mut odd) = (0, 0, 0);
+    for (block, starts) in blocks.iter().chain([&last]).zip(starts) {
         let block = u8x64::from_slice(simd, block);
         let backslashes = block.simd_eq(b'\\').to_bitmask();
+        let escaped = backslashes << 1 | follows_backslash;
         let letters = ((block | 0x20) - b'a').simd_lt(26).to_bitmask()
             | (block - b'0').simd_lt(10).to_bitmask();
-        let letters = letters & !(backslashes << 1 | follows_backslash);
-        let mut starts = letters & !(letters << 1 | follows_letter);
+        let letters = letters & !escaped;
+        *starts = letters & !(letters << 1 | follows_letter);
+        odd |= block.simd_gt(0x7F).to_bitmask()
+            | escaped & (backslashes | block.simd_eq(b'u').to_bitmask());
         (follows_backslash, follows_letter) = (backslashes >> 63, letters >> 63);
-        while starts != 0 {
-            found(64 * number + starts.trailing_zeros() as usize);
-            starts &= starts - 1;
-        }
     }
+    odd == 0 && blocks.len() < BLOCKS
+}
+
+fn word_length(text: &[u8]) -> usize {
+    text.iter().take_while(|it| it.is_ascii_alphanumeric()).count()
 }
 
 #[inline(always)]
 fn triple(text: &[u8]) -> usize {
-    let bits = |at: usize| usize::from(text.get(at).map_or(0, |byte| byte & 31));
-    bits(0) << 10 | bits(1) << 5 | bits(2)
+    let padded = || std::array::from_fn(|at| text.get(at).copied().unwrap_or(0));
+    let bytes: [u8; 3] = text.first_chunk().copied().unwrap_or_else(padded);
+    bytes.into_iter().fold(0, |bits, byte| bits << 5 | usize::from(byte & 31))
 }
 
 fn for_each(text: &[u8], mut found: impl FnMut(Term)) {
     let mut at = 0;
     while let Some(&byte) = text.get(at) {
         let start = at;
-        at += text[at..].iter().take_while(|it| it.is_ascii_alphanumeric()).count();
+        at += word_length(&text[at..]);
         match text[at..] {
             [0x80..=0xFF, ..] | [b'\\', b'u', ..] => {
                 at = start + foreign(&text[start..], &mut found)
@@ -190,8 +199,9 @@ mod tests {
         let pieces = ["x", "Plans", "ties", "42", " ", " ", r"\n", r#"\""#, "-", "dog"];
         let query = Query::new([&b"x planned tied 42 dogs"[..]].into_iter());
         for _ in 0..500 {
-            let text: String =
-                (0..random.usize(..80)).map(|_| random.choice(pieces).unwrap()).collect();
+            let mut text: String =
+                (0..random.usize(..300)).map(|_| random.choice(pieces).unwrap()).collect();
+            text += random.choice(["", "", r"\\dog", r"\u0041x", "éx"]).unwrap();
             let (mut found, mut all) = (Vec::new(), Vec::new());
             let length = query.find(text.as_bytes(), |number| found.push(number as u8));
             for_each(text.as_bytes(), |term| all.push(term));
