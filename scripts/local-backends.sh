@@ -33,17 +33,17 @@ export OLLAMA_HOST=127.0.0.1:18434 OLLAMA_MODELS=$work/store-$size OLLAMA_NO_CLO
 # Only its debug log tells that it has dropped messages.
 OLLAMA_DEBUG=1 ollama serve >ollama.log 2>&1 &
 wait_for "http://$OLLAMA_HOST/api/ps"
-if [ ! -f "$size.gguf" ]; then
-  # Ollama converts the weights, and llama.cpp reads the result.
-  echo 'FROM .' >"$size/Modelfile"
-  (cd "$size" && ollama create smol >/dev/null 2>&1)
-  llama-quantize "$(ollama show smol --modelfile | sed -n 's/^FROM //p')" "$size.gguf" Q8_0 >/dev/null 2>&1
-fi
-llama=http://127.0.0.1:18080
-llama-server -m "$size.gguf" -a smol -c "$window" --parallel 1 --cache-ram 0 --host 127.0.0.1 --port 18080 --offline >llama.log 2>&1 &
-wait_for $llama/health
+# Ollama converts the weights, and llama.cpp reads the result.
+echo 'FROM .' >"$size/Modelfile"
+(cd "$size" && ollama create smol --quantize q8_0 >/dev/null 2>&1)
 
 case $1 in
-chats) python "$root/scripts/local_chats.py" $llama "http://$OLLAMA_HOST" ollama.log ;;
-questions) python "$root/scripts/local_questions.py" $llama "$questions" ;;
+chats)
+  llama-server -m "$(ollama show smol --modelfile | sed -n 's/^FROM //p')" -a smol -c "$window" --parallel 1 \
+    --cache-ram 0 --host 127.0.0.1 --port 18080 --offline >llama.log 2>&1 &
+  wait_for http://127.0.0.1:18080/health
+  python "$root/scripts/local_chats.py" http://127.0.0.1:18080 "http://$OLLAMA_HOST" ollama.log
+  ;;
+# conda-forge's llama.cpp is built without AVX, and would take an hour over these.
+questions) python "$root/scripts/local_questions.py" "http://$OLLAMA_HOST" "$questions" ;;
 esac

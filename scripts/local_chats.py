@@ -5,7 +5,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -85,7 +85,8 @@ def recorder(upstream: str, bodies: list[bytes]) -> Iterator[str]:
         def do_GET(self) -> None:
             body = self.rfile.read(int(self.headers["content-length"] or 0))
             bodies.append(body)
-            with closing(HTTPConnection(upstream.removeprefix("http://"))) as server:
+            # trimtab asks for a window in several ways at once, and leaves on the first answer.
+            with suppress(BrokenPipeError), closing(HTTPConnection(upstream.removeprefix("http://"))) as server:
                 server.request(self.command, self.path, body, {"content-type": "application/json"})
                 answer = server.getresponse()
                 self.send_response_only(answer.status)

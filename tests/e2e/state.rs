@@ -81,12 +81,15 @@ async fn every_format_version_opens_whole() {
             .unwrap()
     };
     let fresh = explain("off").await["estimate"].as_f64().unwrap();
-    let saved = explain(concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/state-v1.json")).await;
-    assert_eq!(
-        (&saved["budget"]["window"], &saved["budget"]["source"]),
-        (&json!(3_000), &json!("overflow_error"))
-    );
-    assert!((1.3..1.7).contains(&(saved["estimate"].as_f64().unwrap() / fresh)));
+    for version in [1, 2] {
+        let path = format!("{}/fixtures/state-v{version}.json", env!("CARGO_MANIFEST_DIR"));
+        let saved = explain(&path).await;
+        assert_eq!(
+            (&saved["budget"]["window"], &saved["budget"]["source"]),
+            (&json!(3_000), &json!("overflow_error"))
+        );
+        assert!((1.3..1.7).contains(&(saved["estimate"].as_f64().unwrap() / fresh)));
+    }
 }
 
 #[tokio::test]
