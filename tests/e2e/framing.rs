@@ -166,3 +166,15 @@ async fn an_outbound_proxy_gets_the_whole_url_and_its_own_credentials() {
         assert_eq!(head.matches(line).count(), 1, "{head}");
     }
 }
+
+#[tokio::test]
+async fn an_upstream_on_this_machine_is_not_asked_through_an_outbound_proxy() {
+    let (_outbound, outbound_url) = listen().await;
+    let mock = Mock::new(|_| ok());
+    for host in ["127.0.0.1", "0.0.0.0"] {
+        let mut command = command(&mock.url().replace("127.0.0.1", host));
+        command.args(WINDOW).env("HTTP_PROXY", &outbound_url);
+        let proxy = Proxy::spawn(&mut command).unwrap();
+        assert_eq!(soon(ask(&proxy, &turns(0))).await.status, 200, "{host}");
+    }
+}

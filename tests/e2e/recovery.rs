@@ -171,6 +171,20 @@ async fn an_overflow_under_status_200_is_mended_before_the_client_sees_a_byte() 
 }
 
 #[tokio::test]
+async fn a_reply_that_fills_the_window_after_its_reserve_is_no_failure() {
+    let full = json!({
+        "choices": [{"message": {"content": "ok"}, "finish_reason": "model_context_window_exceeded"}],
+        "usage": {"prompt_tokens": 20, "completion_tokens": 8_980},
+    });
+    let body = full.clone();
+    let mock = scripted(move |_| reply(200, &body)).await;
+    let proxy = in_front_of(&mock, &["--window", "9000"]);
+    assert_eq!(ask(&proxy, &turns(0)).await.json(), full);
+    assert_eq!(metric(&proxy, "requests_total", "upstream_error").await, 0.0);
+    assert_eq!(metric(&proxy, "requests_total", "").await, 1.0);
+}
+
+#[tokio::test]
 async fn an_overflow_late_in_a_stream_fails_one_turn_only() {
     for late in [
         r#"{"error":{"message":"maximum context length is 4096 tokens"}}"#,

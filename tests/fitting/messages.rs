@@ -254,3 +254,38 @@ fn a_stream_may_open_with_a_refusal_and_a_thread_is_left_alone() {
     let read = fitter.read(Format::Messages, fitter.caller(b""), body.to_string().into());
     assert_eq!(read.err(), Some(Unreadable::OnServer("thread")));
 }
+
+#[test]
+fn a_reply_that_used_a_servers_tool_is_not_recalled() {
+    const FACT: &str = "The locker's combination is 4417.";
+    let search = [
+        json!({"type": "server_tool_use", "id": "s1", "name": "web_search", "input": {}}),
+        json!({"type": "web_search_tool_result", "tool_use_id": "s1", "content": []}),
+    ];
+    for before in [&search[..], &[]] {
+        let mut messages = chat(1, 110);
+        messages.retain(|it| it["role"] != "system");
+        messages[21] = message("assistant", [before, &[text(FACT)]].concat());
+        *messages.last_mut().unwrap() = message("user", "What was the combination of my locker?");
+        let sent = bench(4_096).send(&request(&messages)).json().to_string();
+        assert_eq!(sent.contains(FACT), before.is_empty());
+    }
+}
+
+#[test]
+fn tiny_images_in_a_clipped_result_stay_whole() {
+    let data = "iVBORw0KGg".repeat(25);
+    let image = json!({"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": data}});
+    let [call, mut result] = block_step(1, &[], 0);
+    result["content"][0]["content"] = [vec![image; 3], vec![text(prose(1, 9_000))]].concat().into();
+    for window in (300..1_500).step_by(50) {
+        let sent =
+            bench(window).send(&request(&[message("user", "Go"), call.clone(), result.clone()]));
+        let body = sent.json().to_string();
+        assert_eq!(
+            body.matches(&format!(r#""data":"{data}""#)).count(),
+            body.matches("base64").count(),
+            "{body}"
+        );
+    }
+}

@@ -201,11 +201,15 @@ fn a_request_for_a_summary_is_given_all_that_fits() {
 
 #[test]
 fn a_result_that_says_unchanged_gets_the_first_one_back() {
-    let again = call(99, "read_file", "src/module_1.rs", "File unchanged since last read.".into());
-    let (all, _) =
-        run(&Bench::new(8_192), asking("Go"), (1..20).map(|id| read(id, 700)).chain([again]));
-    let last = all[19].json()["messages"].as_array().unwrap().last().unwrap().clone();
-    assert!(text_of(&last["content"]).contains(&prose(1, 700)), "{last}");
+    for (result, is_notice) in
+        [("File unchanged since last read.", true), ("deployment/web unchanged", false)]
+    {
+        let again = call(99, "read_file", "src/module_1.rs", result.into());
+        let (all, _) =
+            run(&Bench::new(8_192), asking("Go"), (1..20).map(|id| read(id, 700)).chain([again]));
+        let last = all[19].json()["messages"].as_array().unwrap().last().unwrap().clone();
+        assert_eq!(text_of(&last["content"]).contains(&prose(1, 700)), is_notice, "{last}");
+    }
 }
 
 #[test]

@@ -14,7 +14,11 @@ use crate::model::request::Request;
 use crate::model::transcript::TextKind;
 
 const MAX_NOTICE_BYTES: usize = 512;
-const NOTICES: [&str; 3] = ["unchanged", "not changed", "not been modified"];
+/// A notice says both, unlike the report of a command that found nothing to change.
+const NOTICE: [&[&str]; 2] = [
+    &["unchanged", "not changed", "not been modified"],
+    &["since", "last read", "earlier", "previous"],
+];
 /// How many items back the earlier result is looked for.
 const MAX_DISTANCE: usize = 4_096;
 
@@ -54,7 +58,10 @@ fn is_notice(request: &Request, index: usize) -> bool {
     let text = first
         .filter(|it| it.place.len() <= MAX_NOTICE_BYTES)
         .map(|it| request.body[request.span(&it.place)].to_ascii_lowercase());
-    text.is_some_and(|text| NOTICES.iter().any(|it| memmem::find(&text, it.as_bytes()).is_some()))
+    text.is_some_and(|text| {
+        let says = |words: &&str| memmem::find(&text, words.as_bytes()).is_some();
+        NOTICE.iter().all(|wordings| wordings.iter().any(says))
+    })
 }
 
 /// The tool and the arguments of the call that a result answers.

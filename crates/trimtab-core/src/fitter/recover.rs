@@ -22,6 +22,8 @@ const BACK_OFF: [f64; MAX_RESENDS as usize] = [0.9, 0.7, 0.5];
 pub struct Recovery {
     /// Whether the exchange has a new body to send. If not, the refusal is the answer.
     pub resend: bool,
+    /// The reply filled the window after using all its reserve, so it is an answer like any other.
+    pub is_reply: bool,
     /// Set for an overflow.
     pub event: Option<Event>,
     /// What became of a count that the refusal gave.
@@ -39,6 +41,7 @@ impl Exchange<'_> {
                 self.suspect(beliefs, &mut recovery)
             }
             Cause::Overflow(overflow) if overflow.completion >= self.budget().reserve.max(1) => {
+                recovery.is_reply = true;
                 None
             }
             Cause::Overflow(overflow) => {

@@ -122,11 +122,16 @@ impl Gather<'_> {
         if cursor.peek() != b'{' {
             return self.loose(cursor).map(|()| part);
         }
+        let mark = self.mark();
         cursor.object(|cursor, key| {
             part.is_type_first |= part.keys == 0 && key == b"type";
             part.keys += 1;
             self.member(cursor, key, &mut part)
         })?;
+        // Media can be too short to look encoded.
+        if matches!(part.kind, b"base64" | b"image" | b"audio") {
+            self.protect_since(mark);
+        }
         self.loads_tool |= part.kind == b"tool_reference";
         self.draft.is_signed |= part.kind == b"redacted_thinking";
         if !part.image_url.is_empty() {

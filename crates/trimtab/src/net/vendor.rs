@@ -48,11 +48,7 @@ impl Vendor {
         let foreign = headers.iter().filter(|(name, key)| match self {
             _ if !is_credential(name) => false,
             Self::Anthropic if starts(key, "sk-ant-") => false,
-            Self::Anthropic => {
-                *name != API_KEY && has_own_header
-                    || starts(key, "sk-proj-")
-                    || starts(key, "sk-svcacct-")
-            }
+            Self::Anthropic => *name != API_KEY && has_own_header || starts(key, "sk-"),
             _ => *name == API_KEY || starts(key, "sk-ant-"),
         });
         for name in foreign.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
@@ -82,6 +78,7 @@ mod tests {
                 &[bearer],
             ),
             ("/v1/messages", &[(bearer, "Bearer sk-proj-o")], Vendor::Anthropic, &[]),
+            ("/v1/messages", &[(bearer, "Bearer sk-o")], Vendor::Anthropic, &[]),
             ("/v1/models", &[(own, "a")], Vendor::Anthropic, &[own]),
             ("/v1/models", &[(bearer, "Bearer sk-o")], Vendor::OpenAi, &[bearer]),
             ("/v1/threads/t/messages", &[(bearer, "Bearer sk-o")], Vendor::OpenAi, &[bearer]),

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use hyper::Response;
 use hyper::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, HeaderValue};
 use trimtab_core::{
-    Budget, Event, Exchange, Fitter, Policy, Prepared, Refusal, Request, Target, Usage,
+    Budget, Event, Exchange, Fitter, Policy, Prepared, Recovery, Refusal, Request, Target, Usage,
 };
 
 use super::answer::Answer;
@@ -134,12 +134,19 @@ impl Trip<'_> {
             let sent_at = Instant::now();
             let head = head.as_deref().unwrap_or(&self.head);
             let mut response = self.upstream.send(head, pieces.into()).await?;
-            let answer = Answer::of(self.read.request, &mut response).await;
+            let mut answer = Answer::of(self.read.request, &mut response).await;
             let first_byte = sent_at.elapsed();
             headers::remove_hop_by_hop(response.headers_mut());
-            if !matches!(&answer, Answer::Error(Some(refusal)) if self.recover(exchange, refusal)) {
-                return Ok(Sent { response, answer, asks_usage, first_byte });
+            if let Answer::Error(Some(refusal)) = &answer {
+                match self.recover(exchange, refusal) {
+                    Recovery { resend: true, .. } => continue,
+                    Recovery { is_reply: true, .. } if !self.read.request.is_stream() => {
+                        answer = Answer::Whole
+                    }
+                    _ => {}
+                }
             }
+            return Ok(Sent { response, answer, asks_usage, first_byte });
         }
     }
 
@@ -157,8 +164,7 @@ impl Trip<'_> {
         (body.pieces, head, body.asks_usage)
     }
 
-    /// Whether there is a new body to send.
-    fn recover(&mut self, exchange: &mut Exchange, refusal: &Refusal) -> bool {
+    fn recover(&mut self, exchange: &mut Exchange, refusal: &Refusal) -> Recovery {
         let recovery = exchange.refused(refusal);
         if let Some(event) = &recovery.event {
             self.overflow = Some(Box::new(event.clone()));
@@ -166,7 +172,7 @@ impl Trip<'_> {
             self.slot.iter().for_each(Slot::refresh_soon);
         }
         self.tally.refusal_sample = recovery.sample.or(self.tally.refusal_sample);
-        recovery.resend
+        recovery
     }
 
     fn deliver(mut self, exchange: Exchange, sent: Sent) -> Response<Relay> {

@@ -1,6 +1,5 @@
 //! Opens a connection to an upstream: TCP, an outbound proxy if one applies, then TLS.
 
-use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -34,10 +33,9 @@ impl Connector {
         tcp.set_nodelay(true);
         tcp.set_keepalive(Some(KEEPALIVE));
         // A model on this machine is never behind the proxy that is meant for the internet.
-        let is_local = url.host() == "localhost"
-            || url.host().parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
-        let proxy =
-            Matcher::from_env().intercept(url.origin()).filter(|_| url.is_https() || !is_local);
+        let proxy = Matcher::from_env()
+            .intercept(url.origin())
+            .filter(|_| url.is_https() || !url.is_loopback());
         if let Some(scheme) =
             proxy.as_ref().and_then(|it| it.uri().scheme_str()).filter(|&it| it != "http")
         {

@@ -96,7 +96,8 @@ impl Upstream {
     }
 
     /// A pooled connection that closes before any byte of the response gets one resend on a new
-    /// one, if the request may be repeated or never left. A body that cannot be sent twice therefore always starts on a new one.
+    /// one, if the request may be repeated or never left. A body that can be read only once
+    /// therefore starts on a new connection.
     pub(crate) async fn send(
         &self,
         head: &Head,

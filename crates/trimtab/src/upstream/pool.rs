@@ -99,6 +99,7 @@ impl Pool {
         let (sender, mut driver) = http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
             .keep_alive_interval(PING_INTERVAL)
+            .max_header_list_size(READ_AHEAD as u32)
             .initial_stream_window_size(2 * READ_AHEAD as u32)
             .initial_connection_window_size((2 * READ_AHEAD * MAX_STREAMS) as u32)
             .handshake(io)

@@ -48,7 +48,9 @@ impl<'a> History<'a> {
                     let follows_result = index > 0 && transcript[index - 1].role == Role::Tool;
                     end_turn(&mut items, std::mem::take(&mut has_results) || follows_result);
                 }
-                has_results |= role == Role::Tool;
+                // A server's own tool has its call and its result inside the reply.
+                has_results |=
+                    role == Role::Tool || !transcript.calls_of(&transcript[index]).is_empty();
                 if matches!(role, Role::User | Role::Assistant) {
                     items.push((index - lead, fate != Fate::Dropped));
                 }

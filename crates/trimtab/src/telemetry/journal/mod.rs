@@ -162,13 +162,12 @@ impl Journal {
         *self.0.lock().unfitted.entry(reason).or_default() += 1;
     }
 
-    /// Logs it, unless it has been said of this model before.
+    /// Logs it, unless it has lately been said of this model.
     pub(crate) fn warn(&self, names: &Arc<Names>, text: String) {
         let warnings = &mut self.0.lock().warnings;
-        if warnings.len() < MAX_WARNINGS
-            && !warnings.iter().any(|it| it.names == *names && it.text == text)
-        {
+        if !warnings.iter().any(|it| it.names == *names && it.text == text) {
             tracing::warn!(upstream = names.upstream, model = names.model, "{text}");
+            warnings.drain(..warnings.len().saturating_sub(MAX_WARNINGS - 1));
             warnings.push(Warning { names: Arc::clone(names), text });
         }
     }
@@ -198,5 +197,21 @@ impl Journal {
 
     pub(crate) fn restore(&self, windows: Vec<KnownWindow>) {
         self.0.lock().windows.restore(windows);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_warning_displaces_the_oldest() {
+        let journal = Journal::default();
+        let names = Arc::new(Names { upstream: "u".into(), model: "m".into() });
+        for number in (0..=MAX_WARNINGS).chain([MAX_WARNINGS]) {
+            journal.warn(&names, number.to_string());
+        }
+        let kept: Vec<String> = journal.report("").warnings.into_iter().map(|it| it.text).collect();
+        assert_eq!(kept, (1..=MAX_WARNINGS).map(|it| it.to_string()).collect::<Vec<_>>());
     }
 }
