@@ -23,6 +23,7 @@ use crate::app::App;
 use crate::net::credentials;
 use crate::proxy::{Error, guard};
 use crate::settings::Access;
+use crate::telemetry::{Detail, Notice, Report};
 
 type Body = UnsyncBoxBody<Bytes, Infallible>;
 
@@ -117,6 +118,16 @@ fn models(app: &App) -> Response<Body> {
     )
 }
 
+#[derive(Serialize)]
+struct Status<'a> {
+    version: &'a str,
+    base_url: &'a str,
+    upstreams: Vec<(&'a str, &'a str)>,
+    report: Report,
+    events: Vec<(u64, Notice)>,
+    conversation: Option<Detail>,
+}
+
 /// All that the page shows. It changes with the page, so programs should use the other routes.
 fn status(app: &App, request: &Parts) -> Response<Body> {
     let text = |name| parameter(request, name).unwrap_or_default().trim().to_lowercase();
@@ -127,11 +138,14 @@ fn status(app: &App, request: &Parts) -> Response<Body> {
     let config = app.config();
     let upstreams: Vec<_> =
         config.upstreams.iter().map(|it| (it.name(), it.url().as_str())).collect();
-    as_json(&json!({
-        "version": env!("CARGO_PKG_VERSION"), "base_url": app.base_url, "upstreams": upstreams,
-        "report": app.journal.report(&text("search")), "events": events,
-        "conversation": chosen.and_then(|id| app.journal.conversation(id)),
-    }))
+    as_json(&Status {
+        version: env!("CARGO_PKG_VERSION"),
+        base_url: &app.base_url,
+        upstreams,
+        report: app.journal.report(&text("search")),
+        events,
+        conversation: chosen.and_then(|id| app.journal.conversation(id)),
+    })
 }
 
 fn parameter(request: &Parts, name: &str) -> Option<String> {

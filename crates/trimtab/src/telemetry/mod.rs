@@ -15,9 +15,9 @@ use prometheus::IntGauge;
 use serde::{Deserialize, Serialize, Serializer};
 
 pub(crate) use events::Events;
-pub(crate) use journal::{Ending, Journal, KnownWindow, Totals};
+pub(crate) use journal::{Detail, Ending, Journal, KnownWindow, Report, Totals};
 pub(crate) use metrics::{Metrics, Outcome, Tally};
-pub(crate) use notice::Origin;
+pub(crate) use notice::{Notice, Origin};
 pub(crate) use series::Series;
 
 /// Ties a response's header to its log lines and events.

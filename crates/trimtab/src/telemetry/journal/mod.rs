@@ -10,10 +10,10 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use trimtab_core::{Caller, Event, Exchange, Mode, Request, Usage};
 
-pub(crate) use talks::Ending;
+pub(crate) use talks::{Detail, Ending};
 pub(crate) use windows::KnownWindow;
 
-use self::talks::{Detail, Listed, Talks};
+use self::talks::{Listed, Talks};
 use self::windows::Windows;
 use super::{Names, Origin, RequestId, now_ms};
 
