@@ -2,13 +2,12 @@
 
 use std::borrow::Cow;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 
 use crate::base::json::Span;
 
-/// Unless patches are few, shorter pieces are copied together: each costs a slot in a vectored write.
+/// Shorter pieces are copied together: each costs a slot in a vectored write.
 const MIN_SLICE: usize = 16 << 10;
-const FEW_PATCHES: usize = 3;
 
 /// Replaces a span of the body.
 pub(crate) struct Patch {
@@ -40,25 +39,23 @@ pub(crate) fn apply(body: &Bytes, mut patches: Vec<Patch>) -> Vec<Bytes> {
         return vec![body.clone()];
     }
     patches.sort_by_key(|patch| patch.span.start);
-    let min_slice = if patches.len() <= FEW_PATCHES { 0 } else { MIN_SLICE };
     patches.push(Patch::new(body.len()..body.len(), ""));
-    let mut copied = Vec::with_capacity(body.len().min(min_slice));
-    let (mut pieces, mut position) = (Vec::new(), 0);
-    for Patch { span, text } in patches {
-        if span.start < position {
-            continue;
-        }
-        let kept = position..span.start;
-        if kept.len() < min_slice {
+    patches.dedup_by(|next, applied| next.span.start < applied.span.end);
+    let kept_and_added = patches.iter().scan(0, |position, Patch { span, text }| {
+        Some((std::mem::replace(position, span.end)..span.start, text.as_bytes()))
+    });
+    let copied_of = |kept: Span| if kept.len() < MIN_SLICE { kept.len() } else { 0 };
+    let size = kept_and_added.clone().map(|(kept, text)| copied_of(kept) + text.len()).sum();
+    let (mut pieces, mut copied) = (Vec::new(), BytesMut::with_capacity(size));
+    for (kept, text) in kept_and_added {
+        if kept.len() < MIN_SLICE {
             copied.extend_from_slice(&body[kept]);
         } else {
-            pieces.extend((!copied.is_empty()).then(|| std::mem::take(&mut copied).into()));
+            pieces.extend((!copied.is_empty()).then(|| copied.split().freeze()));
             pieces.push(body.slice(kept));
         }
-        copied.extend_from_slice(text.as_bytes());
-        position = span.end;
+        copied.extend_from_slice(text);
     }
-    pieces.push(copied.into());
-    pieces.retain(|piece| !piece.is_empty());
+    pieces.extend((!copied.is_empty()).then(|| copied.freeze()));
     pieces
 }

@@ -8,12 +8,14 @@ use crate::model::transcript::{Item, Text, TextKind};
 
 /// The least that is kept of a text, and the least that is worth a marker.
 const MIN_BYTES: usize = 64;
+/// Before and after the number of bytes.
+const MARKER: (&str, &str) = ("\\n[... ", " bytes cut to fit the context window ...]\\n");
 
 /// The patches that leave about `share` of each text. Parts that join count as one text.
-pub(crate) fn patches(request: &Request, item: &Item, share: f32) -> Vec<Patch> {
+pub(crate) fn patches(request: &Request, item: &Item, share: f32) -> impl Iterator<Item = Patch> {
     let runs = request.transcript.texts_of(item).chunk_by(|_, next| next.joins);
     let runs = runs.filter(|run| run[0].kind == TextKind::Prose);
-    let patches = runs.filter_map(|run| {
+    runs.filter_map(move |run| {
         let length: usize = run.iter().map(|text| text.place.len()).sum();
         let kept = ((length as f64 * f64::from(share)) as usize).max(MIN_BYTES);
         if kept + MIN_BYTES > length {
@@ -21,12 +23,8 @@ pub(crate) fn patches(request: &Request, item: &Item, share: f32) -> Vec<Patch> 
         }
         let middle: Span = locate(request, run, kept / 2)..locate(request, run, length - kept / 2);
         let bytes = if run.len() == 1 { middle.len() } else { length - kept };
-        Some(Patch::new(
-            middle,
-            format!("\\n[... {bytes} bytes cut to fit the context window ...]\\n"),
-        ))
-    });
-    patches.collect()
+        Some(Patch::new(middle, [MARKER.0, itoa::Buffer::new().format(bytes), MARKER.1].concat()))
+    })
 }
 
 /// Where in the body the last character boundary at or before `offset` into a run of texts stands.

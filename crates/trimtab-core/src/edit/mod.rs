@@ -4,10 +4,12 @@
 pub(crate) mod add;
 pub(crate) mod allowance;
 pub(crate) mod clip;
+mod recounts;
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
+pub(crate) use self::recounts::Recounts;
 use crate::base::hash::join;
 use crate::base::patch::Patch;
 use crate::base::rates::nominal;
@@ -18,8 +20,10 @@ use crate::model::plan::{Fate, Plan};
 use crate::model::request::Request;
 use crate::model::transcript::{Item, TextKind};
 
-/// What a cleared tool result says.
-const CLEARED: &str = "[Old tool result content cleared] Run the call again if needed.";
+/// What a cleared tool result says, as a JSON string and as the inside of one.
+const CLEARED_VALUE: &str = "\"[Old tool result content cleared] Run the call again if needed.\"";
+const CLEARED: &str = CLEARED_VALUE.split_at(CLEARED_VALUE.len() - 1).0.split_at(1).1;
+static CLEARED_COUNTS: LazyLock<Counts> = LazyLock::new(|| text::counts_of(CLEARED.as_bytes()));
 
 /// The most bytes that are counted again only to be taken away.
 const MAX_RECOUNTED: usize = 256 << 10;
@@ -82,7 +86,7 @@ pub(crate) fn digest_of_prefix(plan: &Plan, length: usize) -> u64 {
 
 impl Edit<'_> {
     /// Adds the counts of what is sent of its items.
-    pub(crate) fn count(&self, sum: &mut Counts) {
+    pub(crate) fn count(&self, sum: &mut Counts, recounts: Option<&Recounts>) {
         let items = self.request.transcript.range(self.items.clone());
         self.added.iter().for_each(|addition| addition.counts.add_to(sum));
         match self.fate {
@@ -90,7 +94,15 @@ impl Edit<'_> {
             Fate::Kept => vectorized!(for item in items {
                 *sum += &item.counts;
             }),
-            _ => items.for_each(|item| *sum += &self.rewritten_counts(item)),
+            _ => {
+                for (index, item) in self.items.clone().zip(items) {
+                    let count = || self.rewritten_counts(item);
+                    *sum += &match (self.fate, recounts) {
+                        (Fate::Clipped(share), Some(known)) => known.get_or(index, share, count),
+                        _ => count(),
+                    };
+                }
+            }
         }
         for item in self.unsigned_items() {
             let thoughts = self.request.transcript.texts_of(item).iter();
@@ -124,13 +136,15 @@ impl Edit<'_> {
         // These come first, so that one which replaces a cleared value wins over the plain marker.
         for addition in self.added {
             let item = &transcript[transcript.lead() + addition.carrier as usize];
-            let block = add::render(request, addition.purpose, &addition.pieces);
+            let block = |before: &str| add::render_again(before, request, addition);
             if self.fate == Fate::Cleared && !item.value.is_empty() {
-                let value = format!("\"{CLEARED}\\n\\n{}\"", block.trim_end_matches("\\n"));
+                let mut value = block(&["\"", CLEARED, "\\n\\n"].concat());
+                value.truncate(value.trim_end_matches("\\n").len());
+                value.push('"');
                 patches.push(Patch::new(request.span(&item.value), value));
             } else if let Some(text) = transcript.prose_of(item).next() {
                 let start = request.span(&text.place).start;
-                patches.push(Patch::new(start..start, block));
+                patches.push(Patch::new(start..start, block("")));
             }
         }
         for item in self.unsigned_items() {
@@ -141,9 +155,7 @@ impl Edit<'_> {
         match self.fate {
             Fate::Kept => {}
             Fate::Dropped => self.remove(plan, patches),
-            _ => {
-                patches.extend(transcript.range(self.items.clone()).flat_map(|it| self.rewrite(it)))
-            }
+            _ => transcript.range(self.items.clone()).for_each(|it| self.rewrite(it, patches)),
         }
     }
 
@@ -180,35 +192,34 @@ impl Edit<'_> {
         }
     }
 
-    /// The patches to one item's text.
-    fn rewrite(&self, item: &Item) -> Vec<Patch> {
+    /// Adds the patches to one item's text.
+    fn rewrite(&self, item: &Item, patches: &mut Vec<Patch>) {
         match self.fate {
             Fate::Cleared if !item.value.is_empty() => {
-                vec![Patch::new(self.request.span(&item.value), format!("\"{CLEARED}\""))]
+                patches.push(Patch::new(self.request.span(&item.value), CLEARED_VALUE))
             }
             // A result with a shape of its own keeps that, and loses its texts.
             Fate::Cleared => {
                 let texts = self.request.transcript.prose_of(item);
                 let long = texts.filter(|text| text.place.len() > CLEARED.len());
-                long.map(|text| Patch::new(self.request.span(&text.place), CLEARED)).collect()
+                patches.extend(long.map(|text| Patch::new(self.request.span(&text.place), CLEARED)))
             }
-            Fate::Clipped(share) => clip::patches(self.request, item, share),
-            _ => Vec::new(),
+            Fate::Clipped(share) => patches.extend(clip::patches(self.request, item, share)),
+            _ => {}
         }
     }
 
     /// An item's counts, less what its patches remove and plus what they put in.
     fn rewritten_counts(&self, item: &Item) -> Counts {
-        let (request, patches) = (self.request, self.rewrite(item));
-        let mut counts = item.counts.unpack();
-        let is_replaced = patches.first().is_some_and(|it| it.span == request.span(&item.value));
-        if is_replaced {
-            counts = text::counts_of(&patches[0].text.as_bytes()[1..]);
+        if self.fate == Fate::Cleared && !item.value.is_empty() {
+            let mut counts = CLEARED_COUNTS.clone();
             for framing in [Feature::Messages, Feature::Results] {
                 counts[framing] = item.counts.get(framing);
             }
             return counts;
         }
+        let (request, mut patches, mut counts) = (self.request, Vec::new(), item.counts.unpack());
+        self.rewrite(item, &mut patches);
         // Of a huge text, it is far quicker to count what stays than what goes.
         let removed: usize = patches.iter().map(|patch| patch.span.len()).sum();
         let counts_kept =

@@ -4,7 +4,7 @@ use super::{Anchor, Anchors, Calibration, Estimate};
 use crate::base::hash::join;
 use crate::base::rates::{Vector, nominal};
 use crate::base::text::{Counts, Feature};
-use crate::edit::{self, Edit};
+use crate::edit::{self, Edit, Recounts};
 use crate::model::plan::{Fate, Plan};
 use crate::model::request::Request;
 use crate::model::transcript::Role;
@@ -51,6 +51,8 @@ pub(crate) struct Prompt<'a> {
     pub(crate) trusts_anchors: bool,
     /// A new plan takes signed reasoning out.
     pub(crate) unsigns: bool,
+    /// Set while a plan is being made.
+    pub(crate) recounts: Option<&'a Recounts>,
 }
 
 impl<'a> Prompt<'a> {
@@ -115,7 +117,7 @@ impl<'a> Prompt<'a> {
         let mut counts = Counts::default();
         let unsigned = if self.unsigns { index + 1 } else { 0 };
         Edit { request: self.request, items: index..index + 1, fate, added: &[], unsigned }
-            .count(&mut counts);
+            .count(&mut counts, self.recounts);
         if Some(index) < self.request.transcript.newest_user() {
             let reasoning = std::mem::take(&mut counts[Feature::OpenReasoning]);
             counts.charge(Feature::PastReasoning, reasoning);
@@ -131,7 +133,7 @@ impl<'a> Prompt<'a> {
 
     fn add_from(&self, mut sum: Counts, plan: &Plan, length: usize) -> Vector {
         let transcript = &self.request.transcript;
-        edit::edits(self.request, plan, length..transcript.len()).for_each(|it| it.count(&mut sum));
+        edit::edits(self.request, plan, length..transcript.len()).for_each(|it| it.count(&mut sum, self.recounts));
         let mut sum = Vector::from(&sum);
         let Some(user) = transcript.newest_user().filter(|&user| user >= length) else {
             return sum;

@@ -88,13 +88,15 @@ impl Block<'_> {
         let Prompt { request, calibration, .. } = self.prompt;
         let block = add::render(request, self.purpose, &pieces);
         let (counts, transcript) = (text::counts_of(block.as_bytes()), &request.transcript);
+        let hash = hash::name(block.as_bytes());
         pieces.shrink_to_fit();
         Addition {
             purpose: self.purpose,
             carrier: self.carrier as u32,
             identity: transcript.identity(transcript.lead() + self.carrier + 1),
             pieces,
-            digest: join(self.prompt.scope ^ self.carrier as u64, hash::name(block.as_bytes())),
+            digest: join(self.prompt.scope ^ self.carrier as u64, hash),
+            checked: Some(hash),
             counts: Vector::from(&counts).into(),
             tokens: calibration.cost_of(&counts).ceil() as u32,
         }

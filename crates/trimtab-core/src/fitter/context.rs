@@ -103,6 +103,7 @@ impl<'a> Context<'a> {
             served: habits.served,
             trusts_anchors: !habits.is_stuck,
             unsigns: habits.binds_reasoning,
+            recounts: None,
         }
     }
 

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use super::choose::{Choice, Chooser, UNCUT};
 use crate::base::rates::Vector;
 use crate::base::text::Feature;
-use crate::edit;
+use crate::edit::{self, Recounts};
 use crate::estimate::{Prompt, SURPRISE};
-use crate::excerpt::{self, notes};
+use crate::excerpt::{self, notes, recall};
 use crate::ladder::{self, Entry, Limits};
 use crate::model::plan::{Fate, Plan};
 use crate::model::transcript::{Call, Role, Worth};
@@ -34,16 +34,16 @@ const MAX_CORRECTION: f64 = 4.0;
 
 impl Chooser<'_> {
     pub(super) fn cut_further(&self, from: Choice) -> Choice {
-        let (calibration, before) = (self.prompt.calibration, self.prompt.whole(&from.plan));
+        let recounts = Recounts::default();
+        let prompt = Prompt { recounts: Some(&recounts), ..self.prompt };
+        let (calibration, before) = (prompt.calibration, prompt.whole(&from.plan));
         let excess = from.basis.estimate.mean - calibration.cost(&before);
-        let text = calibration.estimate(&before.clone().text_only());
-        if before[Feature::Opaque] == 0.0 || excess < SURPRISE * text.deviation() {
-            return self.climb(from, &before);
-        }
+        let text = || calibration.estimate(&before.clone().text_only());
         // Attachments have a nominal cost, so what a measurement holds beyond the rates is theirs.
-        let dearer = calibration.with_dearer(Feature::Opaque, excess / before[Feature::Opaque]);
-        Chooser { prompt: Prompt { calibration: &dearer, ..self.prompt }, ..*self }
-            .climb(from, &before)
+        let dearer = (before[Feature::Opaque] != 0.0 && excess >= SURPRISE * text().deviation())
+            .then(|| calibration.with_dearer(Feature::Opaque, excess / before[Feature::Opaque]));
+        let calibration = dearer.as_ref().unwrap_or(calibration);
+        Chooser { prompt: Prompt { calibration, ..prompt }, ..*self }.climb(from, &before)
     }
 
     /// `before` holds the counts of all that `from` sends.
@@ -155,6 +155,9 @@ impl Chooser<'_> {
         };
         let mut entries = Vec::with_capacity(transcript.len() - lead);
         plan.fates(lead, lead..transcript.len()).for_each(|it| entries.push(entry(it)));
+        if !transcript.has_calls() {
+            return entries;
+        }
         let mut wanted =
             [kept_tools, PLAN_TOOLS.map(|name| Call::short_hash(name.as_bytes())).into()].concat();
         for (entry, item) in
@@ -176,6 +179,8 @@ impl Chooser<'_> {
         let (prompt, calibration) = (&self.prompt, self.prompt.calibration);
         let (transcript, correction) = (&prompt.request.transcript, self.correction(from, before));
         (plan.budget, plan.digest) = (self.budget, edit::digest(prompt.request, &plan));
+        plan.has_nothing_to_recall =
+            self.most_recalled().is_some() && !recall::is_possible(prompt.request, &plan);
         let kept = prompt.whole(&plan);
         let mut removed = prompt.whole(&UNCUT);
         removed.add_scaled(&kept, -1.0);

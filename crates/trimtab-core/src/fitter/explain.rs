@@ -123,7 +123,7 @@ impl Exchange<'_> {
         let message =
             |position: u32| transcript[transcript.lead() + position as usize].message as usize;
         addition.pieces.iter().filter(|piece| piece.len() > 0).filter_map(move |piece| {
-            let text = escape::characters(&add::quote(request, piece)?.0).collect();
+            let text = escape::characters(&add::quote(request, piece)?).collect();
             Some(Excerpt {
                 purpose: addition.purpose,
                 from: message(piece.item),

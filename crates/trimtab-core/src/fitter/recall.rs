@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::choose::{Choice, Chooser};
 use crate::estimate::Basis;
 use crate::excerpt::recall::{self, Candidates};
-use crate::excerpt::repeat;
+use crate::excerpt::{MIN_TOKENS, repeat};
 use crate::model::addition::Addition;
 use crate::model::policy::Mode;
 
@@ -22,15 +22,7 @@ const REPEAT: f64 = 0.25;
 
 impl Chooser<'_> {
     pub(super) fn with_recall(&self, mut choice: Choice) -> Choice {
-        let is_wanted = self.policy.mode == Mode::Trim && choice.plan.is_cut() && !self.is_summary;
-        let most = if is_wanted {
-            (self.policy.recall * self.room()).min(recall::MAX_TOKENS)
-        } else {
-            0.0
-        };
-        if most < crate::excerpt::MIN_TOKENS {
-            return choice;
-        }
+        let Some(most) = self.most_recalled().filter(|_| choice.plan.is_cut()) else { return choice };
         let repeat = |choice: &Choice, tokens| repeat::take(&self.prompt, &choice.plan, tokens);
         if let Some(wanted) = repeat(&choice, REPEAT * self.room()) {
             if !choice.is_new && self.free(&choice) < f64::from(wanted.tokens) {
@@ -67,6 +59,16 @@ impl Chooser<'_> {
             }
         }
         self.cut_further(choice)
+    }
+
+    /// The tokens that one recall may take, if there are to be any.
+    pub(super) fn most_recalled(&self) -> Option<f64> {
+        let of = |room: f64| {
+            Some((self.policy.recall * room).min(recall::MAX_TOKENS)).filter(|&it| it >= MIN_TOKENS)
+        };
+        let is_wanted = self.policy.mode == Mode::Trim && !self.is_summary;
+        // The budget is at hand, and the room is no larger.
+        of(self.budget.into()).filter(|_| is_wanted).and_then(|_| of(self.room()))
     }
 
     fn room(&self) -> f64 {

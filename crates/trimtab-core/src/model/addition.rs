@@ -42,6 +42,9 @@ pub(crate) struct Addition {
     pub(crate) pieces: Vec<Piece>,
     /// Of the text as it is sent, markers included.
     pub(crate) digest: u64,
+    /// The hash of that text, if this process has written it and found it valid.
+    #[serde(skip)]
+    pub(crate) checked: Option<u64>,
     pub(crate) counts: Compact,
     pub(crate) tokens: u32,
 }

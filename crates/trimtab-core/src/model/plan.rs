@@ -91,6 +91,9 @@ pub(crate) struct Plan {
     pub(crate) revision: u32,
     #[serde(skip)]
     pub(crate) has_cut_opening: bool,
+    /// Set if the notes are known to quote all that could be recalled, as in most agents' runs.
+    #[serde(skip)]
+    pub(crate) has_nothing_to_recall: bool,
 }
 
 impl Plan {

@@ -157,7 +157,9 @@ pub(crate) fn is_ollamas(path: &str) -> bool {
 }
 
 pub(crate) fn deployment(path: &str) -> Option<&str> {
-    path.split_once("/deployments/")?.1.split('/').next()
+    // Few paths have it, and looking is far cheaper than splitting.
+    const BEFORE: &str = "/deployments/";
+    path.contains(BEFORE).then(|| path.split_once(BEFORE)?.1.split('/').next())?
 }
 
 /// Servers differ in how often they decode a path and in what separates its segments.

@@ -126,13 +126,13 @@ impl Trip<'_> {
         started: Instant,
     ) -> Result<Sent, Failure> {
         loop {
-            let (pieces, head, asks_usage) = self.outgoing(exchange);
+            let (pieces, mut head, asks_usage) = self.outgoing(exchange);
             if exchange.resends() == 0 {
                 self.call.app.metrics.overhead(self.read.reading_time + started.elapsed());
             }
             batch::join().await;
             let sent_at = Instant::now();
-            let head = head.as_deref().unwrap_or(&self.head);
+            let head = head.as_deref_mut().unwrap_or(&mut self.head);
             let mut response = self.upstream.send(head, pieces.into()).await?;
             let mut answer = Answer::of(self.read.request, &mut response).await;
             let first_byte = sent_at.elapsed();

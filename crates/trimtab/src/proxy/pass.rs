@@ -101,7 +101,7 @@ impl Call<'_> {
             head.headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
             head.headers.insert(UPGRADE, protocol.clone());
         }
-        let sent = upstream.send(&head, payload).await;
+        let sent = upstream.send(&mut head, payload).await;
         tally.outcome = if sent.is_ok() { outcome } else { Outcome::Failed };
         let mut response = sent.map_err(|failure| Error::upstream(upstream, failure))?;
 

@@ -92,7 +92,7 @@ impl<'a> Index<'a> {
         for (position, &fate) in fates.iter().enumerate().rev() {
             let item = &transcript[transcript.lead() + position];
             let clipped = if let Fate::Clipped(share) = fate {
-                clip::patches(request, item, share)
+                clip::patches(request, item, share).collect()
             } else {
                 Vec::new()
             };

@@ -40,6 +40,9 @@ pub(crate) fn demand(prompt: &Prompt, fates: &[Fate]) -> f64 {
 
 /// The notes of a cut, in so many tokens at most.
 pub(crate) fn take(prompt: &Prompt, fates: &[Fate], tokens: f64) -> Vec<Arc<Addition>> {
+    if tokens < MIN_TOKENS {
+        return Vec::new();
+    }
     let (request, transcript) = (prompt.request, &prompt.request.transcript);
     let work_carrier = work_carrier(transcript, fates);
     let block = |purpose, carrier: Option<usize>, tokens| {

@@ -39,7 +39,8 @@ impl Candidates {
     /// `None` unless the request ends with a user's message that something dropped answers about as
     /// well as anything sent. What is recalled takes room until the next cut, so it must earn that.
     pub(crate) fn find(request: &Request, plan: &Plan) -> Option<Self> {
-        let carrier = question(&request.transcript).filter(|_| plan.messages.dropped > 0)?;
+        let may_have_any = plan.messages.dropped > 0 && !plan.has_nothing_to_recall;
+        let carrier = question(&request.transcript).filter(|_| may_have_any)?;
         if plan.recalls().any(|recall| recall.carrier as usize == carrier) {
             return None;
         }
@@ -89,6 +90,11 @@ impl Candidates {
             join_neighbours(chosen).into_iter().filter_map(trim).collect()
         })
     }
+}
+
+/// Whether any question could recall something under a new plan.
+pub(crate) fn is_possible(request: &Request, plan: &Plan) -> bool {
+    History::new(request, plan, request.transcript.len() - request.transcript.lead()).has_news()
 }
 
 /// The position in the history of the user's message that the request ends with.

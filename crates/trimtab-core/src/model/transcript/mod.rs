@@ -244,6 +244,10 @@ impl Transcript {
         }
     }
 
+    pub(crate) fn has_calls(&self) -> bool {
+        !self.calls.is_empty()
+    }
+
     pub(crate) fn calls_of(&self, item: &Item) -> &[Call] {
         &self.calls[item.calls.start as usize..item.calls.end as usize]
     }
