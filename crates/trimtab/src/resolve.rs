@@ -81,7 +81,9 @@ impl<'a> Route<'a> {
 
     /// `found` is the upstream's answer to [`Self::question`], if it was asked.
     pub(crate) fn target(&self, found: Option<Found>) -> Target<'a> {
-        let found = found.or_else(|| self.question().map(|_| Found::unasked(&self.upstream.url, self.model))).unwrap_or_default();
+        let found = found
+            .or_else(|| self.question().map(|_| Found::unasked(&self.upstream.url, self.model)))
+            .unwrap_or_default();
         let trained = found.window.map_or(u32::MAX, |window| window.tokens);
         let requested =
             self.requested.map(|tokens| Window::new(tokens.min(trained), Source::Request));

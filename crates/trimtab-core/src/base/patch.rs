@@ -8,16 +8,22 @@ use crate::base::json::Span;
 
 /// Shorter pieces are copied together: each costs a slot in a vectored write.
 const MIN_SLICE: usize = 16 << 10;
+/// Only blocks of excerpts are longer, and they are few.
+const MIN_OWN_PIECE: usize = 2 << 10;
 
 /// Replaces a span of the body.
 pub(crate) struct Patch {
     pub(crate) span: Span,
-    pub(crate) text: Cow<'static, str>,
+    pub(crate) text: Cow<'static, [u8]>,
 }
 
 impl Patch {
     pub(crate) fn new(span: Span, text: impl Into<Cow<'static, str>>) -> Self {
-        Self { span, text: text.into() }
+        let text = match text.into() {
+            Cow::Borrowed(text) => text.as_bytes().into(),
+            Cow::Owned(text) => text.into_bytes().into(),
+        };
+        Self { span, text }
     }
 }
 
@@ -41,20 +47,31 @@ pub(crate) fn apply(body: &Bytes, mut patches: Vec<Patch>) -> Vec<Bytes> {
     patches.sort_by_key(|patch| patch.span.start);
     patches.push(Patch::new(body.len()..body.len(), ""));
     patches.dedup_by(|next, applied| next.span.start < applied.span.end);
-    let kept_and_added = patches.iter().scan(0, |position, Patch { span, text }| {
-        Some((std::mem::replace(position, span.end)..span.start, text.as_bytes()))
-    });
-    let copied_of = |kept: Span| if kept.len() < MIN_SLICE { kept.len() } else { 0 };
-    let size = kept_and_added.clone().map(|(kept, text)| copied_of(kept) + text.len()).sum();
+    let is_copied = |kept: &Span| kept.len() < MIN_SLICE;
+    let (mut size, mut position) = (0, 0);
+    for Patch { span, text } in &patches {
+        let kept = std::mem::replace(&mut position, span.end)..span.start;
+        size += if is_copied(&kept) { kept.len() } else { 0 };
+        size += if text.len() < MIN_OWN_PIECE { text.len() } else { 0 };
+    }
     let (mut pieces, mut copied) = (Vec::new(), BytesMut::with_capacity(size));
-    for (kept, text) in kept_and_added {
-        if kept.len() < MIN_SLICE {
+    let mut push = |copied: &mut BytesMut, piece: Bytes| {
+        pieces.extend((!copied.is_empty()).then(|| copied.split().freeze()));
+        pieces.push(piece);
+    };
+    position = 0;
+    for Patch { span, text } in patches {
+        let kept = std::mem::replace(&mut position, span.end)..span.start;
+        if is_copied(&kept) {
             copied.extend_from_slice(&body[kept]);
         } else {
-            pieces.extend((!copied.is_empty()).then(|| copied.split().freeze()));
-            pieces.push(body.slice(kept));
+            push(&mut copied, body.slice(kept));
         }
-        copied.extend_from_slice(text);
+        if text.len() < MIN_OWN_PIECE {
+            copied.extend_from_slice(&text);
+        } else {
+            push(&mut copied, text.into_owned().into());
+        }
     }
     pieces.extend((!copied.is_empty()).then(|| copied.freeze()));
     pieces

@@ -139,12 +139,14 @@ impl Edit<'_> {
             let block = |before: &str| add::render_again(before, request, addition);
             if self.fate == Fate::Cleared && !item.value.is_empty() {
                 let mut value = block(&["\"", CLEARED, "\\n\\n"].concat());
-                value.truncate(value.trim_end_matches("\\n").len());
-                value.push('"');
-                patches.push(Patch::new(request.span(&item.value), value));
+                while value.ends_with(b"\\n") {
+                    value.truncate(value.len() - 2);
+                }
+                value.push(b'"');
+                patches.push(Patch { span: request.span(&item.value), text: value.into() });
             } else if let Some(text) = transcript.prose_of(item).next() {
                 let start = request.span(&text.place).start;
-                patches.push(Patch::new(start..start, block("")));
+                patches.push(Patch { span: start..start, text: block("").into() });
             }
         }
         for item in self.unsigned_items() {
@@ -240,7 +242,7 @@ impl Edit<'_> {
                 counts -= &text::counts_of(&request.body[cut]);
             }
         }
-        patches.iter().for_each(|patch| _ = text::count(patch.text.as_bytes(), &mut counts));
+        patches.iter().for_each(|patch| _ = text::count(&patch.text, &mut counts));
         counts
     }
 }

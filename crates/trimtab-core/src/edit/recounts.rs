@@ -11,7 +11,12 @@ const MAX_ENTRIES: usize = 64;
 pub(crate) struct Recounts(RefCell<Vec<((usize, f32), Counts)>>);
 
 impl Recounts {
-    pub(super) fn get_or(&self, index: usize, share: f32, count: impl FnOnce() -> Counts) -> Counts {
+    pub(super) fn get_or(
+        &self,
+        index: usize,
+        share: f32,
+        count: impl FnOnce() -> Counts,
+    ) -> Counts {
         let mut known = self.0.borrow_mut();
         if let Some((_, counts)) = known.iter().find(|(key, _)| *key == (index, share)) {
             return counts.clone();

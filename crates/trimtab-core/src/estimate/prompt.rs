@@ -133,7 +133,8 @@ impl<'a> Prompt<'a> {
 
     fn add_from(&self, mut sum: Counts, plan: &Plan, length: usize) -> Vector {
         let transcript = &self.request.transcript;
-        edit::edits(self.request, plan, length..transcript.len()).for_each(|it| it.count(&mut sum, self.recounts));
+        edit::edits(self.request, plan, length..transcript.len())
+            .for_each(|it| it.count(&mut sum, self.recounts));
         let mut sum = Vector::from(&sum);
         let Some(user) = transcript.newest_user().filter(|&user| user >= length) else {
             return sum;

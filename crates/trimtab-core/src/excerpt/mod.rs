@@ -9,7 +9,7 @@ mod scan;
 
 use std::sync::Arc;
 
-use crate::base::hash::{self, join};
+use crate::base::hash::join;
 use crate::base::rates::Vector;
 use crate::base::text;
 use crate::edit::add;
@@ -86,17 +86,16 @@ impl Block<'_> {
 
     fn of(&self, mut pieces: Vec<Piece>) -> Addition {
         let Prompt { request, calibration, .. } = self.prompt;
-        let block = add::render(request, self.purpose, &pieces);
-        let (counts, transcript) = (text::counts_of(block.as_bytes()), &request.transcript);
-        let hash = hash::name(block.as_bytes());
+        let (block, layout) = add::render("", request, self.purpose, &pieces);
+        let (counts, transcript) = (text::counts_of(&block), &request.transcript);
         pieces.shrink_to_fit();
         Addition {
             purpose: self.purpose,
             carrier: self.carrier as u32,
             identity: transcript.identity(transcript.lead() + self.carrier + 1),
             pieces,
-            digest: join(self.prompt.scope ^ self.carrier as u64, hash),
-            checked: Some(hash),
+            digest: join(self.prompt.scope ^ self.carrier as u64, layout.hash),
+            layout: Some(layout),
             counts: Vector::from(&counts).into(),
             tokens: calibration.cost_of(&counts).ceil() as u32,
         }

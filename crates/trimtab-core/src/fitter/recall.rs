@@ -22,7 +22,9 @@ const REPEAT: f64 = 0.25;
 
 impl Chooser<'_> {
     pub(super) fn with_recall(&self, mut choice: Choice) -> Choice {
-        let Some(most) = self.most_recalled().filter(|_| choice.plan.is_cut()) else { return choice };
+        let Some(most) = self.most_recalled().filter(|_| choice.plan.is_cut()) else {
+            return choice;
+        };
         let repeat = |choice: &Choice, tokens| repeat::take(&self.prompt, &choice.plan, tokens);
         if let Some(wanted) = repeat(&choice, REPEAT * self.room()) {
             if !choice.is_new && self.free(&choice) < f64::from(wanted.tokens) {

@@ -192,6 +192,9 @@ impl Ladder<'_> {
     fn lasting(&self, steps: &[Step]) -> Vec<usize> {
         let is_lasting =
             |entry: &Entry| entry.worth == Worth::Lasting && entry.fate != Fate::Dropped;
+        if !self.entries.iter().any(is_lasting) {
+            return Vec::new();
+        }
         indexes(steps, false).filter(|&index| is_lasting(&self.entries[index])).collect()
     }
 

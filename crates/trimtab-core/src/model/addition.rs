@@ -1,5 +1,7 @@
 //! Excerpts that ride in a kept message. They are held as offsets, never as text.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use crate::base::rates::Compact;
@@ -42,11 +44,43 @@ pub(crate) struct Addition {
     pub(crate) pieces: Vec<Piece>,
     /// Of the text as it is sent, markers included.
     pub(crate) digest: u64,
-    /// The hash of that text, if this process has written it and found it valid.
+    /// Set if this process made it.
     #[serde(skip)]
-    pub(crate) checked: Option<u64>,
+    pub(crate) layout: Option<Layout>,
     pub(crate) counts: Compact,
     pub(crate) tokens: u32,
+}
+
+/// Where a block's pieces stood when it was written and found valid. They seldom move, and looking
+/// each one up and checking it again would be the dearest part of a request between cuts.
+#[derive(Clone, Debug)]
+pub(crate) struct Layout {
+    pub(crate) quotes: Box<[Quote]>,
+    /// Of the block, to tell whether these places still hold the same text.
+    pub(crate) hash: u64,
+}
+
+/// A piece as it is found in one request.
+#[derive(Clone, Debug)]
+pub(crate) struct Quote {
+    /// Counted from the start of the history, so that the system prompt is free to change.
+    pub(crate) place: Range<u32>,
+    pub(crate) marker: Marker,
+    /// An object's own quotes, unlike a line from inside one of its strings, are not escaped yet.
+    pub(crate) is_raw: bool,
+}
+
+/// What sets a piece apart from the one before.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Marker {
+    Gap,
+    User,
+    Assistant,
+    Tool,
+    Messages,
+    Line,
+    Names,
+    Space,
 }
 
 /// A stretch of one of an item's texts.
@@ -105,6 +139,12 @@ impl Piece {
 }
 
 impl Addition {
+    /// About the memory that it takes.
+    pub(crate) fn size(&self) -> usize {
+        let layout = self.layout.as_ref().map_or(0, |it| size_of_val(&*it.quotes));
+        size_of::<Self>() + size_of_val(&self.pieces[..]) + layout
+    }
+
     /// Whether this request still has an item for it to ride in.
     pub(crate) fn has_carrier(&self, transcript: &Transcript) -> bool {
         let index = transcript.lead() + self.carrier as usize;

@@ -175,8 +175,7 @@ impl Plan {
 
     /// About the memory that it takes.
     pub(crate) fn size(&self) -> usize {
-        let additions =
-            self.additions.iter().map(|it| size_of::<Addition>() + size_of_val(&it.pieces[..]));
+        let additions = self.additions.iter().map(|it| it.size());
         size_of::<Self>() + size_of_val(&self.runs[..]) + additions.sum::<usize>()
     }
 

@@ -24,6 +24,8 @@ const MAX_EARLIER_ENDS: usize = 48;
 
 /// The fewest items that a full transcript grows by.
 const MIN_GROWTH: usize = 8;
+/// It at least doubles up to this growth: moving a small one often costs more than the room.
+const SMALL: usize = 32;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Transcript {
@@ -161,7 +163,7 @@ impl Transcript {
     pub(crate) fn make_room(&mut self, expected: usize) {
         let len = self.len();
         if len == self.items.capacity() {
-            let more = expected.clamp(len / 4, len).max(MIN_GROWTH);
+            let more = expected.clamp(len / 4, len).max(len.clamp(MIN_GROWTH, SMALL));
             self.items.reserve_exact(more);
             self.messages.reserve_exact(more);
             self.texts.reserve_exact(more);
