@@ -89,6 +89,30 @@ fn evidence_is_withdrawn_if_counts_stay_low_after_a_cut() {
 }
 
 #[test]
+fn a_cache_that_stops_advancing_is_not_taken_for_a_cheaper_tokenizer() {
+    let (bench, cached) = (Bench::without_window(), Cell::new(0));
+    let count = |tokens: u32, before, turn| {
+        if (3..6).contains(&turn) {
+            cached.set(before);
+        }
+        tokens - cached.get()
+    };
+    for sent in play(&bench, 1, (10..90).step_by(8), &count) {
+        assert!(sent.estimate > sent.prompt.tokens() / 10 * 8, "{}", sent.estimate);
+        assert!(sent.cuts.is_empty());
+    }
+}
+
+#[test]
+fn a_count_far_below_even_the_new_messages_is_a_truncation() {
+    let bench = Bench::without_window();
+    let all = play(&bench, 1, (5..80).step_by(15), &|tokens, _, turn| {
+        if turn < 2 { tokens } else { 15 }
+    });
+    assert_eq!(all[4].budget.source, Source::ObservedTruncation);
+}
+
+#[test]
 fn a_truncation_is_caught_under_a_window_that_is_set_too_high() {
     for (fingerprint, most) in [("fp_ollama", 2), ("other", 5)] {
         let bench = Bench::new(32_000);

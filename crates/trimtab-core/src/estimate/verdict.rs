@@ -103,13 +103,19 @@ pub(crate) fn judge(
     };
     let stays_low = anchor.shortfall.is_some_and(|it| it.is_undercount) && sample.is_unlikely_low();
     let is_low = stays_low || matches!(verdict, Verdict::Short { .. } | Verdict::Dip);
-    if is_low && sample.counts_only_what_is_new(reported) { Verdict::Undercounted } else { verdict }
+    let is_only_new = || sample.counts_only_what_is_new(reported, anchor.completion.into());
+    if is_low && is_only_new() { Verdict::Undercounted } else { verdict }
 }
 
 fn is_inflated(expected: Estimate, reported: f64, is_young: bool) -> bool {
     // A new model may have a dearer tokenizer, and a hidden system prompt.
     let (factor, overhead) = if is_young { (4.0, 2_500.0) } else { (2.5, 200.0) };
     reported > (factor * expected.mean + overhead).max(expected.upper(INFLATED_DEVIATIONS))
+}
+
+/// How far a count of the new messages alone may be from their estimate.
+fn stray(added: f64) -> f64 {
+    0.2 * added + 40.0
 }
 
 struct Sample {
@@ -171,6 +177,15 @@ impl Sample {
         if self.needs_proof() && self.reported + 1.5 * self.tolerance >= self.expected.mean {
             return Verdict::Short { sightings: 0 };
         }
+        // That count was not of the whole prefix, so it tells nothing of the tokenizer.
+        if earlier.is_undercount && self.reported < FAR_UNDER * self.expected.mean {
+            let has_same_gap = (growth - added).abs() <= stray(added);
+            return if has_same_gap || self.needs_proof() {
+                Verdict::Undercounted
+            } else {
+                Verdict::Short { sightings: 1 }
+            };
+        }
         if added >= MIN_ADDED {
             let off_scale = (growth - share * added).abs();
             if off_scale < (growth - added).abs() && off_scale < 0.25 * share * added + 2.0 {
@@ -186,15 +201,17 @@ impl Sample {
         Verdict::Acquitted { is_rescaled: earlier.is_sighting || share < 0.7 }
     }
 
-    fn counts_only_what_is_new(&self, reported: f64) -> bool {
+    /// A cache may also hold the `reply` to the prefix, but nothing that came after it.
+    fn counts_only_what_is_new(&self, reported: f64, reply: f64) -> bool {
         let added = self.added.mean;
         let is_below_any_window = reported < LEAST_LEFT * f64::from(self.history.largest_whole);
         if self.needs_proof() {
             // A cache may also lag a turn behind.
             is_below_any_window || reported <= 2.2 * added + CACHE_BLOCK
         } else {
-            let matches = (reported - added).abs() <= 0.2 * added + 40.0
-                || is_below_any_window && reported <= 1.2 * added + CACHE_BLOCK;
+            let possible = (added - reply) / 2.0 - stray(0.0)..=1.2 * added + CACHE_BLOCK;
+            let matches = (reported - added).abs() <= stray(added)
+                || is_below_any_window && possible.contains(&reported);
             matches && !self.history.may_truncate
         }
     }
