@@ -151,6 +151,21 @@ fn a_replica_writes_the_same_bytes_from_records_that_hold_no_text() {
 }
 
 #[test]
+fn excerpts_stay_the_same_when_their_texts_move_in_the_body() {
+    let mut body = chat_with("The locker's combination is 4417.", "What was the combination?");
+    let bench = Bench::new(4_096);
+    let history = |body: String| {
+        let sent = bench.exchange(body, |prompt| Ok(usage(prompt.tokens())));
+        sent.json()["messages"].as_array().unwrap()[1..].to_vec()
+    };
+    let first = history(body.to_string());
+    assert_eq!(json!(first).to_string().matches(END).count(), 2);
+    assert_eq!(history(serde_json::to_string_pretty(&body).unwrap()), first);
+    body["messages"][0]["content"] = "Help.".into();
+    assert_eq!(history(body.to_string()), first);
+}
+
+#[test]
 fn what_was_said_many_times_is_not_recalled_for_each() {
     let question = "What happened next?";
     let turn = |turn| [message("user", question), message("assistant", prose(turn, 150))];
