@@ -22,6 +22,9 @@ const BLOCKS: usize = 9;
 
 static STOP_TERMS: LazyLock<foldhash::HashSet<Term>> =
     LazyLock::new(|| STOP_WORDS.split(' ').map(|word| stem(word.as_bytes())).collect());
+/// [`as_letter`] for the alphabets from Latin to the Indic ones, since searching Unicode's tables is slow.
+static ALPHABETS: LazyLock<Vec<Option<char>>> =
+    LazyLock::new(|| ('\0'..'\u{E00}').map(as_letter).collect());
 
 /// ASCII letters side by side, or a mix of other characters.
 type Term = u64;
@@ -154,21 +157,24 @@ fn stem(word: &[u8]) -> Term {
 fn foreign(text: &[u8], found: &mut impl FnMut(Term)) -> usize {
     let mix = |term: Term, character: char| term.rotate_left(21) ^ u64::from(character) | 1 << 63;
     let (mut at, mut term, mut letters, mut before) = (0, 0, 0, None);
+    let alphabets = &*ALPHABETS;
     while let Some((character, length)) = escape::first_character(&text[at..]) {
         let is_unspaced = is_unspaced(character);
-        let is_letter = is_unspaced || is_mark(character) || character.is_alphanumeric();
-        if at > 0 && (!is_letter || is_unspaced != before.is_some()) {
+        let letter = match alphabets.get(character as usize) {
+            Some(&letter) => letter,
+            None if is_unspaced => Some(character),
+            None => as_letter(character),
+        };
+        if at > 0 && (letter.is_none() || is_unspaced != before.is_some()) {
             break;
         }
         at += length;
+        let Some(letter) = letter else { return at };
         if is_unspaced {
             before.into_iter().for_each(|before| found(mix(mix(0, before), character)));
             before = Some(character);
-        } else if !is_letter {
-            return at;
         } else if letters < FOREIGN_STEM {
-            (term, letters) =
-                (mix(term, character.to_lowercase().next().unwrap_or(character)), letters + 1);
+            (term, letters) = (mix(term, letter), letters + 1);
         }
     }
     if at > 0 && text[..at].iter().all(u8::is_ascii_alphanumeric) {
@@ -182,6 +188,12 @@ fn foreign(text: &[u8], found: &mut impl FnMut(Term)) -> usize {
 /// Chinese, Japanese, Thai, Lao and Khmer, and Korean, whose words carry their particles.
 fn is_unspaced(character: char) -> bool {
     matches!(u32::from(character), 0xE00..=0xEFF | 0x1780..=0x17FF | 0x3040..=0x9FFF | 0xAC00..=0xD7AF)
+}
+
+/// In lower case, if it can be part of a word.
+fn as_letter(character: char) -> Option<char> {
+    let is_letter = is_mark(character) || character.is_alphanumeric();
+    character.to_lowercase().next().filter(|_| is_letter)
 }
 
 /// Combining accents, and the signs of Indic scripts, are part of their word.
@@ -221,6 +233,8 @@ mod tests {
             ("Как зовут мою собаку?", "Собака спит", 1),
             ("我的护照号码", r"\u62a4\u7167在这里", 1),
             ("café", r"CAF\u00c9", 1),
+            ("Việt Nam", "VIỆT—nam", 2),
+            ("मेरी किताब", "किताबें। कलम", 1),
             ("What is it?", "what it is", 0),
         ] {
             let mut found = 0;
