@@ -14,8 +14,8 @@ use crate::model::transcript::Transcript;
 
 const MAX_BYTES: u64 = 64 << 20;
 const TYPICAL_ENTRIES: usize = 8_192;
-/// Few, because an entry must fit one shard.
-const SHARDS: usize = 4;
+/// An entry may take half of a shard, and the longest conversations gain most from having one.
+const SHARDS: usize = 1;
 
 /// Reading less than this is as quick as recognising it.
 const MIN_LENGTH: usize = 1_024;

@@ -186,3 +186,19 @@ fn unescaped(inside: &[u8]) -> Cow<'_, [u8]> {
     let decoded = serde_json::from_slice::<String>(&[b"\"", inside, b"\""].concat());
     decoded.map_or(inside.into(), |text| text.into_bytes().into())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_very_long_conversation_is_recognised() {
+        const MESSAGES: usize = 80_000;
+        let list = format!("[{}]}}", vec![r#"{"role":"user","content":"hi"}"#; MESSAGES].join(","));
+        let (reader, caller) = (Reader::new(Hasher::new(1)), Caller(0));
+        reader.read(Format::Chat, caller, format!(r#"{{"messages":{list}"#).into()).unwrap();
+        let scope = join(caller.0, Format::Chat as u64);
+        let known = reader.lists.recognise(&reader.hasher, scope, list.as_bytes());
+        assert_eq!(known.transcript.len(), MESSAGES);
+    }
+}
