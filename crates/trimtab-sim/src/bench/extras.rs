@@ -2,12 +2,12 @@
 
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use http_body_util::BodyExt;
 
-use super::backend::PACE;
+use super::backend::{BYTES_PER_TOKEN, PACE};
 use super::contender::{Contender, ROOMY};
 use super::load::{Case, Load, Measures, Shape};
 use crate::http::{Client, Server};
@@ -75,7 +75,23 @@ pub(super) async fn run(load: &Load<'_>, backend: &Server) -> Result<()> {
         costs[1].0 / costs[0].0,
         costs[1].1 / costs[0].1
     );
+    println!(
+        "| Recall in one chat of 10 MB against one of 1 MB: CPU | {:.1}x |",
+        cost_of_recall(load, backend, 10_000_000).await?
+            / cost_of_recall(load, backend, 1_000_000).await?
+    );
     Ok(())
+}
+
+/// CPU seconds a request, in a chat that is twice its window.
+async fn cost_of_recall(load: &Load<'_>, backend: &Server, size: usize) -> Result<f64> {
+    let window = (size / BYTES_PER_TOKEN / 2).to_string();
+    let mut entry = [(Contender::trimtab(backend, &window, "1")?, Measures::default())];
+    let case = Case { shape: Shape::Recalling, size, conversations: 1, rounds: 48 };
+    load.recalling.set(0);
+    load.run(case, &mut entry).await?;
+    ensure!(2 * load.recalling.take() > case.rounds, "few requests recalled");
+    Ok(entry[0].1.cpu_per_request())
 }
 
 async fn hold_streams(proxy: &Contender) -> Result<f64> {

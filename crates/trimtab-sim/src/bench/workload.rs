@@ -11,6 +11,8 @@ use crate::upstream::{Api, text_of};
 const AGENT_SIZE: usize = 50_000;
 /// So many questions stand early enough in any chat to be dropped.
 const EARLY: usize = 64;
+/// A longer chat goes over the same turns again, so that it differs in length and not in language.
+const CHAT_LAP_SIZE: usize = 1_000_000;
 
 pub(super) struct Material {
     api: Api,
@@ -68,7 +70,12 @@ impl Material {
     }
 
     pub(super) fn chat(&self, size: usize) -> Bytes {
-        fill(&self.turns, size)
+        let mut length = 0;
+        let lap = self.turns.iter().take_while(|turn| {
+            length += turn.len();
+            length <= CHAT_LAP_SIZE
+        });
+        fill(&self.turns[..lap.count()], size)
     }
 
     pub(super) fn talk(&self, model: &str, history: &Bytes, is_stream: bool) -> Talk {
