@@ -2,12 +2,12 @@
 
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use http_body_util::BodyExt;
 
-use super::backend::{BYTES_PER_TOKEN, PACE};
+use super::backend::PACE;
 use super::contender::{Contender, ROOMY};
 use super::load::{Case, Load, Measures, Shape};
 use crate::http::{Client, Server};
@@ -83,14 +83,11 @@ pub(super) async fn run(load: &Load<'_>, backend: &Server) -> Result<()> {
     Ok(())
 }
 
-/// CPU seconds a request, in a chat that is twice its window.
+/// CPU seconds a request.
 async fn cost_of_recall(load: &Load<'_>, backend: &Server, size: usize) -> Result<f64> {
-    let window = (size / BYTES_PER_TOKEN / 2).to_string();
-    let mut entry = [(Contender::trimtab(backend, &window, "1")?, Measures::default())];
     let case = Case { shape: Shape::Recalling, size, conversations: 1, rounds: 48 };
-    load.recalling.set(0);
+    let mut entry = [(Contender::trimtab(backend, &case.window(), "1")?, Measures::default())];
     load.run(case, &mut entry).await?;
-    ensure!(2 * load.recalling.take() > case.rounds, "few requests recalled");
     Ok(entry[0].1.cpu_per_request())
 }
 

@@ -10,8 +10,8 @@ use futures_util::future::try_join_all;
 use http_body_util::BodyExt;
 use hyper::HeaderMap;
 
-use super::backend::{PACE, STREAM_EVENTS};
-use super::contender::{API_KEY, Contender};
+use super::backend::{BYTES_PER_TOKEN, PACE, STREAM_EVENTS};
+use super::contender::{API_KEY, Contender, ROOMY};
 use super::workload::{Material, Talk};
 use crate::http::Client;
 use crate::upstream::Api;
@@ -32,7 +32,7 @@ pub(super) enum Shape {
 }
 
 impl Shape {
-    pub(super) fn is_trimmed(self) -> bool {
+    fn is_trimmed(self) -> bool {
         matches!(self, Self::Trimmed | Self::Recalling | Self::Cut)
     }
 }
@@ -43,6 +43,17 @@ pub(super) struct Case {
     pub(super) size: usize,
     pub(super) conversations: usize,
     pub(super) rounds: usize,
+}
+
+impl Case {
+    /// A trimmed conversation is about twice its window.
+    pub(super) fn window(self) -> String {
+        if self.shape.is_trimmed() {
+            (self.size / BYTES_PER_TOKEN / 2).to_string()
+        } else {
+            ROOMY.into()
+        }
+    }
 }
 
 #[derive(Default)]
@@ -115,6 +126,7 @@ impl Load<'_> {
             Shape::Recalling => self.material.chat(case.size),
             _ => self.material.history(case.size),
         };
+        self.recalling.set(0);
         let mut runs = Vec::new();
         for (contender, _) in &*entries {
             let talks = (0..case.conversations).map(|_| (self.talk(case, &history), 0)).collect();
@@ -134,6 +146,12 @@ impl Load<'_> {
         for ((_, cpu_before), (contender, measures)) in runs.iter().zip(entries) {
             measures.cpu_seconds += contender.cpu_seconds()? - cpu_before;
         }
+        let recalls_enough = 2 * self.recalling.get() > case.conversations * case.rounds;
+        ensure!(
+            recalls_enough || case.shape != Shape::Recalling,
+            "few requests recalled in chats of {} bytes",
+            case.size
+        );
         Ok(())
     }
 

@@ -10,11 +10,10 @@ mod workload;
 
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::Args;
 
-use self::backend::BYTES_PER_TOKEN;
-use self::contender::{Contender, Kind, ROOMY};
+use self::contender::{Contender, Kind};
 use self::load::{Case, Load, Measures, Shape};
 use self::workload::Material;
 use crate::corpus::{self, Conversation};
@@ -81,15 +80,11 @@ pub async fn run(options: &Options) -> Result<()> {
         "| case | proxy | CPU a request | p50 | p99 | requests a second | peak memory |\n|---|---|--:|--:|--:|--:|--:|"
     );
     for (name, case) in cases().filter(|(name, _)| is_wanted(name)) {
-        // A trimmed conversation is about twice its window.
-        let window = case.shape.is_trimmed().then(|| (case.size / BYTES_PER_TOKEN / 2).to_string());
-        let window = window.as_deref().unwrap_or(ROOMY);
+        let window = &case.window();
         let mut entries = field.start(&USUAL, window).await?;
         for _ in 0..REPEATS {
             load.run(case, &mut entries).await?;
         }
-        let recalls_enough = 2 * load.recalling.take() > entries[0].1.latencies.len();
-        ensure!(recalls_enough || case.shape != Shape::Recalling, "{name}: few requests recalled");
         // It does the same work in every case, and takes minutes over the largest bodies.
         if has_peer(Kind::LiteLlm) && case.shape == Shape::Growing && case.size <= 1_000_000 {
             let mut peer = field.start(&[Kind::LiteLlm], window).await?;
