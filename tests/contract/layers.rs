@@ -7,7 +7,7 @@ const CORE: &str = "base::simd base::hash base::cache base::unreadable base::esc
     model::policy model::budget model::event model::warning model::transcript model::request model::usage model::addition model::plan \
     wire read overflow reply edit estimate ladder excerpt memory fitter loss";
 
-const BINARY: &str = "text_file net settings upstream telemetry capture state discovery resolve app server \
+const BINARY: &str = "text_file offload net settings upstream telemetry capture state discovery resolve app server \
     proxy offline admin commands";
 
 fn sources(folder: &Path) -> Vec<PathBuf> {

@@ -61,6 +61,21 @@ async fn when_nothing_helps_the_client_gets_the_last_error_after_three_smaller_t
 }
 
 #[tokio::test]
+async fn a_request_too_large_for_the_worker_thread_recovers_too() {
+    let mock = Mock::new(|request| match request.body.len() {
+        ..1_000_000 => http::json(200, &json!({})),
+        _ => http::json(400, &json!({"error": "maximum context length is 8000 tokens"})),
+    });
+    let body = json!({"model": "m", "messages": chat(1, 6_000)});
+    assert!(body.to_string().len() > 2 << 20);
+    let answer = ask(&mock.proxy(&["--window", "9000000", "--threads", "1"]), &body).await;
+    assert_eq!(
+        (answer.status, answer.figure("retries"), answer.figure("budget")),
+        (200, Some(1), Some(7_000))
+    );
+}
+
+#[tokio::test]
 async fn look_alikes_are_relayed_untouched_and_teach_nothing() {
     const QUOTA: &str = "Request too large on tokens per minute (TPM): Limit 6000, please reduce the length of the messages";
     let mock = Mock::new(|_| http::respond(413, "text/plain", http::whole(QUOTA)));

@@ -5,11 +5,11 @@ use std::sync::atomic::AtomicBool;
 
 use anyhow::Result;
 use arc_swap::ArcSwap;
-use tokio::sync::Semaphore;
 use trimtab_core::Fitter;
 
 use crate::capture::Capture;
 use crate::discovery::Discovery;
+use crate::offload::Offload;
 use crate::settings::Settings;
 use crate::state::Store;
 use crate::telemetry::{Events, Journal, Metrics};
@@ -26,23 +26,14 @@ pub(crate) struct App {
     /// What clients set `OPENAI_BASE_URL` to.
     pub(crate) base_url: String,
     pub(crate) is_draining: AtomicBool,
-    /// Turns at work on large bodies. They bound the scratch memory that no ledger sees.
-    pub(crate) heavy_turns: Arc<Semaphore>,
+    /// For work on large bodies.
+    pub(crate) offload: Offload,
 }
 
 impl App {
     /// A request keeps the configuration that it started with, through any reload.
     pub(crate) fn config(&self) -> Arc<Config> {
         self.config.load_full()
-    }
-
-    /// Runs long work where it cannot hold up other people's streams. `None` if it panics.
-    pub(crate) async fn offload<T: Send + 'static>(
-        &self,
-        work: impl FnOnce() -> T + Send + 'static,
-    ) -> Option<T> {
-        let turn = Arc::clone(&self.heavy_turns).acquire_owned().await.ok()?;
-        Some(tokio::task::spawn_blocking(move || (work(), turn)).await.ok()?.0)
     }
 
     pub(crate) fn fitter(&self) -> Arc<Fitter> {

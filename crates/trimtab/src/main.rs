@@ -7,6 +7,7 @@ mod commands;
 mod discovery;
 mod net;
 mod offline;
+mod offload;
 mod proxy;
 mod resolve;
 mod server;

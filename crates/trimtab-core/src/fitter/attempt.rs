@@ -24,6 +24,7 @@ pub(super) struct Beliefs {
     pub(super) resends: u32,
 }
 
+#[derive(Clone)]
 pub(super) struct Attempt {
     pub(super) beliefs: Beliefs,
     pub(super) budget: Budget,

@@ -68,9 +68,9 @@ impl Exchange<'_> {
         self.attempt.sent_plan(&self.context).recalls().map(|recall| recall.tokens).sum()
     }
 
-    /// Lets go of the request, to take it up again elsewhere.
-    pub fn into_prepared(self) -> Prepared {
-        Prepared(self.attempt)
+    /// The work done so far, to take it up again elsewhere.
+    pub fn to_prepared(&self) -> Prepared {
+        Prepared(self.attempt.clone())
     }
 
     /// Whether cuts are made.

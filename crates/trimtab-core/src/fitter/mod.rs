@@ -113,8 +113,8 @@ impl Fitter {
         Exchange { attempt: Attempt::new(&context, Beliefs::remembered(&context), None), context }
     }
 
-    /// Like [`Self::fit`], with the work already done by [`Exchange::into_prepared`] on the same
-    /// arguments. A large request can so be fitted on another thread.
+    /// Like [`Self::fit`], with the work of [`Exchange::to_prepared`] on the same arguments.
+    /// A large request can so be fitted on another thread, at first and after each refusal.
     pub fn resume<'a>(
         &'a self,
         request: &'a Request,

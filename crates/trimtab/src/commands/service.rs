@@ -8,11 +8,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use arc_swap::ArcSwap;
 use tokio::runtime;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 
 use crate::app::{App, Config};
 use crate::discovery::Discovery;
 use crate::net::tls;
+use crate::offload::Offload;
 use crate::server::Server;
 use crate::settings::{Limits, Settings};
 use crate::state::Store;
@@ -140,7 +141,7 @@ async fn open(settings: Settings) -> Result<(Arc<App>, Server, Server)> {
         discovery: Discovery::new(metrics.probes()),
         base_url: base_url(scheme, proxy.address()?),
         is_draining: false.into(),
-        heavy_turns: Arc::new(Semaphore::new(runtime::Handle::current().metrics().num_workers())),
+        offload: Offload::new(runtime::Handle::current().metrics().num_workers()),
         config: ArcSwap::from_pointee(config),
         metrics,
         journal,

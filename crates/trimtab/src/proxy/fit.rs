@@ -6,17 +6,15 @@ use std::time::{Duration, Instant, SystemTime};
 use bytes::Bytes;
 use hyper::Response;
 use hyper::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, HeaderValue};
-use trimtab_core::{
-    Budget, Event, Exchange, Fitter, Policy, Prepared, Recovery, Refusal, Request, Target, Usage,
-};
+use trimtab_core::{Budget, Event, Exchange, Recovery, Request, Usage};
 
 use super::answer::Answer;
 use super::coding::Coding;
 use super::intake::Reservation;
+use super::job::Job;
 use super::learn::Learner;
 use super::tap::Tap;
 use super::{Call, Error, MAX_INLINE, Relay, batch, headers};
-use crate::app::App;
 use crate::discovery::Slot;
 use crate::net::Failure;
 use crate::resolve::Route;
@@ -77,16 +75,9 @@ impl Call<'_> {
         app.store.fetch(&fitter, read.request, &target).await;
         let started = Instant::now();
         let (request, policy, now) = (read.request, &*route.policy, SystemTime::now());
-        let is_large = read.decoded.len() > MAX_INLINE;
-        let prepared = if is_large {
-            Box::pin(prepare(app, &fitter, request, target, policy)).await
-        } else {
-            None
-        };
-        let mut exchange = match prepared {
-            Some(prepared) => fitter.resume(request, target, policy, now, *prepared),
-            None => fitter.fit(request, target, policy, now),
-        };
+        let offload = (read.decoded.len() > MAX_INLINE).then_some(&app.offload);
+        let job = Job { fitter: &fitter, request, target, policy, now, offload };
+        let mut exchange = job.fit().await;
         let origin = Origin {
             request_id: RequestId::new(),
             conversation: exchange.conversation(),
@@ -106,7 +97,7 @@ impl Call<'_> {
             let error = Error::Outgrown { size, limit, is_stream: request.is_stream() };
             return Ok(trip.fail(&exchange, Outcome::Rejected, error));
         }
-        Ok(match trip.send(&mut exchange, started).await {
+        Ok(match trip.send(&job, &mut exchange, started).await {
             Ok(Sent { answer: Answer::Error(_), response, .. }) => {
                 trip.relay_error(&exchange, response)
             }
@@ -120,9 +111,10 @@ impl Call<'_> {
 
 impl Trip<'_> {
     /// Sends until the upstream gives an answer that no resend can better.
-    async fn send(
+    async fn send<'a>(
         &mut self,
-        exchange: &mut Exchange<'_>,
+        job: &Job<'a>,
+        exchange: &mut Exchange<'a>,
         started: Instant,
     ) -> Result<Sent, Failure> {
         loop {
@@ -138,7 +130,10 @@ impl Trip<'_> {
             let first_byte = sent_at.elapsed();
             headers::remove_hop_by_hop(response.headers_mut());
             if let Answer::Error(Some(refusal)) = &answer {
-                match self.recover(exchange, refusal) {
+                // Boxed, so that the many requests that are not refused need no room for it.
+                let recovery = Box::pin(job.refused(exchange, refusal)).await;
+                self.note(&recovery);
+                match recovery {
                     Recovery { resend: true, .. } => continue,
                     Recovery { is_reply: true, .. } if !self.read.request.is_stream() => {
                         answer = Answer::Whole
@@ -164,15 +159,13 @@ impl Trip<'_> {
         (body.pieces, head, body.asks_usage)
     }
 
-    fn recover(&mut self, exchange: &mut Exchange, refusal: &Refusal) -> Recovery {
-        let recovery = exchange.refused(refusal);
+    fn note(&mut self, recovery: &Recovery) {
         if let Some(event) = &recovery.event {
             self.overflow = Some(Box::new(event.clone()));
             self.call.app.events.emit(&self.origin, event);
             self.slot.iter().for_each(Slot::refresh_soon);
         }
         self.tally.refusal_sample = recovery.sample.or(self.tally.refusal_sample);
-        recovery
     }
 
     fn deliver(mut self, exchange: Exchange, sent: Sent) -> Response<Relay> {
@@ -271,24 +264,4 @@ impl Trip<'_> {
         );
         headers::report(response.headers_mut(), self.origin.request_id, exchange);
     }
-}
-
-/// Fits a large request on a thread of its own.
-async fn prepare(
-    app: &App,
-    fitter: &Arc<Fitter>,
-    request: &Request,
-    target: Target<'_>,
-    policy: &Policy,
-) -> Option<Box<Prepared>> {
-    let (fitter, request, policy) = (Arc::clone(fitter), request.clone(), policy.clone());
-    let (upstream, model) = (target.upstream.to_owned(), target.model.to_owned());
-    let Target { window, may_truncate, reports_usage, takes_any_allowance, .. } = target;
-    let work = move || {
-        let mut target = Target::new(&upstream, &model, window);
-        (target.may_truncate, target.reports_usage) = (may_truncate, reports_usage);
-        target.takes_any_allowance = takes_any_allowance;
-        Box::new(fitter.fit(&request, target, &policy, SystemTime::now()).into_prepared())
-    };
-    app.offload(work).await
 }

@@ -144,7 +144,7 @@ pub(super) async fn decode(
         let with_room = reservation.size;
         // A decoder's window is a second copy of its latest output.
         reservation.grow_unless_alone(room.min(coding.max_window()))?;
-        let decoded = app.offload(move || coding.decode(&body, room)).await;
+        let decoded = app.offload.run(move || coding.decode(&body, room)).await;
         let decoded = decoded.unwrap_or(Err(io::ErrorKind::InvalidData.into()));
         reservation
             .shrink(reservation.size - with_room + room - decoded.as_ref().map_or(0, Vec::len));

@@ -8,6 +8,7 @@ mod fit;
 pub(crate) mod guard;
 pub(crate) mod headers;
 pub(crate) mod intake;
+mod job;
 mod learn;
 mod named;
 mod pass;
@@ -166,7 +167,7 @@ impl<'a> Call<'a> {
         if body.len() <= MAX_INLINE {
             return fitter.read(format, caller, body);
         }
-        let read = self.app.offload(move || fitter.read(format, caller, body)).await;
+        let read = self.app.offload.run(move || fitter.read(format, caller, body)).await;
         read.unwrap_or(Err(Unreadable::Malformed))
     }
 
