@@ -12,7 +12,7 @@ use crate::base::cache;
 use crate::base::hash::Hasher;
 use crate::model::transcript::Transcript;
 
-const MAX_BYTES: u64 = 64 << 20;
+pub(super) const MAX_BYTES: u64 = 64 << 20;
 const TYPICAL_ENTRIES: usize = 8_192;
 /// An entry may take half of a shard, and the longest conversations gain most from having one.
 const SHARDS: usize = 1;
@@ -51,6 +51,8 @@ struct Entry {
 pub(crate) struct Recognised {
     pub(crate) transcript: Transcript,
     checkpoints: Vec<Checkpoint>,
+    /// It continues a conversation, and does not just open like one.
+    is_returning: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -80,15 +82,15 @@ impl Memo {
         let (known, length) =
             (entry.transcript.messages(), entry.shared_messages(hasher, list, offset));
         // With the memo's own copy gone, a conversation that has moved on is extended in place.
-        if length == known.len()
-            || length > RESTLESS_MESSAGES && length + RESTLESS_MESSAGES >= known.len()
-        {
+        let is_returning = length == known.len()
+            || length > RESTLESS_MESSAGES && length + RESTLESS_MESSAGES >= known.len();
+        if is_returning {
             self.entries.remove(&entry.key);
             if entry.earlier_key != entry.key {
                 self.entries.remove(&entry.earlier_key);
             }
         }
-        Recognised { transcript: entry.transcript.into_prefix(length), checkpoints }
+        Recognised { transcript: entry.transcript.into_prefix(length), checkpoints, is_returning }
     }
 
     /// Files the finished transcript.
@@ -98,7 +100,7 @@ impl Memo {
         list: &[u8],
         known: Recognised,
     ) -> Arc<Transcript> {
-        let Recognised { transcript, checkpoints } = known;
+        let Recognised { transcript, checkpoints, is_returning } = known;
         let transcript = Arc::new(transcript);
         let messages = transcript.messages();
         let Some(last) = messages.last().filter(|_| !checkpoints.is_empty()) else {
@@ -111,11 +113,19 @@ impl Memo {
         let Checkpoint { offset, chain: key } = before(last.place.end);
         let earlier_key = before(restless.place.start).chain;
         let tail = (offset, hasher.bytes(&list[offset..last.place.end as usize]));
+        let file = |key, filed| {
+            self.entries.insert(key, filed);
+            // The cache keeps half its room for entries in use, but these are removed when used.
+            // Without this use beforehand, that half would stay with conversations that have ended.
+            if is_returning {
+                self.entries.get(&key);
+            }
+        };
         if earlier_key != key {
-            self.entries.insert(earlier_key, Filed::Under(key));
+            file(earlier_key, Filed::Under(key));
         }
         let entry = Entry { transcript: Arc::clone(&transcript), key, earlier_key, tail };
-        self.entries.insert(key, Filed::Here(entry));
+        file(key, Filed::Here(entry));
         transcript
     }
 

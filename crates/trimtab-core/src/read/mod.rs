@@ -192,6 +192,25 @@ mod tests {
     use super::*;
 
     #[test]
+    fn finished_conversations_leave_the_whole_memo_to_live_ones() {
+        const MESSAGES: usize = 5_000;
+        let list = format!("[{}]}}", vec![r#"{"role":"user","content":"hi"}"#; MESSAGES].join(","));
+        let body = Bytes::from(format!(r#"{{"messages":{list}"#));
+        let reader = Reader::new(Hasher::new(1));
+        let read = |caller| reader.read(Format::Chat, Caller(caller), body.clone()).unwrap();
+        let memoful = memo::MAX_BYTES / read(0).heap_size() as u64;
+        let converse = |caller| drop([read(caller), read(caller)]);
+        (1..memoful).for_each(converse);
+        let live = memoful..memoful + memoful * 3 / 4;
+        live.clone().for_each(converse);
+        let is_known = |&caller: &u64| {
+            let scope = join(caller, Format::Chat as u64);
+            reader.lists.recognise(&reader.hasher, scope, list.as_bytes()).transcript.len() > 0
+        };
+        assert_eq!(live.clone().filter(is_known).count(), live.count());
+    }
+
+    #[test]
     fn a_very_long_conversation_is_recognised() {
         const MESSAGES: usize = 80_000;
         let list = format!("[{}]}}", vec![r#"{"role":"user","content":"hi"}"#; MESSAGES].join(","));
