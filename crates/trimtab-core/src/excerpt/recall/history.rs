@@ -82,9 +82,12 @@ impl<'a> History<'a> {
             asked.filter(|it| it.len() <= MAX_QUESTION_BYTES).collect();
         matches.reserve(self.request.body.len().min(MAX_READ_BYTES) / BYTES_A_MATCH);
         for &(position, is_sent) in self.items.iter().filter(|_| query.len() > 0) {
+            if left == 0 || passages.len() == MAX_PASSAGES {
+                break;
+            }
             for source in self.prose(position).rev() {
                 let text = &source.bytes[..escape::floor_boundary(source.bytes, left)];
-                left -= text.len();
+                left = left.saturating_sub(source.bytes.len());
                 let prior = rank::prior(transcript[transcript.lead() + position].role, text.len());
                 for range in scan::passages(text).take(MAX_PASSAGES - passages.len()) {
                     let (passage, own) = (passages.len() as u32, hits.len());
