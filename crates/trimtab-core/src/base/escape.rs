@@ -77,7 +77,7 @@ pub(super) fn short_plain_length(bytes: &[u8]) -> Option<usize> {
             & (EACH << 7);
         if special != 0 {
             let at = special.trailing_zeros() as usize / 8;
-            return (word[at] == b'"').then_some(8 * index + at);
+            return ((bits >> (8 * at)) as u8 == b'"').then_some(8 * index + at);
         }
     }
     None

@@ -138,6 +138,7 @@ impl IndexMut<Feature> for Counts {
 }
 
 impl AddAssign<&Counts> for Counts {
+    #[inline(always)]
     fn add_assign(&mut self, other: &Counts) {
         for (count, other) in self.0.iter_mut().zip(&other.0) {
             *count = count.saturating_add(*other);

@@ -13,9 +13,7 @@ pub(crate) use packed::Packed;
 /// Adds the inside of a JSON string to `counts`, up to its closing quote or the end of `bytes`.
 /// Returns the length counted, or `None` if that part is not valid.
 pub(crate) fn count(bytes: &[u8], counts: &mut Counts) -> Option<usize> {
-    let (found, length) = vector::count(bytes).or_else(|| plain::count(bytes))?;
-    *counts += &found;
-    Some(length)
+    vector::count(bytes, counts).or_else(|| plain::count(bytes, counts))
 }
 
 /// The counts of a piece of a string that is known to be valid.
@@ -72,6 +70,13 @@ mod tests {
         (0..random.usize(..90)).map(|_| *random.choice(PIECES).unwrap()).collect()
     }
 
+    fn by(way: fn(&[u8], &mut Counts) -> Option<usize>, bytes: &[u8]) -> Option<(Counts, usize)> {
+        let mut counts = Counts::default();
+        let length = way(bytes, &mut counts);
+        assert!(length.is_some() || counts == Counts::default(), "a failure has added counts");
+        length.map(|length| (counts, length))
+    }
+
     #[test]
     fn the_vector_path_gives_exactly_the_plain_result() {
         let mut random = fastrand::Rng::with_seed(3);
@@ -80,9 +85,9 @@ mod tests {
             if random.bool() {
                 text = format!("{text}\",\n\"next\\q{}", random_text(&mut random));
             }
-            let plain = plain::count(text.as_bytes());
+            let plain = by(plain::count, text.as_bytes());
             assert!(plain.is_some());
-            assert_eq!(vector::count(text.as_bytes()), plain, "{text}");
+            assert_eq!(by(vector::count, text.as_bytes()), plain, "{text}");
         }
     }
 
@@ -93,8 +98,8 @@ mod tests {
             let mut bytes = (random_text(&mut random) + "x").into_bytes();
             let at = random.usize(..bytes.len());
             bytes[at] = random.u8(..);
-            if let Some(result) = vector::count(&bytes) {
-                assert_eq!(Some(result), plain::count(&bytes));
+            if let Some(result) = by(vector::count, &bytes) {
+                assert_eq!(Some(result), by(plain::count, &bytes));
             }
         }
     }

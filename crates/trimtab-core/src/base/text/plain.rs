@@ -4,7 +4,8 @@ use super::tally::{Classes, Tally, VOWELS};
 use super::{Counts, script};
 use crate::base::escape;
 
-pub(super) fn count(bytes: &[u8]) -> Option<(Counts, usize)> {
+#[cold]
+pub(super) fn count(bytes: &[u8], counts: &mut Counts) -> Option<usize> {
     let mut tally = Tally::default();
     let mut classes = Classes::default();
     let (mut offset, mut filled, mut previous) = (0, 0, 0);
@@ -38,5 +39,7 @@ pub(super) fn count(bytes: &[u8]) -> Option<(Counts, usize)> {
     if filled > 0 {
         tally.add(&classes, filled);
     }
-    str::from_utf8(&bytes[..offset]).is_ok().then_some((tally.counts, offset))
+    str::from_utf8(&bytes[..offset]).ok()?;
+    *counts += &tally.counts;
+    Some(offset)
 }

@@ -120,18 +120,19 @@ impl Tally {
         add(Indents, rest);
         add(ForeignWords, block.foreign & after_space);
 
-        let shift =
-            |now: u64, before: u64| now << (u64::BITS - length) | before >> (length - 1) >> 1;
+        // Of most classes only the latest position is read, so they need no earlier ones.
+        let latest = |now: u64| now << (u64::BITS - length);
+        let shift = |now: u64, before: u64| latest(now) | before >> (length - 1) >> 1;
         *before = Before {
             letter: shift(letter, before.letter),
-            upper: shift(block.upper, before.upper),
+            upper: latest(block.upper),
             consonant: shift(consonant, before.consonant),
-            doubled: shift(doubled, before.doubled),
+            doubled: latest(doubled),
             alphanumeric: shift(alphanumeric, before.alphanumeric),
             space: shift(block.space, before.space),
-            punctuation: shift(block.punctuation, before.punctuation),
-            rule: shift(block.rule, before.rule),
-            line_break: shift(block.line_break, before.line_break),
+            punctuation: latest(block.punctuation),
+            rule: latest(block.rule),
+            line_break: latest(block.line_break),
         };
     }
 }

@@ -9,32 +9,26 @@ use crate::base::escape;
 
 const BLOCK: usize = 64;
 
-/// Returns `None` for invalid text, and for text that writes a letter, digit or space as an
-/// escape, where runs cannot be measured in bytes.
-pub(super) fn count(bytes: &[u8]) -> Option<(Counts, usize)> {
-    dispatch!(Level::new(), simd => count_with(simd, bytes))
+/// Adds nothing and returns `None` for invalid text, and for text that writes a letter, digit or
+/// space as an escape, where runs cannot be measured in bytes.
+pub(super) fn count(bytes: &[u8], counts: &mut Counts) -> Option<usize> {
+    dispatch!(Level::new(), simd => count_with(simd, bytes, counts))
 }
 
 #[inline(always)]
-fn count_with<S: Simd>(simd: S, bytes: &[u8]) -> Option<(Counts, usize)> {
+fn count_with<S: Simd>(simd: S, bytes: &[u8], counts: &mut Counts) -> Option<usize> {
     let mut tally = Tally::default();
-    let (mut offset, mut has_raw_foreign) = (0, false);
-    let mut padded = [0; BLOCK + 1];
+    let (mut offset, mut has_raw_foreign, mut repeats_last) = (0, false, 0);
     loop {
-        // The block and the byte before it. Quotes pad both ends of the text.
+        // The block and the byte after it. Quotes pad the end of the text.
         let rest = &bytes[offset..];
-        let window = match offset.checked_sub(1).and_then(|at| bytes[at..].first_chunk()) {
-            Some(window) => window,
-            None => {
-                padded[0] = offset.checked_sub(1).map_or(b'"', |at| bytes[at]);
-                if let Some(block) = rest.first_chunk::<BLOCK>() {
-                    padded[1..].copy_from_slice(block);
-                } else {
-                    padded[1..].fill(b'"');
-                    padded[1..=rest.len()].copy_from_slice(rest);
-                }
-                &padded
-            }
+        let mut padded;
+        let window = if let Some(window) = rest.first_chunk() {
+            window
+        } else {
+            padded = [b'"'; BLOCK + 1];
+            padded[..rest.len()].copy_from_slice(rest);
+            &padded
         };
         let raw = Raw::classify(simd, window);
 
@@ -56,12 +50,16 @@ fn count_with<S: Simd>(simd: S, bytes: &[u8]) -> Option<(Counts, usize)> {
                 tally.counts[script::of(code_point)] += 1;
                 leads &= leads - 1;
             }
-            tally.add(&raw.merge(literal, &escapes), length as u32);
+            tally.add(&raw.merge(literal, &escapes, repeats_last), length as u32);
+            repeats_last = raw.same_as_next >> (length - 1) & 1;
             offset += length;
         }
         if is_last {
             let is_valid = !has_raw_foreign || str::from_utf8(&bytes[..offset]).is_ok();
-            return is_valid.then_some((tally.counts, offset));
+            if is_valid {
+                *counts += &tally.counts;
+            }
+            return is_valid.then_some(offset);
         }
     }
 }
@@ -81,7 +79,7 @@ struct Raw {
     lower: u64,
     upper: u64,
     vowel: u64,
-    same: u64,
+    same_as_next: u64,
     digit: u64,
     space: u64,
     rule: u64,
@@ -97,12 +95,12 @@ struct Raw {
 impl Raw {
     #[inline(always)]
     fn classify<S: Simd>(simd: S, window: &[u8; BLOCK + 1]) -> Self {
-        let block = u8x64::from_slice(simd, &window[1..]);
+        let block = u8x64::from_slice(simd, &window[..BLOCK]);
         Self {
             lower: (block - b'a').simd_lt(26).to_bitmask(),
             upper: (block - b'A').simd_lt(26).to_bitmask(),
             vowel: any_of(block | 0x20, VOWELS),
-            same: block.simd_eq(u8x64::from_slice(simd, &window[..BLOCK])).to_bitmask(),
+            same_as_next: block.simd_eq(u8x64::from_slice(simd, &window[1..])).to_bitmask(),
             digit: (block - b'0').simd_lt(10).to_bitmask(),
             space: block.simd_eq(b' ').to_bitmask(),
             rule: any_of(block, RULE_CHARACTERS),
@@ -169,14 +167,14 @@ impl Raw {
     }
 
     #[inline(always)]
-    fn merge(&self, literal: u64, escapes: &Classes) -> Classes {
+    fn merge(&self, literal: u64, escapes: &Classes, repeats_last: u64) -> Classes {
         let other = self.lower | self.upper | self.digit | self.space | self.high;
         Classes {
             first: literal | escapes.first,
             lower: self.lower & literal,
             upper: self.upper & literal,
             vowel: self.vowel,
-            same: self.same,
+            same: self.same_as_next << 1 | repeats_last,
             digit: self.digit & literal,
             space: self.space & literal,
             punctuation: !other & literal | escapes.punctuation,
