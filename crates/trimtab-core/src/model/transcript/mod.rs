@@ -26,8 +26,6 @@ const MAX_EARLIER_ENDS: usize = 48;
 const MIN_GROWTH: usize = 8;
 /// It at least doubles up to this growth: moving a small one often costs more than the room.
 const SMALL: usize = 32;
-/// So many items show how many more the rest of a body holds, which saves moving them again and again.
-const TELLING: usize = 1_024;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Transcript {
@@ -165,11 +163,7 @@ impl Transcript {
     pub(crate) fn make_room(&mut self, expected: usize) {
         let len = self.len();
         if len == self.items.capacity() {
-            let more = match len {
-                ..TELLING => expected.min(len).max(len.clamp(MIN_GROWTH, SMALL)),
-                _ => (expected + expected / 8).min(MAX_ITEMS.saturating_sub(len)),
-            };
-            let more = more.max(len / 4);
+            let more = expected.clamp(len / 4, len).max(len.clamp(MIN_GROWTH, SMALL));
             self.items.reserve_exact(more);
             self.messages.reserve_exact(more);
             self.texts.reserve_exact(more);
