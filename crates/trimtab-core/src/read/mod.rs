@@ -191,33 +191,36 @@ fn unescaped(inside: &[u8]) -> Cow<'_, [u8]> {
 mod tests {
     use super::*;
 
+    const BEFORE_LIST: &str = r#"{"messages":"#;
+
+    fn chat(messages: usize) -> Bytes {
+        let list = vec![r#"{"role":"user","content":"hi"}"#; messages].join(",");
+        format!("{BEFORE_LIST}[{list}]}}").into()
+    }
+
+    fn known_messages(reader: &Reader, caller: u64, chat: &[u8]) -> usize {
+        let (scope, list) = (join(caller, Format::Chat as u64), &chat[BEFORE_LIST.len()..]);
+        reader.lists.recognise(&reader.hasher, scope, list).transcript.len()
+    }
+
     #[test]
     fn finished_conversations_leave_the_whole_memo_to_live_ones() {
-        const MESSAGES: usize = 5_000;
-        let list = format!("[{}]}}", vec![r#"{"role":"user","content":"hi"}"#; MESSAGES].join(","));
-        let body = Bytes::from(format!(r#"{{"messages":{list}"#));
-        let reader = Reader::new(Hasher::new(1));
+        let (reader, body) = (Reader::new(Hasher::new(1)), chat(5_000));
         let read = |caller| reader.read(Format::Chat, Caller(caller), body.clone()).unwrap();
         let memoful = memo::MAX_BYTES / read(0).heap_size() as u64;
         let converse = |caller| drop([read(caller), read(caller)]);
         (1..memoful).for_each(converse);
         let live = memoful..memoful + memoful * 3 / 4;
         live.clone().for_each(converse);
-        let is_known = |&caller: &u64| {
-            let scope = join(caller, Format::Chat as u64);
-            reader.lists.recognise(&reader.hasher, scope, list.as_bytes()).transcript.len() > 0
-        };
+        let is_known = |&caller: &u64| known_messages(&reader, caller, &body) > 0;
         assert_eq!(live.clone().filter(is_known).count(), live.count());
     }
 
     #[test]
     fn a_very_long_conversation_is_recognised() {
         const MESSAGES: usize = 80_000;
-        let list = format!("[{}]}}", vec![r#"{"role":"user","content":"hi"}"#; MESSAGES].join(","));
-        let (reader, caller) = (Reader::new(Hasher::new(1)), Caller(0));
-        reader.read(Format::Chat, caller, format!(r#"{{"messages":{list}"#).into()).unwrap();
-        let scope = join(caller.0, Format::Chat as u64);
-        let known = reader.lists.recognise(&reader.hasher, scope, list.as_bytes());
-        assert_eq!(known.transcript.len(), MESSAGES);
+        let (reader, body) = (Reader::new(Hasher::new(1)), chat(MESSAGES));
+        reader.read(Format::Chat, Caller(0), body.clone()).unwrap();
+        assert_eq!(known_messages(&reader, 0, &body), MESSAGES);
     }
 }
