@@ -3,6 +3,7 @@
 mod admin;
 mod capture;
 mod corpus;
+mod credentials;
 mod discovery;
 mod docs;
 mod explain;

@@ -36,7 +36,7 @@ async fn status(process: &mut Process) -> Option<i32> {
 #[tokio::test]
 async fn it_serves_through_an_interrupt_and_sums_up_at_the_end() {
     let (upstream, folder) = (Upstream::start(Behaviour::new(2_000), 0).unwrap(), Folder::new());
-    let (mut process, urls) = waiting(command(&upstream.url()), &folder, "").await;
+    let (mut process, urls) = waiting(command(&upstream.url()), &folder, "trap : INT;").await;
     assert!(urls[0] == urls[1] && urls[0] == format!("{}/v1", urls[2]) && urls[2] == urls[3]);
     process.signal("INT").unwrap();
     let post = async |path: &str, body: Value| {
@@ -54,7 +54,10 @@ async fn it_serves_through_an_interrupt_and_sums_up_at_the_end() {
     assert_eq!(status(&mut process).await, Some(7));
     let said = folder.read("said");
     assert!(
-        said.contains("30 requests") && said.contains("warning: a request to /v1/completions"),
+        said.contains(&format!("requests go to {}", upstream.url()))
+            && said.contains("window is 2000")
+            && said.contains("30 requests")
+            && said.contains("warning: a request to /v1/completions"),
         "{said}"
     );
     assert!(
@@ -63,28 +66,68 @@ async fn it_serves_through_an_interrupt_and_sums_up_at_the_end() {
 }
 
 #[tokio::test]
-async fn each_api_goes_where_the_environment_had_sent_it() {
+async fn a_request_goes_where_the_variable_that_it_used_had_pointed() {
     let (mocks, folder, mut command) =
-        ([(); 3].map(|()| Mock::accepting()), Folder::new(), command_without_upstream());
+        ([(); 4].map(|()| Mock::accepting()), Folder::new(), command_without_upstream());
     command
-        .env("OPENAI_BASE_URL", mocks[0].url() + "/v1")
-        .env("ANTHROPIC_BASE_URL", mocks[1].url() + "/anthropic");
-    command.env("OLLAMA_HOST", mocks[2].url().trim_start_matches("http://"));
+        .env("OPENAI_BASE_URL", mocks[0].url())
+        .env("OPENAI_API_BASE", mocks[1].url() + "/v1")
+        .env("ANTHROPIC_BASE_URL", mocks[2].url() + "/anthropic")
+        .env("OLLAMA_HOST", mocks[3].url().trim_start_matches("http://"));
     command.env("HELD", "openai-key").env("TRIMTAB_API_KEY_ENV", "HELD");
     let (_process, urls) = waiting(command, &folder, "").await;
-    for (mock, (path, arrives)) in mocks.iter().zip([
-        ("/v1/chat/completions", ""),
-        ("/v1/messages", "/anthropic"),
-        ("/api/chat", ""),
-    ]) {
-        Client::default()
-            .post(&format!("{}{path}", urls[2]), &[], turns(0).to_string())
-            .await
-            .unwrap();
-        let received = mock.last();
-        assert_eq!(received.path(), format!("{arrives}{path}"));
-        assert_eq!(received.header("authorization").is_some(), path.ends_with("completions"));
+    for (variable, base, path) in [
+        (0, "", "/chat/completions"),
+        (1, "/v1", "/responses"),
+        (2, "/anthropic", "/v1/messages"),
+        (2, "/anthropic", "/v1/chat/completions"),
+        (3, "", "/api/chat"),
+        (3, "", "/v1/chat/completions"),
+        (3, "", "/v1/messages"),
+        (3, "", "/v1/embeddings"),
+    ] {
+        let url = format!("{}{path}", urls[variable]);
+        Client::default().post(&url, &[], turns(0).to_string()).await.unwrap();
+        let received = mocks[variable].last();
+        assert_eq!(received.path(), format!("{base}{path}"));
+        assert_eq!(received.header("authorization").is_some(), variable == 0);
+        assert!(mocks.iter().all(|mock| mock.take().is_empty()));
     }
+}
+
+#[tokio::test]
+async fn each_signal_is_relayed_and_the_command_decides_when_to_end() {
+    let folder = Folder::new();
+    let signals = ["HUP", "INT", "USR1", "TERM"];
+    let traps = signals.map(|name| format!("trap 'echo {name} >>got' {name};")).concat();
+    let (mut process, _) = waiting(command(NOWHERE), &folder, &traps).await;
+    for signal in signals {
+        process.signal(signal).unwrap();
+        eventually(async || folder.read("got").contains(signal)).await;
+    }
+    tokio::time::sleep(std::time::Duration::from_secs(6)).await;
+    folder.write("done", "");
+    assert_eq!(status(&mut process).await, Some(7));
+}
+
+#[tokio::test]
+#[cfg_attr(not(target_os = "linux"), ignore = "only Linux tells which signals are ignored")]
+async fn the_command_inherits_what_it_would_alone() {
+    let folder = Folder::new();
+    let script = "kill -HUP $PPID $$; ulimit -n; echo \"$no_proxy $NO_PROXY\"";
+    let inner = shell(command(NOWHERE), &folder, script);
+    let mut outer = Command::new("sh");
+    outer.args(["-c", "trap '' HUP; ulimit -Sn 512; exec \"$@\"", "sh"]);
+    outer.arg(inner.get_program()).args(inner.get_args()).current_dir(folder.path("")).env_clear();
+    outer.envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    outer.envs([
+        ("http_proxy", NOWHERE),
+        ("no_proxy", "*"),
+        ("NO_PROXY", "a"),
+        ("PATH", "/bin:/usr/bin"),
+    ]);
+    let (code, out, said) = finish(outer).await;
+    assert_eq!((code, out.as_str()), (Some(0), "512\n* a,127.0.0.1\n"), "{said}");
 }
 
 #[tokio::test]

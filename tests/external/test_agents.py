@@ -47,12 +47,17 @@ def chapter(number, size=None):
     return "".join(line.format(number, it) for it in lines)
 
 
-def run(name, folder, *flags):
+def search_path(name):
+    """A PATH with the agents on it. The test is skipped if this one cannot be run."""
     installed = Path(os.environ.get("AGENTS", "/nonexistent"))
     path = f"{installed}/node_modules/.bin:{installed}/aider/bin:{os.environ['PATH']}:/usr/sbin:/sbin"
     if not shutil.which(name, path=path) or subprocess.run(["unshare", "-rn", "true"], check=False).returncode:
         pytest.skip(f"needs {name} and a network namespace")
-    work = folder / "work"
+    return path
+
+
+def run(name, folder, *flags):
+    path, work = search_path(name), folder / "work"
     work.mkdir()
     for rules in ("AGENTS.md", "CLAUDE.md", "QWEN.md"):
         (work / rules).write_text(f"{RULES}\n" + (f"{TASK}\n{chapter(3, 30)}" if name == "aider" else ""))

@@ -33,6 +33,7 @@ struct Bench {
     /// Unset, a body is Chat or Responses by its list.
     api: Option<(Format, Api)>,
     takes_any_allowance: bool,
+    distrusts_fallback: bool,
     now: SystemTime,
 }
 
@@ -67,6 +68,7 @@ impl Bench {
             caller: "someone",
             api: None,
             takes_any_allowance: false,
+            distrusts_fallback: false,
             now: SystemTime::UNIX_EPOCH + Duration::from_secs(1_800_000_000),
         }
     }
@@ -97,6 +99,7 @@ impl Bench {
             .unwrap();
         let mut target = Target::new("upstream", request.model().unwrap_or_default(), self.window);
         target.takes_any_allowance = self.takes_any_allowance;
+        target.distrusts_fallback = self.distrusts_fallback;
         let mut exchange = self.fitter.fit(&request, target, &self.policy, self.now);
         let mut events = Vec::new();
         loop {

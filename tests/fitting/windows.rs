@@ -267,3 +267,29 @@ fn corpus_look_alikes_cause_no_resend() {
         }
     }
 }
+
+#[test]
+fn a_distrusted_fallback_cuts_nothing_until_the_upstream_refuses() {
+    for refusal in ["prompt is too long: {} tokens > 9000 maximum", "prompt is too long"] {
+        let mut bench = Bench { distrusts_fallback: true, ..Bench::without_window() };
+        bench.policy.fallback_window = 2_000;
+        let mut resends = 0;
+        for turns in (10..120).step_by(5) {
+            let sent = bench.exchange(request(&chat(1, turns)).to_string(), |prompt| match prompt
+                .tokens()
+            {
+                ..=9_000 => Ok(usage(prompt.tokens())),
+                tokens => Err(refusal.replace("{}", &tokens.to_string())),
+            });
+            resends += sent.resends;
+            assert!(sent.sample.is_some() && sent.estimate <= sent.budget.effective_budget);
+            assert!(sent.cuts.is_empty() || resends > 0 && sent.prompt.tokens() > 3_000);
+        }
+        assert!((1..=3).contains(&resends), "{resends}");
+    }
+
+    let mut capped = Bench { distrusts_fallback: true, ..Bench::without_window() };
+    (capped.policy.fallback_window, capped.policy.max_prompt_tokens) =
+        (2_000, 5_000.try_into().ok());
+    assert!((3_000..5_000).contains(&capped.send(&request(&chat(1, 100))).prompt.tokens()));
+}

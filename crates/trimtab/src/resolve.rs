@@ -7,8 +7,16 @@ use std::time::SystemTime;
 use trimtab_core::{Budget, Caller, Fitter, Format, Policy, Request, Source, Target, Window};
 
 use crate::discovery::{self, Found, Kind, Question};
-use crate::net::{Vendor, url};
+use crate::net::{Login, Vendor, url};
 use crate::settings::{Settings, UpstreamSettings};
+
+/// What a request's connection and headers say about where it should go.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Arrival {
+    /// Set if it came to a port that stands for one upstream. `trimtab run` opens such ports.
+    pub(crate) upstream: Option<usize>,
+    pub(crate) login: Option<Login>,
+}
 
 pub(crate) struct Route<'a> {
     /// The upstream's place among those of the settings.
@@ -21,6 +29,7 @@ pub(crate) struct Route<'a> {
     configured: Option<Window>,
     /// The window that the request asks the server for.
     requested: Option<u32>,
+    has_set_fallback: bool,
 }
 
 impl<'a> Route<'a> {
@@ -30,9 +39,10 @@ impl<'a> Route<'a> {
         request: &Request,
         named: Option<&'a str>,
         path: &'a str,
+        arrival: Arrival,
     ) -> Self {
         let vendor = Vendor::of_format(request.format());
-        Self { requested: request.window(), ..Self::new(settings, vendor, named, path) }
+        Self { requested: request.window(), ..Self::new(settings, vendor, named, path, arrival) }
     }
 
     /// An Azure deployment decides the model, since Azure ignores the one that the body has `named`.
@@ -41,6 +51,7 @@ impl<'a> Route<'a> {
         vendor: Vendor,
         named: Option<&'a str>,
         path: &'a str,
+        arrival: Arrival,
     ) -> Self {
         let serving = |model: &str| {
             let ranks =
@@ -49,13 +60,11 @@ impl<'a> Route<'a> {
                 });
             Some(ranks.max_by_key(|&(rank, _)| rank)?.1)
         };
-        // The first upstream takes whatever no other does.
         let deployment = url::deployment(path);
         let index = deployment
             .and_then(serving)
             .or_else(|| serving(named.unwrap_or_default()))
-            .or_else(|| settings.upstreams.iter().position(|it| it.vendor == Some(vendor)))
-            .unwrap_or(0);
+            .unwrap_or_else(|| default_upstream(settings, vendor, arrival));
         let model = settings.upstreams[index].url.deployment(path).or(named).unwrap_or_default();
         let own = settings.models.get([model, named.unwrap_or(model)]);
         let (upstream, policy) = (&settings.upstreams[index], Cow::Borrowed(&own.policy));
@@ -68,6 +77,7 @@ impl<'a> Route<'a> {
             vendor,
             configured: own.window,
             requested: None,
+            has_set_fallback: own.has_set_fallback,
         }
     }
 
@@ -90,6 +100,7 @@ impl<'a> Route<'a> {
         let window = requested.or(self.configured).or(found.window);
         let mut target = Target::new(self.upstream.url.as_str(), self.model, window);
         target.may_truncate = found.kind == Kind::Ollama || self.vendor == Vendor::Ollama;
+        target.distrusts_fallback = !self.has_set_fallback && self.upstream.url.is_vendors_own();
         target.reports_usage = found.kind == Kind::LlamaCpp;
         target.takes_any_allowance = self.vendor == Vendor::Anthropic
             && (found.kind == Kind::Anthropic
@@ -102,5 +113,54 @@ impl<'a> Route<'a> {
         let empty = fitter.read(Format::Chat, caller, r#"{"messages":[{}]}"#.into());
         let empty = empty.expect("the body is a valid request");
         *fitter.fit(&empty, self.target(found), &self.policy, SystemTime::now()).budget()
+    }
+}
+
+/// The upstream for a request whose model no upstream lists.
+fn default_upstream(settings: &Settings, vendor: Vendor, arrival: Arrival) -> usize {
+    let upstreams = &settings.upstreams;
+    let of_vendor = || upstreams.iter().position(|it| it.vendor == Some(vendor));
+    let index = arrival.upstream.or_else(of_vendor).unwrap_or(0);
+    // OpenAI's API refuses a ChatGPT login, which has a host of its own.
+    let needs_chatgpt = arrival.login == Some(Login::ChatGpt)
+        && !settings.names_upstream()
+        && upstreams[index].url.host() == url::OPENAI_HOST
+        && !upstreams[index].replaces_credentials;
+    let chatgpt = || upstreams.iter().position(|it| Login::ChatGpt.works_at(&it.url));
+    needs_chatgpt.then(chatgpt).flatten().unwrap_or(index)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_chatgpt_login_goes_to_its_own_host_unless_an_upstream_is_named() {
+        for (flags, login, expected) in [
+            (&[][..], Some(Login::ChatGpt), url::CHATGPT),
+            (&[], None, url::OPENAI),
+            (&["--upstream", url::OPENAI], Some(Login::ChatGpt), url::OPENAI),
+            (&["--upstream", "localhost:1"], Some(Login::ChatGpt), "http://localhost:1/v1"),
+        ] {
+            let (settings, arrival) =
+                (Settings::of_flags(flags), Arrival { upstream: None, login });
+            let route = Route::new(&settings, Vendor::OpenAi, Some("m"), "/v1/responses", arrival);
+            assert_eq!(route.upstream.url.as_str(), expected);
+        }
+    }
+
+    #[test]
+    fn only_the_default_fallback_at_a_vendors_own_host_is_distrusted() {
+        for (flags, expected) in [
+            (&[][..], true),
+            (&["--upstream", url::ANTHROPIC], true),
+            (&["--upstream", url::CHATGPT], true),
+            (&["--fallback-window", "200000"], false),
+            (&["--upstream", "https://gateway.example.com"], false),
+        ] {
+            let settings = Settings::of_flags(flags);
+            let route = Route::new(&settings, Vendor::OpenAi, Some("m"), "", Arrival::default());
+            assert_eq!(route.target(None).distrusts_fallback, expected, "{flags:?}");
+        }
     }
 }

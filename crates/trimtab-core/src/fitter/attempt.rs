@@ -58,8 +58,28 @@ impl Beliefs {
             Some(tokens) if tokens < window.tokens => {
                 Window { tokens, source: Source::OverflowError, ..window }
             }
+            _ if window.tokens == u32::MAX && window.source == Source::Fallback => {
+                Window::new(self.stretched_fallback(context), Source::Fallback)
+            }
             _ => window,
         }
+    }
+
+    /// The fallback window, doubled until the whole request fits it.
+    fn stretched_fallback(&self, context: &Context) -> u32 {
+        let (calibration, policy) = (context.calibration(), context.policy);
+        let prompt = context.prompt(&calibration, &self.habits);
+        let size =
+            prompt.estimate(&UNCUT, &context.fitter.memory.anchors).estimate.upper(policy.margin);
+        let holds = |&tokens: &u32| {
+            let window = Window::new(tokens, Source::Fallback);
+            let budget = Budget::new(window, context.request.allowance(), policy);
+            budget.capped || size <= f64::from(budget.effective_budget)
+        };
+        let first = policy.fallback_window.max(1);
+        std::iter::successors(Some(first), |tokens| tokens.checked_mul(2))
+            .find(holds)
+            .unwrap_or(u32::MAX)
     }
 
     pub(super) fn takes_any_allowance(&self, context: &Context) -> bool {

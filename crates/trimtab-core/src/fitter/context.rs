@@ -109,7 +109,9 @@ impl<'a> Context<'a> {
 
     /// The window before any evidence.
     pub(super) fn base_window(&self) -> Window {
-        self.target.window.unwrap_or(Window::new(self.policy.fallback_window, Source::Fallback))
+        let assumed =
+            if self.target.distrusts_fallback { u32::MAX } else { self.policy.fallback_window };
+        self.target.window.unwrap_or(Window::new(assumed, Source::Fallback))
     }
 
     pub(super) fn conversation_key(&self) -> u64 {

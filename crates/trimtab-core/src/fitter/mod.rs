@@ -69,6 +69,9 @@ pub struct Target<'a> {
     /// The model takes a prompt and an output allowance that together pass its window, as Claude
     /// does. A refusal corrects this.
     pub takes_any_allowance: bool,
+    /// The server refuses every overflow, so a request that only the fallback window rules out is
+    /// tried whole.
+    pub distrusts_fallback: bool,
 }
 
 impl<'a> Target<'a> {
@@ -81,6 +84,7 @@ impl<'a> Target<'a> {
             may_truncate: false,
             reports_usage: false,
             takes_any_allowance: false,
+            distrusts_fallback: false,
         }
     }
 }

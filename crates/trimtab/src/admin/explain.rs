@@ -15,7 +15,7 @@ use crate::offline::explain::{Explanation, Subject};
 use crate::offline::saved;
 use crate::proxy::intake::{self, Reservation};
 use crate::proxy::{Error, headers};
-use crate::resolve::Route;
+use crate::resolve::{Arrival, Route};
 
 const MAX_BUDGETS: usize = 64;
 
@@ -54,8 +54,8 @@ fn explain(app: &App, parts: &Parts, body: &[u8]) -> Result<Explanation, Error> 
     let request = fitter
         .read(document.format, caller, document.body)
         .map_err(|it| Error::Invalid(it.to_string()))?;
-    let mut route = Route::of(&config.settings, &request, request.model(), "");
-    headers::amend(&mut route.policy, &parts.headers)?;
+    let mut route = Route::of(&config.settings, &request, request.model(), "", Arrival::default());
+    headers::amend(&mut route, &parts.headers)?;
     let question = route.question().unwrap_or_default();
     let (known_to, found) =
         app.discovery.peek(&route.upstream.url, route.model, question, caller).unzip();

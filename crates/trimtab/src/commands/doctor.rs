@@ -18,7 +18,7 @@ use crate::app::Config;
 use crate::discovery::{self, Found, Kind, OLLAMA_DEFAULT, Probe};
 use crate::net::{ANTHROPIC_VERSION, Vendor};
 use crate::proxy::guard::DOCTOR_VIA;
-use crate::resolve::Route;
+use crate::resolve::{Arrival, Route};
 use crate::settings::Sources;
 use crate::state;
 use crate::upstream::Upstream;
@@ -48,10 +48,11 @@ pub(super) fn run(options: &Options, sources: &Sources) -> Result<ExitCode> {
         .iter()
         .try_for_each(|warning| writeln!(out, "warning: {warning}\n"))?;
     let mut is_well = true;
-    // Someone who has no key for Anthropic does not use it.
-    let is_used = |it: &&Arc<Upstream>| {
-        it.settings.vendor != Some(Vendor::Anthropic)
-            || super::users_credential(Vendor::Anthropic).is_some()
+    // Of the default upstreams, those besides OpenAI are checked only if the user has a key for them.
+    let is_used = |it: &&Arc<Upstream>| match it.settings.vendor {
+        Some(Vendor::OpenAi) => true,
+        Some(vendor) => super::users_credential(vendor).is_some(),
+        None => config.settings.names_upstream(),
     };
     for upstream in config.upstreams.iter().filter(is_used) {
         writeln!(out, "Upstream {}: {}", upstream.name(), upstream.url().as_str())?;
@@ -98,7 +99,7 @@ async fn examine(
     }
     let mut warnings = Vec::new();
     let listed = list_models(&probe, &mut warnings).await?;
-    let route = |model| Route::new(&config.settings, vendor, Some(model), "");
+    let route = |model| Route::new(&config.settings, vendor, Some(model), "", Arrival::default());
     let models: Vec<&String> = if options.model.is_empty() { &listed } else { &options.model }
         .iter()
         .filter(|model| route(model).upstream.name == upstream.name())

@@ -11,7 +11,7 @@ use clap::Args;
 use crate::net::Vendor;
 use crate::offline::explain::{Subject, text};
 use crate::offline::{self, saved};
-use crate::resolve::Route;
+use crate::resolve::{Arrival, Route};
 use crate::settings::Sources;
 use crate::state;
 
@@ -53,8 +53,13 @@ pub(super) fn run(options: &Options, sources: &Sources) -> Result<ExitCode> {
         let caller = super::user(&fitter, Vendor::of_format(document.format));
         let request =
             fitter.read(document.format, caller, document.body.clone()).with_context(place)?;
-        let route =
-            Route::of(&settings, &request, options.model.as_deref().or(request.model()), "");
+        let route = Route::of(
+            &settings,
+            &request,
+            options.model.as_deref().or(request.model()),
+            "",
+            Arrival::default(),
+        );
         let (upstream, target, policy) = (&route.upstream.name, route.target(None), &route.policy);
         let subject = Subject { fitter: &fitter, request: &request, upstream, target, policy };
         let explanation = subject.explain(&options.budgets);

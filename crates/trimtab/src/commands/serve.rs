@@ -17,6 +17,7 @@ use crate::telemetry::log;
 pub(super) fn run(sources: &Sources) -> Result<ExitCode> {
     let settings = sources.load()?;
     let _log = log::start(settings.logs_json, settings.log_level, std::io::stderr());
+    service::raise_file_limit();
     service::block_on(settings.threads, serve(settings, sources))
 }
 

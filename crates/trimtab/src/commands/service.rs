@@ -39,10 +39,6 @@ pub(super) fn block_on<T>(
     threads: Option<usize>,
     work: impl Future<Output = Result<T>>,
 ) -> Result<T> {
-    // A stream takes two descriptors, and the usual soft limit is 1,024.
-    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
-        tracing::debug!("cannot raise the limit on open files: {error}");
-    }
     let threads =
         threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
     let mut builder = if threads == 1 {
@@ -60,6 +56,13 @@ pub(super) fn block_on<T>(
     outcome
 }
 
+/// A stream takes two descriptors, and the usual soft limit is 1,024.
+pub(super) fn raise_file_limit() {
+    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
+        tracing::debug!("cannot raise the limit on open files: {error}");
+    }
+}
+
 impl Service {
     pub(super) async fn start(settings: Settings) -> Result<Self> {
         let (app, proxy_server, admin_server) = open(settings).await?;
@@ -67,7 +70,7 @@ impl Service {
         let (stop, never) = (watch::Sender::new(()), watch::Sender::new(()));
         let shared = Arc::clone(&app);
         tokio::spawn(proxy_server.run(
-            move |request, lease| proxy::handle(Arc::clone(&shared), request, lease),
+            move |request, lease| proxy::handle(Arc::clone(&shared), None, request, lease),
             stop.subscribe(),
         ));
         let shared = Arc::clone(&app);
@@ -87,6 +90,20 @@ impl Service {
         });
 
         Ok(Self { app, listen, admin_listen, stop, _never: never })
+    }
+
+    /// Opens a port on loopback whose requests all go to one upstream, with their paths unchanged.
+    /// Returns its origin, such as `http://127.0.0.1:40123`.
+    pub(super) fn open_port_to(&self, upstream: usize) -> Result<String> {
+        let (app, limits) = (Arc::clone(&self.app), self.app.config().settings.limits);
+        let open = app.metrics.open_connections("proxy");
+        let server = Server::bind((Ipv4Addr::LOCALHOST, 0).into(), None, limits, open)?;
+        let origin = format!("http://{}", server.address()?);
+        tokio::spawn(server.run(
+            move |request, lease| proxy::handle(Arc::clone(&app), Some(upstream), request, lease),
+            self.stop.subscribe(),
+        ));
+        Ok(origin)
     }
 
     /// Lets open requests finish, until `impatience` ends, and saves what there is to save.

@@ -10,8 +10,9 @@ use crate::net::url::AZURE_HOSTS;
 /// Makers whose weights only they run. Open weights have whatever window their host gives them.
 const MAKERS: [&str; 4] = ["openai", "anthropic", "google", "xai"];
 const OPEN_WEIGHTS: [&str; 2] = ["gemma", "gpt-oss"];
-const HOSTS: [(&str, &str); 10] = [
+const HOSTS: [(&str, &str); 11] = [
     ("api.openai.com", "openai"),
+    ("chatgpt.com", "openai"),
     ("api.anthropic.com", "anthropic"),
     ("generativelanguage.googleapis.com", "google"),
     ("openrouter.ai", "openrouter"),

@@ -22,8 +22,9 @@ pub(crate) use catalog::is_recent_claude;
 pub(crate) use finding::{Asked, Found, OLLAMA_DEFAULT, model_ids};
 pub(crate) use probe::{Probe, read_json};
 
+use crate::net::BaseUrl;
 use crate::net::credentials::is_credential;
-use crate::net::{ANTHROPIC_VERSION, BaseUrl};
+use crate::net::login::CHATGPT_ACCOUNT;
 use crate::upstream::Upstream;
 
 /// One for each upstream, model and credential.
@@ -157,11 +158,12 @@ impl Slot {
             is_claimed
         };
         if is_due(&state) && self.state().send_if_modified(claim) {
-            // Anthropic and OpenAI want their own headers beside a key.
+            // Anthropic and OpenAI want their own headers beside a key. A login needs `anthropic-beta`.
             let is_needed = |name: &HeaderName| {
                 is_credential(name)
                     || name.as_str().starts_with("openai-")
-                    || name == ANTHROPIC_VERSION
+                    || name.as_str().starts_with("anthropic-")
+                    || name == CHATGPT_ACCOUNT
             };
             let credentials = headers.iter().filter(|(name, _)| is_needed(name));
             let credentials =

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use hyper::header::{HeaderMap, HeaderName};
+use hyper::header::{HeaderMap, HeaderName, HeaderValue};
 use subtle::{Choice, ConstantTimeEq};
 
 /// Anthropic's own header for a key.
@@ -24,11 +24,15 @@ pub(crate) fn all(headers: &HeaderMap) -> Cow<'_, [u8]> {
 pub(crate) fn presents_one_of(keys: &[String], headers: &HeaderMap) -> bool {
     let mut is_known = Choice::from(0);
     for (_, value) in headers.iter().filter(|(name, _)| is_credential(name)) {
-        let presented = match value.as_bytes().split_at_checked("bearer ".len()) {
-            Some((scheme, token)) if scheme.eq_ignore_ascii_case(b"bearer ") => token.trim_ascii(),
-            _ => value.as_bytes(),
-        };
-        keys.iter().for_each(|key| is_known |= key.as_bytes().ct_eq(presented));
+        keys.iter().for_each(|key| is_known |= key.as_bytes().ct_eq(bare_key(value)));
     }
     is_known.into()
+}
+
+/// A credential header's value without the word `Bearer`.
+pub(crate) fn bare_key(value: &HeaderValue) -> &[u8] {
+    match value.as_bytes().split_at_checked("bearer ".len()) {
+        Some((scheme, token)) if scheme.eq_ignore_ascii_case(b"bearer ") => token.trim_ascii(),
+        _ => value.as_bytes(),
+    }
 }

@@ -11,6 +11,13 @@ use percent_encoding::percent_decode_str;
 const ENDPOINTS: [&str; 6] =
     ["/chat/completions", "/completions", "/responses", "/models", "/messages", "/api/chat"];
 
+pub(crate) const OPENAI: &str = "https://api.openai.com/v1";
+pub(crate) const ANTHROPIC: &str = "https://api.anthropic.com";
+/// Where OpenAI serves Codex to people with a ChatGPT login.
+pub(crate) const CHATGPT: &str = "https://chatgpt.com/backend-api/codex";
+pub(crate) const OPENAI_HOST: &str = "api.openai.com";
+pub(crate) const CHATGPT_HOST: &str = "chatgpt.com";
+
 pub(crate) const AZURE_HOSTS: [&str; 3] =
     [".openai.azure.com", ".ai.azure.com", ".cognitiveservices.azure.com"];
 /// Where Azure serves what others do under `/v1`.
@@ -29,7 +36,17 @@ pub(crate) struct BaseUrl {
 }
 
 impl BaseUrl {
+    /// A URL as someone types it for trimtab. One without a path gets `/v1`.
     pub(crate) fn parse(text: &str) -> Result<Self, String> {
+        Self::with_default_path(text, "/v1")
+    }
+
+    /// A URL that a client appends `/chat/completions` to, so one without a path gets none.
+    pub(crate) fn parse_exactly(text: &str) -> Result<Self, String> {
+        Self::with_default_path(text, "")
+    }
+
+    fn with_default_path(text: &str, default_path: &str) -> Result<Self, String> {
         const HINT: &str =
             "expected a URL such as http://localhost:11434 or https://api.openai.com/v1";
         let text = text.trim().trim_matches(['"', '\'']);
@@ -56,11 +73,11 @@ impl BaseUrl {
         let path = parsed.path().trim_end_matches('/');
         let path =
             ENDPOINTS.iter().find_map(|endpoint| path.strip_suffix(endpoint)).unwrap_or(path);
-        let shown = format!("{scheme}://{authority}{}", if path.is_empty() { "/v1" } else { path });
+        let path = if path.is_empty() { default_path } else { path };
+        let shown = format!("{scheme}://{authority}{path}");
         let is_azure = AZURE_HOSTS.iter().any(|suffix| host.to_lowercase().ends_with(suffix));
         let path = match path {
             "" | "/v1" | "/openai" if is_azure => AZURE_PATH,
-            "" => "/v1",
             path => path,
         };
         Ok(Self {
@@ -102,6 +119,21 @@ impl BaseUrl {
 
     pub(crate) fn is_anthropics(&self) -> bool {
         self.host() == "api.anthropic.com"
+    }
+
+    /// Whether OpenAI or Anthropic itself serves here.
+    pub(crate) fn is_vendors_own(&self) -> bool {
+        self.is_anthropics() || [OPENAI_HOST, CHATGPT_HOST].contains(&self.host())
+    }
+
+    /// Whether the two have the same scheme, host and port. All names for loopback are one host.
+    pub(crate) fn has_origin_of(&self, other: &Self) -> bool {
+        let port =
+            |url: &Self| url.origin.port_u16().unwrap_or(if url.is_https() { 443 } else { 80 });
+        let is_usual_loopback =
+            |url: &Self| ["localhost", "127.0.0.1", "::1"].contains(&url.host());
+        (self.is_https(), port(self)) == (other.is_https(), port(other))
+            && (self.host() == other.host() || is_usual_loopback(self) && is_usual_loopback(other))
     }
 
     pub(crate) fn is_local(&self) -> bool {

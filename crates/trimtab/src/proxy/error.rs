@@ -46,6 +46,11 @@ pub(crate) enum Error {
         "the admin token is missing or wrong. Send it as a bearer token, or add ?token=… to the URL."
     )]
     WrongAdminToken,
+    #[error(
+        "the request carries a {login} and no API key, and {url} did not issue that login. Send a key \
+         for that server, or set forward_login if it is a gateway that you trust."
+    )]
+    LoginWithheld { login: &'static str, url: String },
     #[error("the request's {0} header is not trusted. To allow it, add it to {1}.")]
     Forbidden(&'static str, &'static str),
     #[error("there is nothing at this path of the admin port. The API is on the other port.")]
@@ -107,7 +112,7 @@ impl Error {
             Self::Loop => (S::LOOP_DETECTED, "proxy_loop"),
             Self::Invalid(_) => (S::BAD_REQUEST, "invalid_request"),
             Self::WrongClientKey | Self::WrongAdminToken => (S::UNAUTHORIZED, "invalid_api_key"),
-            Self::Forbidden(..) => (S::FORBIDDEN, "forbidden"),
+            Self::Forbidden(..) | Self::LoginWithheld { .. } => (S::FORBIDDEN, "forbidden"),
             Self::UseHttp => (S::UPGRADE_REQUIRED, "websocket_refused"),
             Self::NotFound => (S::NOT_FOUND, "not_found"),
         }

@@ -54,8 +54,14 @@ struct Sent {
 impl Call<'_> {
     pub(super) async fn fit(mut self, read: Read<'_>) -> Result<Response<Relay>, Error> {
         let (app, config, uri) = (self.app, self.config, self.request.uri.clone());
-        let mut route = Route::of(&config.settings, read.request, read.request.model(), uri.path());
-        headers::amend(&mut route.policy, &self.request.headers)?;
+        let mut route = Route::of(
+            &config.settings,
+            read.request,
+            read.request.model(),
+            uri.path(),
+            self.arrival,
+        );
+        headers::amend(&mut route, &self.request.headers)?;
         let (upstream, model) = (&config.upstreams[route.index], route.model);
         let mut head = self.take_head(upstream)?;
         head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));

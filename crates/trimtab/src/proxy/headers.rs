@@ -1,13 +1,13 @@
 //! Which headers cross the proxy, and those that it reads and adds.
 
-use std::borrow::Cow;
 use std::num::NonZeroU32;
 
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
-use trimtab_core::{Exchange, Policy};
+use trimtab_core::{Exchange, Mode};
 
 use super::Error;
 use crate::net::credentials::is_credential;
+use crate::resolve::Route;
 use crate::settings::MODES;
 use crate::telemetry::{RequestId, hex_digits};
 
@@ -89,7 +89,11 @@ fn remove(headers: &mut HeaderMap, is_unwanted: impl Fn(&HeaderName) -> bool) {
 }
 
 /// Changes the policy as a request's own headers ask.
-pub(crate) fn amend(policy: &mut Cow<Policy>, headers: &HeaderMap) -> Result<(), Error> {
+pub(crate) fn amend(route: &mut Route, headers: &HeaderMap) -> Result<(), Error> {
+    let policy = &mut route.policy;
+    // Observing sends the whole request, and the operator pays for a key that trimtab holds.
+    let must_trim =
+        route.upstream.holds_key && policy.max_prompt_tokens.is_some() && policy.mode == Mode::Trim;
     let text = |name| {
         headers.get(name).map(|value: &HeaderValue| value.to_str().unwrap_or_default().trim())
     };
@@ -104,8 +108,11 @@ pub(crate) fn amend(policy: &mut Cow<Policy>, headers: &HeaderMap) -> Result<(),
     }
     if let Some(mode) = text(&MODE).filter(|mode| !mode.is_empty()) {
         let known = MODES.iter().find(|(name, _)| mode.eq_ignore_ascii_case(name));
-        policy.to_mut().mode =
+        let mode =
             known.ok_or_else(|| Error::Invalid(format!("{MODE} must be trim or observe")))?.1;
+        if !must_trim {
+            policy.to_mut().mode = mode;
+        }
     }
     Ok(())
 }

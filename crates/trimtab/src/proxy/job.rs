@@ -48,11 +48,19 @@ impl<'a> Job<'a> {
         let (fitter, request, policy) =
             (Arc::clone(self.fitter), self.request.clone(), self.policy.clone());
         let (upstream, model) = (target.upstream.to_owned(), target.model.to_owned());
-        let Target { window, may_truncate, reports_usage, takes_any_allowance, .. } = target;
+        let Target {
+            window,
+            may_truncate,
+            reports_usage,
+            takes_any_allowance,
+            distrusts_fallback,
+            ..
+        } = target;
         let work = move || {
             let mut target = Target::new(&upstream, &model, window);
             (target.may_truncate, target.reports_usage) = (may_truncate, reports_usage);
             target.takes_any_allowance = takes_any_allowance;
+            target.distrusts_fallback = distrusts_fallback;
             let mut exchange = match so_far {
                 Some(prepared) => fitter.resume(&request, target, &policy, now, prepared),
                 None => fitter.fit(&request, target, &policy, now),

@@ -33,10 +33,10 @@ use self::fit::Read;
 use self::guard::Admission;
 use self::intake::Reservation;
 use crate::app::{App, Config};
-use crate::net::{Vendor, credentials};
-use crate::resolve::Route;
+use crate::net::{Login, Vendor, credentials};
+use crate::resolve::{Arrival, Route};
 use crate::server::Lease;
-use crate::telemetry::{Held, RequestId};
+use crate::telemetry::{Held, Names, RequestId};
 use crate::upstream::{Head, Payload, Upstream};
 
 /// A larger body is read and fitted on a thread of its own, where it cannot hold up other people's streams.
@@ -50,12 +50,15 @@ struct Call<'a> {
     app: &'a Arc<App>,
     config: &'a Config,
     request: &'a mut Parts,
+    arrival: Arrival,
     lease: &'a Lease,
     in_flight: Held,
 }
 
+/// `upstream` is set for a port that stands for that one upstream.
 pub(crate) async fn handle(
     app: Arc<App>,
+    upstream: Option<usize>,
     request: Request<Incoming>,
     lease: Lease,
 ) -> Response<Relay> {
@@ -74,9 +77,17 @@ pub(crate) async fn handle(
     let outcome = match admission {
         Ok(Admission::Full) => {
             let in_flight = Held::new(&app.metrics.requests_in_flight);
-            Call { app: &app, config: &config, request: &mut request, lease: &lease, in_flight }
-                .dispatch(format, body)
-                .await
+            let arrival = Arrival { upstream, login: Login::of_request(&request.headers) };
+            Call {
+                app: &app,
+                config: &config,
+                request: &mut request,
+                arrival,
+                lease: &lease,
+                in_flight,
+            }
+            .dispatch(format, body)
+            .await
         }
         Ok(Admission::Preflight) => Ok(preflight(&request)),
         Err(error) => {
@@ -133,6 +144,10 @@ impl<'a> Call<'a> {
             return self.pass_held(received, decoded.unwrap_or_default(), None).await;
         };
         let Some(decoded) = decoded else {
+            // An upstream may ignore a coding that it does not know, and bill the whole body.
+            if config.settings.access.holds_key && config.settings.models.has_cap() {
+                return Err(Error::Invalid("its content-encoding cannot be decoded".into()));
+            }
             return self.pass_held(received, Bytes::new(), Some("encoding")).await;
         };
         match &mut self.read(format, decoded.clone()).await {
@@ -190,12 +205,17 @@ impl<'a> Call<'a> {
         };
         let path = self.request.uri.path();
         let vendor = Vendor::of_request(path, &self.request.headers);
-        let route = Route::new(&self.config.settings, vendor, model.as_deref(), path);
+        let route = Route::new(&self.config.settings, vendor, model.as_deref(), path, self.arrival);
         &self.config.upstreams[route.index]
     }
 
     fn take_head(&mut self, upstream: &Upstream) -> Result<Head, Error> {
-        let target = upstream.url().resolve(&self.request.uri);
+        let (uri, upstreams) = (&self.request.uri, &self.config.upstreams);
+        let is_ports_own =
+            self.arrival.upstream.is_some_and(|it| std::ptr::eq(&*upstreams[it], upstream));
+        // At an upstream's own port, the client has built the whole path itself.
+        let target =
+            if is_ports_own { uri.path_and_query().cloned() } else { upstream.url().resolve(uri) };
         let target = target.ok_or_else(|| {
             Error::Invalid("its path leads outside the upstream's base URL".into())
         })?;
@@ -214,8 +234,27 @@ impl<'a> Call<'a> {
             .default_vendor()
             .iter()
             .for_each(|vendor| vendor.remove_foreign_keys(&mut headers));
+        self.filter_keys(&mut headers, upstream)?;
         let method = self.request.method.clone();
         Ok(Head { may_repeat: method.is_idempotent(), method, target, headers })
+    }
+
+    fn filter_keys(&self, headers: &mut HeaderMap, upstream: &Upstream) -> Result<(), Error> {
+        let (api, url) = (Vendor::of_request(self.request.uri.path(), headers), upstream.url());
+        let Some(login) = upstream.settings.key_filter.apply(headers, api, url).map(Login::name)
+        else {
+            return Ok(());
+        };
+        if !url.is_local()
+            && !upstream.settings.holds_key
+            && !headers.keys().any(credentials::is_credential)
+        {
+            return Err(Error::LoginWithheld { login, url: url.as_str().to_owned() });
+        }
+        let warning =
+            format!("a {login} was withheld from this upstream; forward_login passes it on");
+        self.app.journal.warn(&Arc::new(Names::new(upstream.name(), "")), warning);
+        Ok(())
     }
 }
 

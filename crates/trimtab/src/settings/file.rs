@@ -99,7 +99,11 @@ fn values(table: Table, known: &[&'static str], place: &str) -> Result<Values> {
         if values.text(key).is_some() {
             bail!("{place}: {key} is set twice");
         }
-        values.set(key, &text(&value), Some(format!("{key} of {place}")));
+        let origin = format!("{key} of {place}");
+        match &value {
+            Value::Array(items) => values.set_list(key, items.iter().map(text).collect(), origin),
+            _ => values.set(key, &text(&value), Some(origin)),
+        }
     }
     Ok(values)
 }

@@ -78,8 +78,6 @@ pub(crate) struct Access {
 #[derive(Clone)]
 pub(crate) struct Sources {
     values: Values,
-    /// It serves one child process, which would otherwise have used the base URLs in the environment.
-    is_for_child: bool,
 }
 
 impl Sources {
@@ -117,7 +115,7 @@ impl Sources {
             let text = matches.get_one::<String>(setting.key).map_or("", String::as_str);
             values.set(setting.key, text, Some(origin));
         }
-        Self { values, is_for_child: false }
+        Self { values }
     }
 
     /// On free ports, unless a flag or a variable names others.
@@ -127,7 +125,7 @@ impl Sources {
                 self.values.set(key, "127.0.0.1:0", None);
             }
         }
-        Self { is_for_child: true, ..self }
+        self
     }
 
     /// These sources once for each window, where `window` lists several.
@@ -159,10 +157,7 @@ impl Sources {
         let values = defaults.overridden_by(&file.general).overridden_by(&self.values);
 
         let mut warnings = unknown_variables();
-        let mut upstreams = upstreams::resolve(&values, &file.upstreams, keys)?;
-        if self.is_for_child {
-            upstreams::inherit(&mut upstreams)?;
-        }
+        let upstreams = upstreams::resolve(&values, &file.upstreams, keys)?;
         let path = |key| values.text(key).map(PathBuf::from);
         Ok(Settings {
             listen: values.required("listen", address)?,
@@ -200,6 +195,11 @@ impl Sources {
 }
 
 impl Settings {
+    /// Whether the user has said where requests go. If not, each API goes to its vendor.
+    pub(crate) fn names_upstream(&self) -> bool {
+        self.upstreams[0].vendor.is_none()
+    }
+
     /// The settings that differ in `new` and that a reload cannot change.
     pub(crate) fn changes_needing_restart(&self, new: &Self) -> Vec<&'static str> {
         let differences = [
@@ -216,6 +216,16 @@ impl Settings {
             ("tls_cert and tls_key", self.tls != new.tls),
         ];
         differences.into_iter().filter_map(|(name, differs)| differs.then_some(name)).collect()
+    }
+}
+
+#[cfg(test)]
+impl Settings {
+    /// The settings that these flags give, whatever variables are set.
+    pub(crate) fn of_flags(flags: &[&str]) -> Self {
+        let known = Sources::flags().map(|flag| flag.env(None));
+        let command = clap::Command::new("trimtab").no_binary_name(true).args(known);
+        Sources::new(&command.get_matches_from(flags)).load().unwrap()
     }
 }
 

@@ -38,6 +38,7 @@ impl Glob {
 #[derive(Clone)]
 pub(crate) struct ModelSettings {
     pub(crate) window: Option<Window>,
+    pub(crate) has_set_fallback: bool,
     pub(crate) policy: Policy,
     pub(crate) capture: Option<PathBuf>,
 }
@@ -63,8 +64,15 @@ impl Models {
     }
 
     pub(crate) fn capture_folders(&self) -> BTreeSet<&Path> {
-        let all = self.entries.iter().map(|(_, it)| it).chain([&self.general]);
-        all.filter_map(|it| it.capture.as_deref()).collect()
+        self.all().filter_map(|it| it.capture.as_deref()).collect()
+    }
+
+    pub(crate) fn has_cap(&self) -> bool {
+        self.all().any(|it| it.policy.max_prompt_tokens.is_some())
+    }
+
+    fn all(&self) -> impl Iterator<Item = &ModelSettings> {
+        self.entries.iter().map(|(_, it)| it).chain([&self.general])
     }
 
     /// By the first of a model's names that any entry matches.
@@ -112,6 +120,7 @@ impl ModelSettings {
             values.text("capture").filter(|it| values::boolean(it) != Ok(false)).map(PathBuf::from);
         Ok(Self {
             capture,
+            has_set_fallback: values.origin("fallback_window").is_some(),
             window: window.map(|tokens| Window::new(tokens, Source::Explicit)),
             policy,
         })

@@ -101,6 +101,7 @@ settings! {
     Security {
         api_key_env "NAME" = "", "The variable with a key to send upstream in place of the caller's";
         api_key_file "PATH" = "", "The file with such a key";
+        forward_login "BOOL" = "false", "Pass a ChatGPT or Claude login on to an upstream that is not its vendor";
         client_keys "KEYS" = "", "Keys that clients must present, separated by commas";
         admin_token "TOKEN" = "", "A token that the admin port requires, except for its probes";
         allowed_hosts "NAMES" = "", "Host names accepted besides localhost and IP addresses";

@@ -7,14 +7,12 @@ use hyper::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 
 use super::file::UpstreamEntry;
 use super::models::Glob;
-use super::values::{Parsed, Values};
+use super::values::{Parsed, Values, boolean};
 use crate::net::credentials::{API_KEY, is_credential};
-use crate::net::{BaseUrl, Vendor};
+use crate::net::{BaseUrl, KeyFilter, Vendor, url};
 use crate::text_file;
 
 const DEFAULT: &str = "default";
-const OLLAMA_PORT: u16 = 11_434;
-const ANTHROPIC: &str = "https://api.anthropic.com";
 
 #[derive(Clone, PartialEq)]
 pub(crate) struct UpstreamSettings {
@@ -27,6 +25,7 @@ pub(crate) struct UpstreamSettings {
     pub(crate) holds_key: bool,
     /// That secret stands in for the caller's own.
     pub(crate) replaces_credentials: bool,
+    pub(crate) key_filter: KeyFilter,
     pub(crate) ca_file: Option<PathBuf>,
     /// Set where no upstream is named, and each vendor's API goes to a host of its own.
     pub(crate) vendor: Option<Vendor>,
@@ -70,50 +69,28 @@ pub(super) fn resolve(
     }
     if !is_given && entries.is_empty() {
         upstreams[0].vendor = Some(Vendor::OpenAi);
-        let url = BaseUrl::parse(ANTHROPIC).map_err(anyhow::Error::msg)?;
-        upstreams.push(upstreams[0].beside("anthropic", Vendor::Anthropic, url));
+        for (name, vendor, url) in [
+            ("anthropic", Some(Vendor::Anthropic), url::ANTHROPIC),
+            ("chatgpt", None, url::CHATGPT),
+        ] {
+            let url = BaseUrl::parse(url).map_err(anyhow::Error::msg)?;
+            upstreams.push(upstreams[0].beside(name, vendor, url));
+        }
+    }
+    for upstream in &mut upstreams {
+        upstream.key_filter.forwards_login = general.required("forward_login", boolean)?;
     }
     Ok(upstreams)
-}
-
-/// Where no upstream is named, each API goes where the environment had sent it.
-pub(super) fn inherit(upstreams: &mut Vec<UpstreamSettings>) -> Result<()> {
-    if upstreams[0].vendor.is_none() {
-        return Ok(());
-    }
-    let ollama = BaseUrl::parse(&format!("localhost:{OLLAMA_PORT}")).map_err(anyhow::Error::msg)?;
-    upstreams.push(upstreams[0].beside("ollama", Vendor::Ollama, ollama));
-    let variables =
-        [&["OPENAI_BASE_URL", "OPENAI_API_BASE"][..], &["ANTHROPIC_BASE_URL"], &["OLLAMA_HOST"]];
-    for (upstream, names) in upstreams.iter_mut().zip(variables) {
-        let value =
-            |name| std::env::var(name).ok().map(|it| it.trim().trim_end_matches('/').to_owned());
-        let Some((name, url)) =
-            names.iter().find_map(|name| Some((name, value(name).filter(|it| !it.is_empty())?)))
-        else {
-            continue;
-        };
-        // Each is completed as its own clients would.
-        let url = match upstream.vendor {
-            Some(Vendor::Anthropic) if !url.ends_with("/v1") => url + "/v1",
-            Some(Vendor::Ollama) if url.starts_with(':') => format!("http://localhost{url}/v1"),
-            Some(Vendor::Ollama) if !url.contains(':') => format!("http://{url}:{OLLAMA_PORT}/v1"),
-            Some(Vendor::Ollama) if !url.contains("://") => format!("http://{url}/v1"),
-            _ => url,
-        };
-        upstream.url = BaseUrl::parse(&url).map_err(|why| anyhow::anyhow!("{name}: {why}"))?;
-    }
-    Ok(())
 }
 
 impl UpstreamSettings {
     /// The vendor whose own host this is, for want of any that was named.
     pub(crate) fn default_vendor(&self) -> Option<Vendor> {
-        self.vendor.filter(|_| self.url.is_anthropics() || self.url.host() == "api.openai.com")
+        self.vendor.filter(|_| self.url.is_vendors_own())
     }
 
-    /// Another vendor's upstream, which gets no key of this one's.
-    fn beside(&self, name: &str, vendor: Vendor, url: BaseUrl) -> Self {
+    /// Another upstream, which gets no key of this one's.
+    pub(crate) fn beside(&self, name: &str, vendor: Option<Vendor>, url: BaseUrl) -> Self {
         Self {
             name: name.to_owned(),
             url,
@@ -121,8 +98,9 @@ impl UpstreamSettings {
             headers: HeaderMap::new(),
             holds_key: false,
             replaces_credentials: false,
+            key_filter: KeyFilter::default(),
             ca_file: self.ca_file.clone(),
-            vendor: Some(vendor),
+            vendor,
         }
     }
 
@@ -160,6 +138,7 @@ impl UpstreamSettings {
             headers,
             holds_key,
             replaces_credentials,
+            key_filter: KeyFilter::default(),
             ca_file: values.text("ca_file").map(PathBuf::from),
             vendor: None,
         })

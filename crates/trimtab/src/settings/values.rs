@@ -14,6 +14,8 @@ pub(super) struct Values(HashMap<&'static str, Value>);
 #[derive(Clone)]
 struct Value {
     text: String,
+    /// Set if it was written as an array, whose items may hold commas.
+    items: Option<Vec<String>>,
     /// Such as `--window`; `None` for a default.
     origin: Option<String>,
 }
@@ -22,8 +24,13 @@ impl Values {
     /// A blank value counts as unset, as when a template leaves a variable empty.
     pub(super) fn set(&mut self, key: &'static str, text: &str, origin: Option<String>) {
         if !text.trim().is_empty() {
-            self.0.insert(key, Value { text: text.trim().to_owned(), origin });
+            self.0.insert(key, Value { text: text.trim().to_owned(), items: None, origin });
         }
+    }
+
+    pub(super) fn set_list(&mut self, key: &'static str, items: Vec<String>, origin: String) {
+        self.set(key, &items.join(","), Some(origin));
+        self.0.entry(key).and_modify(|value| value.items = Some(items));
     }
 
     pub(super) fn overridden_by(&self, other: &Self) -> Self {
@@ -39,8 +46,16 @@ impl Values {
     }
 
     pub(super) fn list(&self, key: &str) -> Vec<String> {
-        let items = self.text(key).unwrap_or_default().split([',', '\n']).map(str::trim);
-        items.filter(|item| !item.is_empty()).map(str::to_owned).collect()
+        let items: Vec<&str> = match self.0.get(key).and_then(|value| value.items.as_ref()) {
+            Some(items) => items.iter().map(String::as_str).collect(),
+            None => self.text(key).unwrap_or_default().split([',', '\n']).collect(),
+        };
+        items
+            .into_iter()
+            .map(str::trim)
+            .filter(|item| !item.is_empty())
+            .map(str::to_owned)
+            .collect()
     }
 
     pub(super) fn optional<T>(

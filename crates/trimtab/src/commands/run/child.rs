@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::agents::Launch;
+use super::launch::Launch;
+use super::relay::Relay;
+use crate::commands::service;
 
 /// How long requests may take to end once the command has.
 pub(super) const LAST_WORDS: Duration = Duration::from_millis(200);
@@ -19,23 +21,22 @@ const NOT_FOUND: u8 = 127;
 const BECOME: &str = "--become-child-of";
 
 /// Returns the exit status that trimtab is to have.
-pub(super) async fn run(launch: &Launch) -> Result<u8> {
-    let mut command = command(&launch.program);
+pub(super) async fn run(launch: &Launch<'_>) -> Result<u8> {
+    let program = &launch.typed.start[0];
+    let mut command = command(program);
     command
+        .args(&launch.typed.start[1..])
         .args(&launch.arguments)
         .envs(launch.variables.iter().map(|(name, value)| (name, value)));
-    let mut signals = Signals::listen()?;
+    let relay = Relay::listen()?;
     let mut child = match command.spawn() {
         Ok(child) => child,
-        Err(error) => return Ok(report(&launch.program, &error)),
+        Err(error) => return Ok(report(program, &error)),
     };
-    let id = child.id();
-    let ended = tokio::task::spawn_blocking(move || child.wait());
-    tokio::select! {
-        biased;
-        status = ended => Ok(code(status??)),
-        never = signals.relay_to(id) => match never {},
-    }
+    // Only now, so that the command has the limit that it would have alone.
+    service::raise_file_limit();
+    let _relaying = relay.send_to(child.id());
+    Ok(code(tokio::task::spawn_blocking(move || child.wait()).await??))
 }
 
 pub(super) fn could_not_start(status: u8) -> bool {
@@ -93,55 +94,4 @@ pub(in crate::commands) fn become_child() -> Option<std::process::ExitCode> {
         Err(error) => error.into(),
     };
     Some(report(&program, &error).into())
-}
-
-/// Terminate and hang up, and then the two that a terminal sends the command by itself.
-#[cfg(unix)]
-struct Signals([tokio::signal::unix::Signal; 4]);
-
-#[cfg(unix)]
-impl Signals {
-    /// How long the command has to end when trimtab is told to.
-    const GRACE: Duration = Duration::from_secs(5);
-
-    fn listen() -> io::Result<Self> {
-        use tokio::signal::unix::{SignalKind as Kind, signal};
-        Ok(Self([
-            signal(Kind::terminate())?,
-            signal(Kind::hangup())?,
-            signal(Kind::interrupt())?,
-            signal(Kind::quit())?,
-        ]))
-    }
-
-    async fn relay_to(&mut self, child: u32) -> std::convert::Infallible {
-        use rustix::process::{Pid, Signal, kill_process};
-        // It may just have ended by itself.
-        let send =
-            |signal| _ = Pid::from_raw(child as i32).map(|child| kill_process(child, signal));
-        let [terminate, hangup, ..] = &mut self.0;
-        tokio::select! {
-            _ = terminate.recv() => send(Signal::TERM),
-            _ = hangup.recv() => send(Signal::HUP),
-        }
-        tokio::time::sleep(Self::GRACE).await;
-        send(Signal::KILL);
-        std::future::pending().await
-    }
-}
-
-#[cfg(windows)]
-struct Signals(tokio::signal::windows::CtrlC);
-
-#[cfg(windows)]
-impl Signals {
-    fn listen() -> io::Result<Self> {
-        tokio::signal::windows::ctrl_c().map(Self)
-    }
-
-    async fn relay_to(&mut self, _child: u32) -> std::convert::Infallible {
-        loop {
-            self.0.recv().await;
-        }
-    }
 }

@@ -2,7 +2,15 @@
 
 mod agents;
 mod child;
+mod destination;
+mod files;
+mod invocation;
+mod launch;
+mod relay;
+mod routing;
+mod server;
 mod summary;
+mod survey;
 
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -16,7 +24,11 @@ use clap::Args;
 #[cfg(target_os = "linux")]
 pub(super) use child::become_child;
 
-use self::agents::Launch;
+use self::agents::Agent;
+use self::destination::Payer;
+use self::invocation::Invocation;
+use self::launch::Launch;
+use self::routing::Routing;
 use super::serve::prepare_capture;
 use super::service::{self, Service};
 use crate::settings::Sources;
@@ -28,8 +40,8 @@ const MAX_LOG: u64 = 8 << 20;
 
 /// Run a command, such as a coding agent, with its API traffic going through trimtab
 ///
-/// Without --upstream, each API goes where OPENAI_BASE_URL, ANTHROPIC_BASE_URL or OLLAMA_HOST had
-/// sent it. The exit status is the command's.
+/// Without --upstream, requests end where they would have without trimtab, and carry the same key
+/// or login. The exit status is the command's.
 #[derive(Args)]
 pub(super) struct Options {
     /// The command and its arguments
@@ -38,17 +50,18 @@ pub(super) struct Options {
 }
 
 pub(super) fn run(Options { command }: Options, sources: &Sources) -> Result<ExitCode> {
-    let settings = sources.load()?;
+    let mut settings = sources.load()?;
+    let typed = Invocation::new(command, agents::is_known)?;
+    let agent = agents::inspect(&typed, settings.names_upstream())?;
+    let routing = Routing::new(&typed, agent.as_deref(), &mut settings)?;
     let (log_path, log_file) = open_log().ok().unzip();
     let out: Box<dyn Write + Send> = log_file.map_or(Box::new(io::sink()), |file| Box::new(file));
     let _log = log::start(settings.logs_json, settings.log_level, out);
     let notices = [settings.warnings.clone(), prepare_capture(&settings)?].concat();
     service::block_on(settings.threads, async {
         let service = Service::start(settings).await?;
-        let launch = Launch::prepare(command, &service.app).await;
-        for notice in notices.iter().chain(&launch.notice) {
-            say(notice);
-        }
+        notices.iter().for_each(|notice| say(notice));
+        let launch = prepare(&typed, agent.as_deref(), &routing, &service).await?;
         say(&format!("status page at http://{}/", service.admin_listen));
         let status = child::run(&launch).await?;
         // Nobody is left to hear the answer to a request that is still open.
@@ -58,6 +71,38 @@ pub(super) fn run(Options { command }: Options, sources: &Sources) -> Result<Exi
         }
         Ok(ExitCode::from(status))
     })
+}
+
+/// Points the command at the proxy, and tells the user what will become of its requests.
+async fn prepare<'a>(
+    typed: &'a Invocation,
+    agent: Option<&dyn Agent>,
+    routing: &Routing,
+    service: &Service,
+) -> Result<Launch<'a>> {
+    let (config, named) = (service.app.config(), agent.and_then(Agent::model));
+    // An agent that keeps its own credential is talking to a server whose models it knows.
+    let local_model = match agent.filter(|_| routing.payer != Payer::Own) {
+        Some(_) => survey::local_model(&config, named.clone()).await,
+        None => None,
+    };
+    let model = local_model.as_ref().map(|it| it.name.clone()).or(named);
+    let mut launch = Launch::new(typed, routing.open_ports(service)?, routing.payer, local_model);
+    for (name, server) in &routing.variables {
+        launch.set(name, launch.url_for(server));
+    }
+    agent.map(|agent| agent.point(&mut launch)).transpose()?;
+
+    let server = routing.account.as_ref().and_then(|account| account.server.as_ref());
+    say(&format!(
+        "{}; {}",
+        routing.description,
+        survey::window(&config, server, model.as_deref()).await
+    ));
+    if let Some(model) = launch.picked_model() {
+        say(&format!("using the model {model}; give the agent --model for another"));
+    }
+    Ok(launch)
 }
 
 fn say(line: &str) {

@@ -16,7 +16,7 @@ use trimtab_core::{Caller, Cuts, Fitter, Format, Source, Usage};
 pub(crate) use script::{Script, is_continued};
 
 use self::sent::{Catalogue, Sent};
-use crate::resolve::Route;
+use crate::resolve::{Arrival, Route};
 use crate::settings::Settings;
 
 /// All the conversations under one set of settings. What one teaches serves the next, as in a proxy.
@@ -104,7 +104,13 @@ impl Replay {
             (Vec::new(), None::<Vec<Rc<Sent>>>, 0.0);
         for &(length, reply_end) in &script.turns {
             let request = self.fitter.read(script.format, caller, script.body(length))?;
-            let route = Route::of(&self.settings, &request, model.or(request.model()), "");
+            let route = Route::of(
+                &self.settings,
+                &request,
+                model.or(request.model()),
+                "",
+                Arrival::default(),
+            );
             let exchange = self.fitter.fit(
                 &request,
                 route.target(None),

@@ -1,0 +1,97 @@
+//! Reads the files in which agents keep their settings. A file that is not there is empty.
+//!
+//! No message quotes a file, since any line of it may hold a key.
+
+use std::path::Path;
+
+use anyhow::{Result, anyhow, bail};
+use jsonc_parser::ParseOptions;
+use serde_json::Value;
+
+use super::invocation::Variables;
+use crate::text_file;
+
+pub(super) fn text(path: &Path) -> Result<String> {
+    if path.is_file() { text_file::read(path) } else { Ok(String::new()) }
+}
+
+/// JSON, which may have comments and trailing commas.
+pub(super) fn json(path: &Path) -> Result<Value> {
+    parse_json(&text(path)?, &path.display().to_string())
+}
+
+pub(super) fn parse_json(text: &str, place: &str) -> Result<Value> {
+    let value: Option<Value> = jsonc_parser::parse_to_serde_value(text, &ParseOptions::default())
+        .map_err(|error| unreadable(place, error.line_display()))?;
+    Ok(value.unwrap_or_default())
+}
+
+pub(super) fn toml(path: &Path) -> Result<Value> {
+    let text = text(path)?;
+    toml::from_str(&text).map_err(|error: toml::de::Error| {
+        let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+        unreadable(&path.display().to_string(), before.matches('\n').count() + 1)
+    })
+}
+
+pub(super) fn yaml(path: &Path) -> Result<yaml_rust2::Yaml> {
+    let documents = yaml_rust2::YamlLoader::load_from_str(&text(path)?)
+        .map_err(|error| unreadable(&path.display().to_string(), error.marker().line()))?;
+    Ok(documents.into_iter().next().unwrap_or(yaml_rust2::Yaml::Null))
+}
+
+/// A `.env` file. Parsers differ on odd lines, so one is skipped unless it may name a server.
+pub(super) fn dotenv(path: &Path) -> Result<Variables> {
+    let mut pairs = Vec::new();
+    for entry in dotenvy::from_read_iter(text(path)?.as_bytes()) {
+        match entry {
+            Ok(pair) => pairs.push(pair),
+            Err(dotenvy::Error::LineParse(line, _))
+                if ["_BASE", "://"].iter().any(|it| line.contains(it)) =>
+            {
+                bail!(
+                    "{} has a line with a URL that is not NAME=VALUE, so it is not clear where \
+                     requests should go; correct that line",
+                    path.display()
+                )
+            }
+            Err(_) => {}
+        }
+    }
+    Ok(pairs.into_iter().collect())
+}
+
+fn unreadable(place: &str, line: usize) -> anyhow::Error {
+    anyhow!(
+        "{place}, line {line}: the syntax is not valid, so it is not clear where requests should \
+         go; correct that line"
+    )
+}
+
+/// Layers settings as agents do: objects are merged, and anything else in `over` replaces.
+pub(super) fn merge(base: &mut Value, over: Value) {
+    match (base, over) {
+        (Value::Object(base), Value::Object(over)) => {
+            over.into_iter()
+                .for_each(|(key, value)| merge(base.entry(key).or_insert(Value::Null), value));
+        }
+        (_, Value::Null) => {}
+        (base, over) => *base = over,
+    }
+}
+
+/// The members of an object, and none of anything else.
+pub(super) fn members(value: &Value) -> impl Iterator<Item = (&str, &Value)> {
+    value.as_object().into_iter().flatten().map(|(name, value)| (name.as_str(), value))
+}
+
+/// An object such as `{"NAME": "value"}`.
+pub(super) fn variables(object: &Value) -> Variables {
+    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    members(object).map(|(name, value)| (name, text(value))).collect()
+}
+
+/// A string that is not blank.
+pub(super) fn string(value: &Value) -> Option<&str> {
+    value.as_str().map(str::trim).filter(|it| !it.is_empty())
+}
