@@ -4,8 +4,15 @@ use std::path::{Path, PathBuf};
 
 const CORE: &str = "base::simd base::hash base::cache base::unreadable base::escape base::text \
     base::rates base::json base::patch \
-    model::policy model::budget model::event model::warning model::transcript model::request model::usage model::addition model::plan \
-    wire read overflow reply edit estimate ladder excerpt memory fitter loss";
+    types::policy types::budget types::target types::event types::warning types::transcript types::request types::usage \
+    types::addition types::plan \
+    wire::vocabulary wire::media wire::builder wire::content wire read overflow reply edit estimate excerpt \
+    plan::planner plan::reduce plan::reuse plan::cut plan::room plan \
+    learn::sample learn::evidence learn::sent learn::observation learn::explanation learn::trust learn::knowledge learn \
+    store report exchange::context exchange::attempt exchange::compaction exchange::receipt exchange fitter loss";
+
+const SIMULATOR: &str = "quantile api http proxy corpus upstream::tokenizer upstream::prompt upstream::counter \
+    upstream::blocks upstream demo soak priors scoreboard loss bench";
 
 const BINARY: &str = "text_file offload net settings upstream telemetry capture state discovery resolve app server \
     proxy offline admin commands";
@@ -63,10 +70,10 @@ fn faults(order: &str, module: &str, source: &str) -> Vec<String> {
 
 #[test]
 fn no_module_imports_against_the_order() {
-    for (name, order) in [("trimtab-core", CORE), ("trimtab", BINARY)] {
+    for (name, order) in [("trimtab-core", CORE), ("trimtab", BINARY), ("trimtab-sim", SIMULATOR)] {
         let root = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../crates/{name}/src"));
         let (files, mut found) = (sources(&root), Vec::new());
-        assert!(files.len() > 40);
+        assert!(files.len() > 30);
         for file in files {
             let path = file.strip_prefix(&root).unwrap().with_extension("");
             let parts = path.iter().map(|it| it.to_str().unwrap()).filter(|&it| it != "mod");

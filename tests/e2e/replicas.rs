@@ -94,7 +94,7 @@ async fn replicas_share_windows_anchors_and_plans() {
     assert!((10..=16).contains(&cuts.len()), "{cuts:?}");
     for key in redis.command(&["KEYS", "*"]).lines() {
         assert!(
-            key.starts_with("trimtab:v1:")
+            key.starts_with("trimtab:v2:")
                 && redis.command(&["TTL", key]).trim().parse::<i64>().unwrap() > 0
         );
         assert!(!redis.command(&["GET", key]).contains("harbour"));
@@ -133,7 +133,7 @@ async fn a_replica_that_starts_on_an_emptied_redis_makes_no_other_forget() {
     let redis = Redis::start().await;
     let (upstream, running) = simulated(Behaviour::new(2_000), &["--state", &redis.url(), PATIENT]);
     assert_eq!(redis.ask(&running, &turns(40)).await.figure("retries"), Some(1));
-    let key = || redis.command(&["GET", "trimtab:v1:key"]);
+    let key = || redis.command(&["GET", "trimtab:v2:key"]);
     let before = key();
     redis.command(&["FLUSHALL"]);
     let _late = Proxy::start(&upstream.url(), &["--state", &redis.url(), PATIENT]).unwrap();

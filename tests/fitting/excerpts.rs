@@ -140,8 +140,7 @@ fn a_replica_writes_the_same_bytes_from_records_that_hold_no_text() {
         Usage::of_reply(Format::Chat, count.as_bytes()).as_ref(),
     );
     for record in fitter.records(&footprint, now) {
-        use trimtab_core::Record::{Set, SetIfAbsent};
-        let (Set(key, value) | SetIfAbsent(key, value)) = record else { continue };
+        let (key, Some(value)) = (record.key, record.value) else { continue };
         assert!(replica.absorb(key, &value) && !String::from_utf8_lossy(&value).contains("locker"));
     }
     // With other shares, only the shared plan can give the same bytes.

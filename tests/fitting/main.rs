@@ -98,8 +98,8 @@ impl Bench {
             .read(format, self.fitter.caller(self.caller.as_bytes()), body.into())
             .unwrap();
         let mut target = Target::new("upstream", request.model().unwrap_or_default(), self.window);
-        target.takes_any_allowance = self.takes_any_allowance;
-        target.distrusts_fallback = self.distrusts_fallback;
+        target.profile.takes_any_allowance = self.takes_any_allowance;
+        target.profile.distrusts_fallback = self.distrusts_fallback;
         let mut exchange = self.fitter.fit(&request, target, &self.policy, self.now);
         let mut events = Vec::new();
         loop {

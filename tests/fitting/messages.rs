@@ -1,7 +1,7 @@
 //! Anthropic's Messages API.
 
 use fastrand::Rng;
-use trimtab_core::{Opening, StreamReader, Unreadable};
+use trimtab_core::{ReplyStart, StreamReader, Unreadable};
 use trimtab_sim::upstream::blocks::refusal;
 use trimtab_sim::upstream::structure::damage;
 
@@ -240,14 +240,14 @@ fn the_count_is_taken_from_the_event_that_tells_the_truth() {
 #[test]
 fn a_stream_may_open_with_a_refusal_and_a_thread_is_left_alone() {
     let opening = "data: {\"type\":\"message_start\"}\n\ndata: {\"type\":\"ping\"}\n\n";
-    assert!(matches!(Opening::of(Format::Messages, opening.as_bytes()), Opening::Undecided));
+    assert!(matches!(ReplyStart::of(Format::Messages, opening.as_bytes()), ReplyStart::Undecided));
     for last in [
         json!({"type": "error", "error": {"message": "prompt is too long"}}),
         json!({"type": "message_delta", "delta": {"stop_reason": "model_context_window_exceeded"}}),
     ] {
         let opening =
-            Opening::of(Format::Messages, format!("{opening}data: {last}\n\n").as_bytes());
-        assert!(matches!(opening, Opening::Error(Some(refusal)) if refusal.is_overflow()));
+            ReplyStart::of(Format::Messages, format!("{opening}data: {last}\n\n").as_bytes());
+        assert!(matches!(opening, ReplyStart::Error(Some(refusal)) if refusal.is_overflow()));
     }
     let (fitter, body) =
         (Fitter::new(1), json!({"thread": {"type": "continue"}, "messages": chat(1, 0)}));

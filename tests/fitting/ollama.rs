@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use trimtab_core::{Opening, StreamReader};
+use trimtab_core::{ReplyStart, StreamReader};
 use trimtab_sim::corpus::restate;
 use trimtab_sim::upstream::structure::damage;
 
@@ -56,13 +56,13 @@ fn a_stream_of_lines_is_read_however_it_is_split() {
         assert!(
             reader.is_complete()
                 && relayed == all.as_bytes()
-                && matches!(reader.outcome(), Opening::Reply)
+                && matches!(reader.outcome(), ReplyStart::Reply)
         );
         assert_eq!(reader.usage().unwrap().prompt_tokens(), Some(42));
     }
-    let refusal = Opening::of(
+    let refusal = ReplyStart::of(
         Format::Ollama,
         b"{\"error\":\"the input length exceeds the context length\"}\n",
     );
-    assert!(matches!(refusal, Opening::Error(Some(refusal)) if refusal.is_overflow()));
+    assert!(matches!(refusal, ReplyStart::Error(Some(refusal)) if refusal.is_overflow()));
 }

@@ -5,34 +5,44 @@ mod base;
 mod edit;
 mod estimate;
 mod excerpt;
+mod exchange;
 mod fitter;
-mod ladder;
+mod learn;
 #[cfg(feature = "unstable-loss")]
+#[doc(hidden)]
 pub mod loss;
-mod memory;
-mod model;
 mod overflow;
+mod plan;
 mod read;
 mod reply;
+mod report;
+mod store;
+mod types;
 mod wire;
 
 pub use base::unreadable::Unreadable;
-pub use fitter::{
-    Breakdown, Delivery, Excerpt, Exchange, Fitter, Footprint, Lesson, MessageCost, Outgoing,
-    Prepared, Receipt, Record, RecordKey, Recovery, Sample, Sketch, SketchedMessage, Snapshot,
-    Target,
-};
-pub use model::addition::Purpose;
-pub use model::budget::{Budget, Source, Window};
-pub use model::event::{Event, OverflowKind};
-pub use model::plan::Cuts;
-pub use model::policy::{Mode, Oversize, Policy};
-pub use model::request::{Caller, Format, Request};
-pub use model::transcript::Role;
-pub use model::usage::Usage;
-pub use model::warning::Warning;
+pub use exchange::{Delivery, Exchange, Outgoing, Receipt, Recovery};
+pub use fitter::Fitter;
+pub use learn::{Lesson, Sample};
 pub use overflow::Refusal;
-pub use reply::{Opening, StreamReader};
+pub use reply::StreamReader;
+pub use types::budget::{Budget, Source, Window};
+pub use types::event::{Event, OverflowKind};
+pub use types::plan::Cuts;
+pub use types::policy::{Mode, Oversize, Policy};
+pub use types::request::{Caller, Format, Request};
+pub use types::target::{Profile, Target};
+pub use types::usage::Usage;
+
+// What only the proxy needs. It may change in any release.
+#[doc(hidden)]
+pub use self::{
+    reply::ReplyStart,
+    report::{Breakdown, ConversationView, Excerpt, MessageCost, MessageView},
+    store::migrate::{record as migrate_record, snapshot as migrate_snapshot},
+    store::{Footprint, Record, RecordKey, Snapshot},
+    types::{addition::Purpose, plan::MessageFate, transcript::Role, warning::Warning},
+};
 
 /// The named counts that estimates are built on, for fitting their priors. The names and their
 /// meanings may change in any release.

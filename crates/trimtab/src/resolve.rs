@@ -30,6 +30,7 @@ pub(crate) struct Route<'a> {
     /// The window that the request asks the server for.
     requested: Option<u32>,
     has_set_fallback: bool,
+    is_summary_path: bool,
 }
 
 impl<'a> Route<'a> {
@@ -77,6 +78,7 @@ impl<'a> Route<'a> {
             vendor,
             configured: own.window,
             requested: None,
+            is_summary_path: Format::is_summary_path(path),
             has_set_fallback: own.has_set_fallback,
         }
     }
@@ -99,10 +101,12 @@ impl<'a> Route<'a> {
             self.requested.map(|tokens| Window::new(tokens.min(trained), Source::Request));
         let window = requested.or(self.configured).or(found.window);
         let mut target = Target::new(self.upstream.url.as_str(), self.model, window);
-        target.may_truncate = found.kind == Kind::Ollama || self.vendor == Vendor::Ollama;
-        target.distrusts_fallback = !self.has_set_fallback && self.upstream.url.is_vendors_own();
-        target.reports_usage = found.kind == Kind::LlamaCpp;
-        target.takes_any_allowance = self.vendor == Vendor::Anthropic
+        target.profile.may_truncate = found.kind == Kind::Ollama || self.vendor == Vendor::Ollama;
+        target.profile.distrusts_fallback =
+            !self.has_set_fallback && self.upstream.url.is_vendors_own();
+        target.profile.summarises = self.is_summary_path;
+        target.profile.reports_usage = found.kind == Kind::LlamaCpp;
+        target.profile.takes_any_allowance = self.vendor == Vendor::Anthropic
             && (found.kind == Kind::Anthropic
                 || !found.kind.is_self_hosted() && discovery::is_recent_claude(self.model));
         target
@@ -160,7 +164,7 @@ mod tests {
         ] {
             let settings = Settings::of_flags(flags);
             let route = Route::new(&settings, Vendor::OpenAi, Some("m"), "", Arrival::default());
-            assert_eq!(route.target(None).distrusts_fallback, expected, "{flags:?}");
+            assert_eq!(route.target(None).profile.distrusts_fallback, expected, "{flags:?}");
         }
     }
 }

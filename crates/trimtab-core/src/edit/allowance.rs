@@ -1,7 +1,7 @@
 //! Lowers the output allowance, and what is bound to it.
 
 use crate::base::patch::Patch;
-use crate::model::request::Request;
+use crate::types::request::Request;
 
 /// Anthropic takes no smaller budget for thinking.
 const MIN_THINKING: u32 = 1_024;

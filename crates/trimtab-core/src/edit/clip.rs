@@ -3,8 +3,8 @@
 use crate::base::escape;
 use crate::base::json::Span;
 use crate::base::patch::Patch;
-use crate::model::request::Request;
-use crate::model::transcript::{Item, Text, TextKind};
+use crate::types::request::Request;
+use crate::types::transcript::{Item, Text, TextKind};
 
 /// The least that is kept of a text, and the least that is worth a marker.
 const MIN_BYTES: usize = 64;

@@ -15,10 +15,10 @@ use crate::base::patch::Patch;
 use crate::base::rates::nominal;
 use crate::base::simd::vectorized;
 use crate::base::text::{self, Counts, Feature, TEXT_FEATURES};
-use crate::model::addition::Addition;
-use crate::model::plan::{Fate, Plan};
-use crate::model::request::Request;
-use crate::model::transcript::{Item, TextKind};
+use crate::types::addition::Addition;
+use crate::types::plan::{Fate, Plan};
+use crate::types::request::Request;
+use crate::types::transcript::{Item, TextKind};
 
 /// What a cleared tool result says, as a JSON string and as the inside of one.
 const CLEARED_VALUE: &str = "\"[Old tool result content cleared] Run the call again if needed.\"";
@@ -37,7 +37,7 @@ pub(crate) struct Edit<'a> {
     /// The excerpts that ride in them.
     pub(crate) added: &'a [Arc<Addition>],
     /// The items before this index lose their signed reasoning.
-    pub(crate) unsigned: usize,
+    pub(crate) stripped_before: usize,
 }
 
 /// The edits that `plan` makes of these items, in order, with the stretches that it leaves alone.
@@ -54,7 +54,7 @@ pub(crate) fn edits<'a>(
         added: &additions[before(items.start)..before(items.end)],
         items,
         fate,
-        unsigned: lead + plan.unsigned(),
+        stripped_before: lead + plan.stripped_before(),
     })
 }
 
@@ -73,8 +73,9 @@ pub(crate) fn patches(request: &Request, plan: &Plan) -> Vec<Patch> {
 pub(crate) fn digest(request: &Request, plan: &Plan) -> u64 {
     let lead = request.transcript.lead();
     let digests = edits(request, plan, lead..lead + plan.cut()).filter_map(|edit| edit.digest());
-    let marks =
-        [plan.unsigned() as u64, u64::from(plan.revision) << 32].into_iter().filter(|&it| it > 0);
+    let marks = [plan.stripped_before() as u64, u64::from(plan.revision) << 32]
+        .into_iter()
+        .filter(|&it| it > 0);
     digests.chain(marks).chain(plan.notes().map(|it| it.digest)).fold(0, join)
 }
 
@@ -104,7 +105,7 @@ impl Edit<'_> {
                 }
             }
         }
-        for item in self.unsigned_items() {
+        for item in self.stripped_items() {
             let thoughts = self.request.transcript.texts_of(item).iter();
             let mut visible = Counts::default();
             for thought in thoughts.filter(|text| text.kind == TextKind::Thought) {
@@ -118,16 +119,17 @@ impl Edit<'_> {
         }
     }
 
-    pub(crate) fn unsigns(&self, index: usize) -> bool {
-        index < self.unsigned
+    pub(crate) fn strips_reasoning(&self, index: usize) -> bool {
+        index < self.stripped_before
             && self.request.transcript[index].is_signed
             && matches!(self.fate, Fate::Kept | Fate::Clipped(_))
     }
 
-    fn unsigned_items(&self) -> impl Iterator<Item = &Item> {
-        let end = if self.fate == Fate::Dropped { 0 } else { self.items.end.min(self.unsigned) };
+    fn stripped_items(&self) -> impl Iterator<Item = &Item> {
+        let end =
+            if self.fate == Fate::Dropped { 0 } else { self.items.end.min(self.stripped_before) };
         (self.items.start..end)
-            .filter(|&at| self.unsigns(at))
+            .filter(|&at| self.strips_reasoning(at))
             .map(|at| &self.request.transcript[at])
     }
 
@@ -136,9 +138,9 @@ impl Edit<'_> {
         // These come first, so that one which replaces a cleared value wins over the plain marker.
         for addition in self.added {
             let item = &transcript[transcript.lead() + addition.carrier as usize];
-            let block = |before: &str| add::render_again(before, request, addition);
+            let block = add::render(request, addition.purpose, &addition.pieces);
             if self.fate == Fate::Cleared && !item.value.is_empty() {
-                let mut value = block(&["\"", CLEARED, "\\n\\n"].concat());
+                let mut value = [b"\"", CLEARED.as_bytes(), b"\\n\\n", &block].concat();
                 while value.ends_with(b"\\n") {
                     value.truncate(value.len() - 2);
                 }
@@ -146,13 +148,14 @@ impl Edit<'_> {
                 patches.push(Patch { span: request.span(&item.value), text: value.into() });
             } else if let Some(text) = transcript.prose_of(item).next() {
                 let start = request.span(&text.place).start;
-                patches.push(Patch { span: start..start, text: block("").into() });
+                patches.push(Patch { span: start..start, text: block.into() });
             }
         }
-        for item in self.unsigned_items() {
+        for item in self.stripped_items() {
             let message = request.span(&transcript.message_of(item).place);
-            patches
-                .extend(request.format.wire().unsign(&request.body, message).unwrap_or_default());
+            patches.extend(
+                request.format.wire().strip_reasoning(&request.body, message).unwrap_or_default(),
+            );
         }
         match self.fate {
             Fate::Kept => {}

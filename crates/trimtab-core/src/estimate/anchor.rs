@@ -2,11 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::cache::{Tiered, Weigh};
-
+/// A surplus that so many counts in a row have held is no passing spike.
 const CONFIRMED: u8 = 4;
-
-pub(crate) type Anchors = Tiered<Anchor>;
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Anchor {
@@ -26,8 +23,6 @@ pub(crate) struct Anchor {
     #[serde(default)]
     pub(crate) unexplained: Unexplained,
 }
-
-impl Weigh for Anchor {}
 
 /// What a conversation's counts have held, or lacked, that its text does not account for.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

@@ -1,5 +1,7 @@
 //! An online Bayesian linear fit (a Kalman filter) of counts to the tokens that an upstream reports.
 
+use std::sync::{Arc, LazyLock};
+
 use serde::{Deserialize, Serialize};
 
 use super::Estimate;
@@ -36,6 +38,9 @@ const FORGET_SHARE: f64 = 0.01;
 const MAX_RATE: f64 = 1e5;
 const SOUND_SCALES: std::ops::Range<f64> = 0.1..12.0;
 
+/// The calibration of a model that nothing is known about.
+pub(crate) static PRIOR: LazyLock<Arc<Calibration>> = LazyLock::new(Arc::default);
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Calibration {
     rates: Vector,
@@ -55,19 +60,6 @@ impl Default for Calibration {
 }
 
 impl Calibration {
-    /// Serialises smaller than the calibration itself, which replicas of version 0.1 must be able to read.
-    pub(crate) fn packed(&self) -> impl Serialize {
-        #[derive(Serialize)]
-        struct Packed<'a> {
-            rates: &'a Vector,
-            covariance: String,
-            samples: u32,
-            drift: f64,
-        }
-        let Self { rates, covariance, samples, drift } = self;
-        Packed { rates, covariance: covariance.packed(), samples: *samples, drift: *drift }
-    }
-
     pub(crate) fn cost(&self, counts: &Vector) -> f64 {
         self.rates.dot(counts)
     }

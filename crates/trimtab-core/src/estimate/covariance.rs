@@ -10,16 +10,8 @@ use crate::base::text::{FEATURES, Feature};
 
 /// A symmetric matrix with one row for each feature.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(try_from = "Stored")]
+#[serde(try_from = "String", into = "String")]
 pub(super) struct Covariance(Box<[Vector]>);
-
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum Stored {
-    Rows(Vec<Vector>),
-    /// See [`Covariance::packed`].
-    Packed(String),
-}
 
 impl Covariance {
     pub(super) fn zero() -> Self {
@@ -61,12 +53,6 @@ impl Covariance {
         self.0.iter_mut().flat_map(|row| &mut row.0).for_each(|it| *it *= factor);
     }
 
-    /// The lower triangle row by row, as little-endian `f32` in base64. It takes a sixth of the rows' text.
-    pub(super) fn packed(&self) -> String {
-        let triangle = self.0.iter().enumerate().flat_map(|(at, row)| &row.0[..=at]);
-        STANDARD.encode(triangle.flat_map(|&it| (it as f32).to_le_bytes()).collect::<Vec<u8>>())
-    }
-
     fn unpack(text: &str) -> Option<Self> {
         let (bytes, mut covariance) = (STANDARD.decode(text).ok()?, Self::zero());
         let mut values = bytes.as_chunks().0.iter().map(|&it| f64::from(f32::from_le_bytes(it)));
@@ -90,14 +76,22 @@ impl Covariance {
     }
 }
 
-impl TryFrom<Stored> for Covariance {
+/// The stored form of a symmetric matrix: its lower triangle row by row, as little-endian `f32` in base64.
+pub(crate) fn pack(rows: &[Vector]) -> String {
+    let triangle = rows.iter().enumerate().flat_map(|(at, row)| row.0.iter().take(at + 1));
+    STANDARD.encode(triangle.flat_map(|&it| (it as f32).to_le_bytes()).collect::<Vec<u8>>())
+}
+
+impl From<Covariance> for String {
+    fn from(covariance: Covariance) -> Self {
+        pack(&covariance.0)
+    }
+}
+
+impl TryFrom<String> for Covariance {
     type Error = &'static str;
 
-    fn try_from(stored: Stored) -> Result<Self, Self::Error> {
-        match stored {
-            Stored::Rows(rows) => (rows.len() == FEATURES).then(|| Self(rows.into())),
-            Stored::Packed(text) => Self::unpack(&text),
-        }
-        .ok_or("the covariance is not square")
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        Self::unpack(&text).ok_or("the covariance is not square")
     }
 }

@@ -2,14 +2,12 @@
 
 mod anchor;
 mod calibration;
-mod covariance;
-mod prompt;
-mod verdict;
+pub(crate) mod covariance;
+mod estimator;
 
-pub(crate) use anchor::{Anchor, Anchors, Shortfall, Unexplained};
-pub(crate) use calibration::{Calibration, SURPRISE};
-pub(crate) use prompt::{Basis, Prompt};
-pub(crate) use verdict::{History, Verdict, judge};
+pub(crate) use anchor::{Anchor, Shortfall, Unexplained};
+pub(crate) use calibration::{Calibration, PRIOR, SURPRISE};
+pub(crate) use estimator::{Basis, Estimator};
 
 /// In tokens.
 #[derive(Clone, Copy, Debug, Default)]

@@ -9,14 +9,14 @@ mod scan;
 
 use std::sync::Arc;
 
-use crate::base::hash::join;
+use crate::base::hash::{self, join};
 use crate::base::rates::Vector;
 use crate::base::text;
 use crate::edit::add;
-use crate::estimate::Prompt;
-use crate::model::addition::{Addition, Piece, Purpose, Style};
-use crate::model::request::Request;
-use crate::model::transcript::TextKind;
+use crate::estimate::Estimator;
+use crate::types::addition::{Addition, Piece, Purpose, Style};
+use crate::types::request::Request;
+use crate::types::transcript::TextKind;
 
 /// In fewer tokens, the markers would be most of a block.
 pub(crate) const MIN_TOKENS: f64 = 96.0;
@@ -56,7 +56,7 @@ impl<'a> Source<'a> {
 
 /// Where a block goes, and how large it may be.
 struct Block<'a> {
-    prompt: &'a Prompt<'a>,
+    estimator: &'a Estimator<'a>,
     purpose: Purpose,
     carrier: usize,
     tokens: f64,
@@ -85,8 +85,8 @@ impl Block<'_> {
     }
 
     fn of(&self, mut pieces: Vec<Piece>) -> Addition {
-        let Prompt { request, calibration, .. } = self.prompt;
-        let (block, layout) = add::render("", request, self.purpose, &pieces);
+        let Estimator { request, calibration, .. } = self.estimator;
+        let block = add::render(request, self.purpose, &pieces);
         let (counts, transcript) = (text::counts_of(&block), &request.transcript);
         pieces.shrink_to_fit();
         Addition {
@@ -94,8 +94,7 @@ impl Block<'_> {
             carrier: self.carrier as u32,
             identity: transcript.identity(transcript.lead() + self.carrier + 1),
             pieces,
-            digest: join(self.prompt.scope ^ self.carrier as u64, layout.hash),
-            layout: Some(layout),
+            digest: join(self.estimator.scope ^ self.carrier as u64, hash::name(&block)),
             counts: Vector::from(&counts).into(),
             tokens: calibration.cost_of(&counts).ceil() as u32,
         }

@@ -7,11 +7,11 @@ use memchr::memmem;
 
 use super::{Block, Source};
 use crate::base::escape;
-use crate::estimate::Prompt;
-use crate::model::addition::{Addition, Purpose, Style};
-use crate::model::plan::{Fate, Plan};
-use crate::model::request::Request;
-use crate::model::transcript::TextKind;
+use crate::estimate::Estimator;
+use crate::types::addition::{Addition, Purpose, Style};
+use crate::types::plan::{Fate, Plan};
+use crate::types::request::Request;
+use crate::types::transcript::TextKind;
 
 const MAX_NOTICE_BYTES: usize = 512;
 /// A notice says both, unlike the report of a command that found nothing to change.
@@ -23,8 +23,8 @@ const NOTICE: [&[&str]; 2] = [
 const MAX_DISTANCE: usize = 4_096;
 
 /// For the first unread result that needs it, in so many tokens at most.
-pub(crate) fn take(prompt: &Prompt, plan: &Plan, tokens: f64) -> Option<Arc<Addition>> {
-    let (request, transcript) = (prompt.request, &prompt.request.transcript);
+pub(crate) fn take(estimator: &Estimator, plan: &Plan, tokens: f64) -> Option<Arc<Addition>> {
+    let (request, transcript) = (estimator.request, &estimator.request.transcript);
     let lead = transcript.lead();
     let is_served = |at: &usize| plan.recalls().any(|it| lead + it.carrier as usize == *at);
     let mut notices = (transcript.ending()..transcript.len())
@@ -41,7 +41,7 @@ pub(crate) fn take(prompt: &Prompt, plan: &Plan, tokens: f64) -> Option<Arc<Addi
         let (_, fate) = plan.fates(lead, earlier..earlier + 1).next()?;
         matches!(fate, Fate::Cleared | Fate::Dropped).then_some((notice - lead, earlier - lead))
     })?;
-    Block { prompt, purpose: Purpose::Repeat, carrier, tokens }.fill(|mut left| {
+    Block { estimator, purpose: Purpose::Repeat, carrier, tokens }.fill(|mut left| {
         let texts = Source::all(request, earlier).filter(|it| it.kind == TextKind::Prose);
         let start = |source: Source| {
             let length = escape::floor_boundary(source.bytes, left);

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::base::escape;
-use crate::model::transcript::TextKind;
+use crate::types::transcript::TextKind;
 
 const NAME_BYTES: Range<usize> = 6..160;
 /// A passage ends at the first end of a sentence in this range, or else at a space.

@@ -1,9 +1,7 @@
-//! What refusals and truncations say about a window.
+//! Reads an upstream's error for a cause that a changed request can avoid.
 
-mod evidence;
 mod refusal;
 mod wordings;
 
-pub(crate) use evidence::Evidence;
 pub use refusal::Refusal;
-pub(crate) use refusal::{Cause, Overflow};
+pub(crate) use refusal::{Cause, MIN_LIMIT, Overflow};

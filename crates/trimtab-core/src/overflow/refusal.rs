@@ -6,14 +6,14 @@ use regex_lite::{Captures, Regex};
 use serde_json::Value;
 
 use super::wordings::{Meaning, WORDINGS};
-use crate::model::usage::Usage;
+use crate::types::usage::Usage;
 
 /// Only this much of an error's text is searched.
 const MAX_TEXT: usize = 2_048;
 /// Gateways wrap an upstream's error in their own, as a string.
 const MAX_WRAPPINGS: u32 = 3;
 /// A stated limit below this is a misreading.
-pub(super) const MIN_LIMIT: u32 = 32;
+pub(crate) const MIN_LIMIT: u32 = 32;
 
 static PATTERNS: LazyLock<Vec<(Meaning, Regex)>> = LazyLock::new(|| {
     const NUMBER: &str = r"\d+(?:,\d{3})*";

@@ -8,28 +8,28 @@ use crate::base::cache;
 use crate::base::hash::Hasher;
 use crate::base::json::{Cursor, Result};
 use crate::base::text::{Counts, Feature};
-use crate::model::request::Fixed;
+use crate::types::request::Fixed;
 
-const MAX_OPENINGS: usize = 2_048;
-/// Values are filed by their first bytes, and several can open alike.
-const OPENING: usize = 512;
-const MAX_PER_OPENING: usize = 4;
+const MAX_HEADS: usize = 2_048;
+/// Values are filed by their first bytes, and several can start alike.
+const HEAD: usize = 512;
+const MAX_PER_HEAD: usize = 4;
 
 /// Recognises a value that was read before, by its length and hash.
 pub(super) struct Memo {
-    by_opening: Cache<u64, Arc<[(usize, Fixed)]>>,
+    by_head: Cache<u64, Arc<[(usize, Fixed)]>>,
 }
 
 impl Memo {
     pub(super) fn new() -> Self {
-        Self { by_opening: cache::bounded(MAX_OPENINGS) }
+        Self { by_head: cache::bounded(MAX_HEADS) }
     }
 
     pub(super) fn read(&self, hasher: &Hasher, scope: u64, cursor: &mut Cursor) -> Result<Fixed> {
         let start = cursor.start();
         let rest = &cursor.bytes()[start..];
-        let key = rest.get(..OPENING).map(|opening| hasher.extend(scope, opening));
-        let known = key.and_then(|key| self.by_opening.get(&key)).unwrap_or_default();
+        let key = rest.get(..HEAD).map(|head| hasher.extend(scope, head));
+        let known = key.and_then(|key| self.by_head.get(&key)).unwrap_or_default();
         for (length, fixed) in known.iter() {
             if rest.get(..*length).is_some_and(|value| hasher.bytes(value) == fixed.hash) {
                 cursor.seek(start + length);
@@ -44,10 +44,10 @@ impl Memo {
             return Ok(Fixed::default());
         }
         let fixed = Fixed { counts, hash: hasher.bytes(value) };
-        if let Some(key) = key.filter(|_| value.len() >= OPENING) {
+        if let Some(key) = key.filter(|_| value.len() >= HEAD) {
             let newest_first =
                 [(value.len(), fixed.clone())].into_iter().chain(known.iter().cloned());
-            self.by_opening.insert(key, newest_first.take(MAX_PER_OPENING).collect());
+            self.by_head.insert(key, newest_first.take(MAX_PER_HEAD).collect());
         }
         Ok(fixed)
     }

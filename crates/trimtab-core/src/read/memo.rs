@@ -10,7 +10,7 @@ use quick_cache::sync::Cache;
 
 use crate::base::cache;
 use crate::base::hash::Hasher;
-use crate::model::transcript::Transcript;
+use crate::types::transcript::Transcript;
 
 pub(super) const MAX_BYTES: u64 = 64 << 20;
 const TYPICAL_ENTRIES: usize = 8_192;

@@ -14,9 +14,9 @@ use crate::base::hash::{Hasher, join};
 use crate::base::json::{Cursor, Result};
 use crate::base::text::Feature;
 use crate::base::unreadable::Unreadable;
-use crate::model::request::{Caller, Format, Request};
-use crate::model::transcript::{Drafts, Landmark, MAX_ITEMS, Transcript};
-use crate::wire::{Field, Gather, Wire, allowance};
+use crate::types::request::{Caller, Format, Request};
+use crate::types::transcript::{Drafts, Landmark, MAX_ITEMS, Transcript};
+use crate::wire::{Field, MessageBuilder, Wire, allowance};
 
 /// No format has more fields that matter, so a request with more repeats some.
 const MAX_FIELDS: u32 = 24;
@@ -151,7 +151,7 @@ impl Reader {
                 return Err(Unreadable::NoMessages);
             }
             let message_start = cursor.position() - start;
-            wire.message(cursor, Gather::new(&mut drafts, &self.hasher, start))?;
+            wire.message(cursor, MessageBuilder::new(&mut drafts, &self.hasher, start))?;
             if transcript.len() + drafts.items.len() > MAX_ITEMS {
                 return Err(Unreadable::TooManyMessages);
             }
@@ -172,7 +172,7 @@ impl Reader {
     /// A bare string that stands for one user message.
     fn prompt(&self, cursor: &mut Cursor) -> Result<Arc<Transcript>> {
         let (start, mut drafts) = (cursor.position(), Drafts::default());
-        Gather::new(&mut drafts, &self.hasher, start).prompt(cursor)?;
+        MessageBuilder::new(&mut drafts, &self.hasher, start).prompt(cursor)?;
         let mut transcript = Transcript::default();
         transcript.push(&mut drafts, 0..(cursor.position() - start) as u32, 0);
         Ok(Arc::new(transcript))

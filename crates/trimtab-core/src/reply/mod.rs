@@ -1,13 +1,13 @@
 //! Reads replies for their usage while they pass by.
 
-mod opening;
+mod start;
 mod stream;
 
-pub use opening::Opening;
+pub use start::ReplyStart;
 pub use stream::StreamReader;
 
-use crate::model::request::Format;
-use crate::model::usage::Usage;
+use crate::types::request::Format;
+use crate::types::usage::Usage;
 
 impl Usage {
     /// Finds the usage in a whole JSON reply.

@@ -1,13 +1,13 @@
 //! Watches a stream of events for usage, and takes out the event that asking for it caused.
 
-use super::Opening;
+use super::ReplyStart;
 use bytes::Bytes;
 use memchr::memmem::Finder;
 
 use crate::base::json::Cursor;
-use crate::model::request::Format;
-use crate::model::usage::Usage;
 use crate::overflow::Refusal;
+use crate::types::request::Format;
+use crate::types::usage::Usage;
 use crate::wire::Sign;
 
 /// An event that is still unfinished at this size is relayed unread. The Responses API repeats the
@@ -63,15 +63,15 @@ impl StreamReader {
         self.usage.as_ref()
     }
 
-    /// [`Opening::Error`] if any event so far has been one, and [`Opening::Reply`] if not.
-    pub fn outcome(&self) -> Opening {
+    /// [`ReplyStart::Error`] if any event so far has been one, and [`ReplyStart::Reply`] if not.
+    pub fn outcome(&self) -> ReplyStart {
         match &self.failure {
-            None => Opening::Reply,
+            None => ReplyStart::Reply,
             Some((Sign::Full, _)) => {
                 let usage = self.usage.clone().unwrap_or_default();
-                Opening::Error(Some(Refusal::of_full_window(&usage)))
+                ReplyStart::Error(Some(Refusal::of_full_window(&usage)))
             }
-            Some((_, refusal)) => Opening::Error(refusal.as_deref().cloned()),
+            Some((_, refusal)) => ReplyStart::Error(refusal.as_deref().cloned()),
         }
     }
 

@@ -1,11 +1,12 @@
 //! Message content: a string or a list of parts. Formats and vendors mix each other's part types,
 //! so parts are told apart by their keys and one vocabulary serves all.
 
-use super::gather::Gather;
+use super::builder::MessageBuilder;
 use super::media::{self, Detail};
+use super::vocabulary::{is_id, is_known, names_call};
 use crate::base::json::{Cursor, Result, Span};
 use crate::base::text::Feature;
-use crate::model::transcript::{Call, Draft, Landmark, Place, Role, Tie, Worth};
+use crate::types::transcript::{Call, Draft, Landmark, Place, Role, TextKind, Tie, Worth};
 
 /// A shorter string in a field of unknown meaning is a name or a setting, and no prose.
 const MIN_LOOSE_TEXT: usize = 128;
@@ -25,7 +26,7 @@ struct Part<'a> {
     detail: Detail,
 }
 
-impl Gather<'_> {
+impl MessageBuilder<'_> {
     /// Reads the value that holds a message's own content.
     pub(super) fn content(&mut self, cursor: &mut Cursor) -> Result<()> {
         let start = cursor.start();
@@ -35,6 +36,54 @@ impl Gather<'_> {
             _ => return self.unknown(cursor),
         }
         self.draft.value = self.place(start..cursor.position());
+        Ok(())
+    }
+
+    /// Reads a bare string that stands for a user's message.
+    pub(crate) fn prompt(mut self, cursor: &mut Cursor) -> Result<()> {
+        self.content(cursor)?;
+        self.draft.counts[Feature::Messages] = 1;
+        self.finish(Role::User, Tie::None);
+        Ok(())
+    }
+
+    /// Reads a string as text and returns it. Any other value is read as [`Self::unknown`].
+    pub(super) fn text<'b>(&mut self, cursor: &mut Cursor<'b>) -> Result<&'b [u8]> {
+        if cursor.peek() != b'"' {
+            return self.unknown(cursor).map(|()| &[][..]);
+        }
+        let text = cursor.text(&mut self.draft.counts)?;
+        self.identify(text);
+        Ok(text)
+    }
+
+    /// Like [`Self::text`], for text that a plan may edit.
+    pub(super) fn prose<'b>(&mut self, cursor: &mut Cursor<'b>) -> Result<&'b [u8]> {
+        let (start, text) = (cursor.start() + 1, self.text(cursor)?);
+        if !text.is_empty() {
+            self.keep_text(start..start + text.len(), false);
+        }
+        Ok(text)
+    }
+
+    /// Reads the name of a tool that is called, and returns its [`Call::short_hash`].
+    pub(super) fn tool_name(&mut self, cursor: &mut Cursor) -> Result<u32> {
+        let (start, name) = (cursor.start() + 1, self.text(cursor)?);
+        self.keep_quotable(start..start + name.len(), TextKind::Name);
+        Ok(Call::short_hash(name))
+    }
+
+    /// Reads a call's arguments, which are JSON or a string that holds it.
+    pub(super) fn arguments(&mut self, cursor: &mut Cursor) -> Result<()> {
+        let start = cursor.start();
+        if cursor.peek() != b'{' {
+            let length = self.text(cursor)?.len();
+            self.keep_quotable(start + 1..start + 1 + length, TextKind::Arguments);
+            return Ok(());
+        }
+        cursor.structure(&mut self.draft.counts)?;
+        self.identify(&cursor.bytes()[start..cursor.position()]);
+        self.keep_quotable(start..cursor.position(), TextKind::Object);
         Ok(())
     }
 
@@ -225,53 +274,4 @@ impl<'a> Part<'a> {
 fn is_remote(mut source: Cursor) -> bool {
     let kind = source.eat(b'{').then(|| source.key().and_then(|key| Ok((key, source.word()?))));
     matches!(kind, Some(Ok((b"type", b"url" | b"file") | (b"url" | b"file_id", _))))
-}
-
-/// Whether a part of this type is plain history or media.
-fn is_known(kind: &[u8]) -> bool {
-    const WORDS: [&str; 12] = [
-        "text",
-        "search_result",
-        "image",
-        "audio",
-        "video",
-        "file",
-        "document",
-        "refusal",
-        "thinking",
-        "reasoning",
-        "redacted_thinking",
-        "tool_use",
-    ];
-    let stem = kind.strip_prefix(b"input_").or(kind.strip_prefix(b"output_")).unwrap_or(kind);
-    let stem = stem.strip_suffix(b"_url").or(stem.strip_suffix(b"_text")).unwrap_or(stem);
-    matches!(stem, b"" | b"summary") || WORDS.iter().any(|word| word.as_bytes() == stem)
-}
-
-pub(super) fn is_id(key: &[u8]) -> bool {
-    key.ends_with(b"_id") || key.ends_with(b"Id") || key.ends_with(b"ID")
-}
-
-/// `None` for a role that is not known to take part in the conversation.
-pub(super) fn role(name: &[u8]) -> Option<Role> {
-    let roles = [
-        ("user", Role::User),
-        ("assistant", Role::Assistant),
-        ("tool", Role::Tool),
-        ("system", Role::System),
-        ("developer", Role::System),
-        ("function", Role::Tool),
-        ("ipython", Role::Tool),
-        ("human", Role::User),
-        ("model", Role::Assistant),
-        ("ai", Role::Assistant),
-        ("", Role::Assistant),
-    ];
-    let known = roles.into_iter().find(|(known, _)| name.eq_ignore_ascii_case(known.as_bytes()));
-    known.map(|(_, role)| role)
-}
-
-/// Whether the key of an id says that it is a call's.
-pub(super) fn names_call(key: &[u8]) -> bool {
-    key.windows(4).any(|it| it.eq_ignore_ascii_case(b"call") || it.eq_ignore_ascii_case(b"tool"))
 }

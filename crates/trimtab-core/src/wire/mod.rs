@@ -1,9 +1,9 @@
 //! Wire formats. Only the code in this folder knows their paths, fields, framing and errors.
 
 pub(crate) mod allowance;
+mod builder;
 mod chat;
 mod content;
-mod gather;
 mod media;
 mod messages;
 mod ollama;
@@ -11,18 +11,19 @@ mod openai;
 mod responses;
 mod sse;
 mod thinking;
+mod vocabulary;
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
 
-pub(crate) use gather::Gather;
+pub(crate) use builder::MessageBuilder;
 
 use crate::base::json::{Cursor, Result, Span};
 use crate::base::patch::{self, Patch};
-use crate::model::request::{Format, Request};
-use crate::model::usage::Usage;
+use crate::types::request::{Format, Request};
+use crate::types::usage::Usage;
 
 /// In the order of [`Format`]'s variants.
 const WIRES: &[(Format, &dyn Wire)] = &[
@@ -36,6 +37,18 @@ static ALARMS: LazyLock<[Finder; 2]> =
     LazyLock::new(|| [Finder::new(b"\"error\""), Finder::new(b"_exceeded\"")]);
 
 impl Format {
+    /// Every format.
+    #[doc(hidden)]
+    pub fn all() -> impl Iterator<Item = Self> {
+        WIRES.iter().map(|&(format, _)| format)
+    }
+
+    /// Whether whatever is posted to `path` asks for a summary of its history.
+    #[doc(hidden)]
+    pub fn is_summary_path(path: &str) -> bool {
+        path.trim_end_matches('/').ends_with("/compact")
+    }
+
     /// The format that is posted to `path`, if it is one that can be fitted.
     pub fn of_path(path: &str) -> Option<Self> {
         let path = path.trim_end_matches('/');
@@ -137,7 +150,7 @@ pub(crate) trait Wire: Sync {
     fn field(&self, key: &[u8], value: Cursor) -> Result<Field>;
 
     /// Reads one object of the list.
-    fn message(&self, cursor: &mut Cursor, gather: Gather) -> Result<()>;
+    fn message(&self, cursor: &mut Cursor, message: MessageBuilder) -> Result<()>;
 
     /// The patches that take the flagged blocks out of a message that keeps others.
     fn remove_blocks(&self, blocks: &[(Span, bool)]) -> Vec<Patch> {
@@ -145,7 +158,7 @@ pub(crate) trait Wire: Sync {
     }
 
     /// The patches that take signed reasoning out of the message at `span`.
-    fn unsign(&self, _body: &[u8], _span: Span) -> Result<Vec<Patch>> {
+    fn strip_reasoning(&self, _body: &[u8], _span: Span) -> Result<Vec<Patch>> {
         Ok(Vec::new())
     }
 

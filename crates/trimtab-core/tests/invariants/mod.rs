@@ -8,8 +8,8 @@ use base64::Engine;
 use bytes::Bytes;
 use serde_json::Value;
 use trimtab_core::{
-    Fitter, Format, Opening, Oversize, Policy, Refusal, Source, StreamReader, Target, Unreadable,
-    Usage, Window,
+    Fitter, Format, Oversize, Policy, Refusal, ReplyStart, Source, StreamReader, Target,
+    Unreadable, Usage, Window,
 };
 
 const FORMATS: [Format; 4] = [Format::Chat, Format::Responses, Format::Messages, Format::Ollama];
@@ -150,7 +150,7 @@ pub fn stream(data: &[u8]) {
         assert_eq!(run(usize::from(size) + 1), whole);
         assert!(hides || whole.0 == stream);
         assert_eq!(answer_lines(&whole.0), answer_lines(stream));
-        let _ = (Opening::of(format, stream), Usage::of_reply(format, stream));
+        let _ = (ReplyStart::of(format, stream), Usage::of_reply(format, stream));
     }
 }
 

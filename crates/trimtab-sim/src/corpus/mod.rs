@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::upstream::Api;
+use crate::api::Api;
 
 #[derive(Args, Clone, Default)]
 #[group(id = "corpus-options")]

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::upstream::{Api, text_of};
+use crate::api::{Api, text_of};
 
 /// What an API makes of a chat message.
 pub fn message(message: &Value, api: Api) -> Vec<Value> {

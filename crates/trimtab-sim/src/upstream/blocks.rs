@@ -2,41 +2,10 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
-
-use super::prompt::hash;
-use super::{Kind, Message, Prompt};
+use super::prompt::{Blocks, Kind, Prompt, hash};
 
 const MAX_MARKS: usize = 4;
 const SIGNATURE_DIGITS: usize = 16;
-
-/// One message of that API.
-#[derive(Debug)]
-pub struct Blocks {
-    pub(super) messages: Vec<Arc<Message>>,
-    pub marks: usize,
-    pub signatures: Vec<String>,
-    has_empty_block: bool,
-    has_late_result: bool,
-}
-
-impl Blocks {
-    pub(super) fn of(message: &Value, messages: Vec<Arc<Message>>) -> Self {
-        let content = &message["content"];
-        let blocks = content.as_array().map_or(&[][..], Vec::as_slice);
-        let signatures = blocks.iter().filter_map(|block| block["signature"].as_str());
-        let is_result = |block: &Value| block["type"] == "tool_result";
-        Self {
-            messages,
-            marks: blocks.iter().filter(|block| block.get("cache_control").is_some()).count(),
-            signatures: signatures.map(str::to_owned).collect(),
-            has_empty_block: content == ""
-                || content.is_array() && blocks.is_empty()
-                || blocks.iter().any(|it| it["text"] == ""),
-            has_late_result: blocks.iter().skip_while(|it| is_result(it)).any(is_result),
-        }
-    }
-}
 
 impl Prompt {
     /// What the signature of thinking in a reply to this prompt starts with.

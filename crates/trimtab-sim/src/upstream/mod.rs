@@ -2,6 +2,7 @@
 //! structure rules, and streams. It shares no code with the proxy.
 
 pub mod blocks;
+mod counter;
 mod prompt;
 mod reply;
 mod serve;
@@ -20,7 +21,9 @@ use hyper::{HeaderMap, Request, Response};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-pub use prompt::{Api, Counter, Kind, Message, Prompt, text_of};
+pub use crate::api::{Api, text_of};
+pub use counter::Counter;
+pub use prompt::{Kind, Message, Prompt};
 pub use serve::{ServeOptions, serve};
 pub use tokenizer::Tokenizer;
 

@@ -63,7 +63,7 @@ fn explain(app: &App, parts: &Parts, body: &[u8]) -> Result<Explanation, Error> 
     // For someone who asks without the credential that the proxy has been seeing.
     if let Some(other) = known_to.filter(|&other| other != caller && request.window().is_none()) {
         let budget = route.budget(&fitter, other, found);
-        let window = target.window.insert(Window::new(budget.window, budget.source));
+        let window = target.profile.window.insert(Window::new(budget.window, budget.source));
         window.input_limit = budget.input_limit;
     }
     let (upstream, policy) = (&route.upstream.name, &route.policy);

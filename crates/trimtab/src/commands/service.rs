@@ -71,15 +71,15 @@ impl Service {
         let shared = Arc::clone(&app);
         tokio::spawn(proxy_server.run(
             move |request, lease| proxy::handle(Arc::clone(&shared), None, request, lease),
+            idle_timeout(&app),
             stop.subscribe(),
         ));
         let shared = Arc::clone(&app);
-        tokio::spawn(
-            admin_server.run(
-                move |request, _| admin::handle(Arc::clone(&shared), request),
-                never.subscribe(),
-            ),
-        );
+        tokio::spawn(admin_server.run(
+            move |request, _| admin::handle(Arc::clone(&shared), request),
+            idle_timeout(&app),
+            never.subscribe(),
+        ));
         let shared = Arc::clone(&app);
         tokio::spawn(async move {
             tokio::join!(
@@ -101,6 +101,7 @@ impl Service {
         let origin = format!("http://{}", server.address()?);
         tokio::spawn(server.run(
             move |request, lease| proxy::handle(Arc::clone(&app), Some(upstream), request, lease),
+            idle_timeout(&self.app),
             self.stop.subscribe(),
         ));
         Ok(origin)
@@ -176,6 +177,11 @@ pub(super) fn check(settings: &Settings, listen: SocketAddr) -> Result<()> {
          set client keys (--client-keys or TRIMTAB_CLIENT_KEYS), or listen on 127.0.0.1"
     );
     Ok(())
+}
+
+fn idle_timeout(app: &Arc<App>) -> impl Fn() -> Duration + use<> {
+    let app = Arc::clone(app);
+    move || app.config().settings.limits.idle
 }
 
 async fn sweep_regularly(app: &App) {

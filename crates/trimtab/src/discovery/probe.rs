@@ -183,7 +183,7 @@ impl Probe {
         if body.is_some() {
             head.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         }
-        self.upstream.send(&mut head, Vec::from_iter(body.map(Bytes::from)).into()).await
+        self.upstream.send(&head, Vec::from_iter(body.map(Bytes::from)).into()).await
     }
 }
 

@@ -28,3 +28,14 @@ fn causes(error: &(dyn std::error::Error + 'static)) -> String {
     text.replace("CaUsedAsEndEntity", "it is self-signed; name it with --ca-file")
         .replace("InvalidContentType", "InvalidContentType (it may not speak TLS; try http://)")
 }
+
+impl Failure {
+    /// Its name in errors and metrics.
+    pub(crate) fn code(&self) -> &'static str {
+        match self {
+            Self::Connect(_) | Self::ConnectTimeout(_) => "upstream_unreachable",
+            Self::FirstByte(_) | Self::Idle(_) => "upstream_timeout",
+            _ => "upstream_disconnected",
+        }
+    }
+}

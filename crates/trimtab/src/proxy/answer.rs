@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use hyper::Response;
-use trimtab_core::{Format, Opening, Refusal, Request};
+use trimtab_core::{Format, Refusal, ReplyStart, Request};
 
 use super::coding::Coding;
 use super::headers::has_type;
@@ -43,23 +43,25 @@ impl Answer {
     /// Errors are short, and a client can do nothing with the start of a reply that is no stream.
     async fn of_whole(format: Format, coding: Coding, reply: &mut Reply) -> Self {
         hold(reply, HOLD_WHOLE, |_| false).await;
-        match reply.has_ended().then(|| Opening::of_reply(format, &decoded(coding, reply.ahead())))
+        match reply
+            .has_ended()
+            .then(|| ReplyStart::of_reply(format, &decoded(coding, reply.ahead())))
         {
-            Some(Opening::Error(refusal)) => Self::Error(refusal),
+            Some(ReplyStart::Error(refusal)) => Self::Error(refusal),
             _ => Self::Whole,
         }
     }
 
     async fn of_stream(format: Format, coding: Coding, reply: &mut Reply) -> Self {
-        let mut opening = Opening::Undecided;
+        let mut start = ReplyStart::Undecided;
         let is_decided = |bytes: &[u8]| {
-            opening = Opening::of(format, &decoded(coding, bytes));
-            coding == Coding::Unknown || !matches!(opening, Opening::Undecided)
+            start = ReplyStart::of(format, &decoded(coding, bytes));
+            coding == Coding::Unknown || !matches!(start, ReplyStart::Undecided)
         };
         hold(reply, HOLD_STREAM, is_decided).await;
-        match opening {
-            Opening::Error(refusal) => Self::Error(refusal),
-            Opening::Undecided if reply.has_failed() => Self::Error(None),
+        match start {
+            ReplyStart::Error(refusal) => Self::Error(refusal),
+            ReplyStart::Undecided if reply.has_failed() => Self::Error(None),
             _ => Self::Stream,
         }
     }

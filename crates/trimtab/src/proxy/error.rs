@@ -93,15 +93,11 @@ impl Error {
     fn status_and_code(&self) -> (StatusCode, &'static str) {
         use StatusCode as S;
         match self {
-            Self::Upstream { failure, .. } => match failure {
-                Failure::Connect(_) | Failure::ConnectTimeout(_) => {
-                    (S::BAD_GATEWAY, "upstream_unreachable")
-                }
-                Failure::FirstByte(_) | Failure::Idle(_) => {
-                    (S::GATEWAY_TIMEOUT, "upstream_timeout")
-                }
-                _ => (S::BAD_GATEWAY, "upstream_disconnected"),
-            },
+            Self::Upstream {
+                failure: failure @ (Failure::FirstByte(_) | Failure::Idle(_)),
+                ..
+            } => (S::GATEWAY_TIMEOUT, failure.code()),
+            Self::Upstream { failure, .. } => (S::BAD_GATEWAY, failure.code()),
             Self::DoesNotFit { .. } | Self::Outgrown { .. } => {
                 (S::BAD_REQUEST, "context_length_exceeded")
             }

@@ -27,7 +27,7 @@ const BYTES_PER_TURN: usize = 256 << 10;
 const MAX_AHEAD: usize = 4;
 const FIRST_ROOM: usize = 128 << 10;
 
-/// A share of the bytes that may be buffered across all requests. The gauge is the ledger.
+/// A share of the bytes that may be buffered across all requests. The gauge holds the total.
 pub(crate) struct Reservation {
     total: IntGauge,
     limit: usize,
@@ -54,6 +54,15 @@ impl Reservation {
         self.grow(bytes.min(self.limit.saturating_sub(self.size)))
     }
 
+    /// Whether all requests together hold more than this share of the limit.
+    pub(super) fn is_total_above(&self, share: f64) -> bool {
+        self.total.get() as f64 > share * self.limit as f64
+    }
+
+    pub(super) fn release(&mut self) {
+        self.shrink(self.size);
+    }
+
     fn shrink(&mut self, bytes: usize) {
         self.total.sub(bytes as i64);
         self.size -= bytes;
@@ -62,7 +71,7 @@ impl Reservation {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        self.shrink(self.size);
+        self.release();
     }
 }
 

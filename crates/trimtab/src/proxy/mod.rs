@@ -1,15 +1,13 @@
 //! The request path: admit a request, then fit it or pass it through.
 
 mod answer;
-mod batch;
 mod coding;
 mod error;
 mod fit;
 pub(crate) mod guard;
 pub(crate) mod headers;
+mod in_flight;
 pub(crate) mod intake;
-mod job;
-mod learn;
 mod named;
 mod pass;
 mod relay;
@@ -36,14 +34,14 @@ use crate::app::{App, Config};
 use crate::net::{Login, Vendor, credentials};
 use crate::resolve::{Arrival, Route};
 use crate::server::Lease;
-use crate::telemetry::{Held, Names, RequestId};
+use crate::telemetry::{Held, Names};
 use crate::upstream::{Head, Payload, Upstream};
-
-/// A larger body is read and fitted on a thread of its own, where it cannot hold up other people's streams.
-const MAX_INLINE: usize = 2 << 20;
 
 /// Other endpoints' bodies up to this size are held, so that a stale connection cannot lose them.
 const MAX_HELD_PASSING: u64 = 64 << 10;
+
+/// Why a request is forwarded unfitted after a panic in trimtab's own code.
+const INTERNAL_ERROR: &str = "internal_error";
 
 /// A request that has been admitted.
 struct Call<'a> {
@@ -100,12 +98,11 @@ pub(crate) async fn handle(
         Vendor::Ollama if request.uri.path() != "/" => Format::Ollama,
         _ => Format::Chat,
     };
-    let mut response = outcome.unwrap_or_else(|error| refuse(&app, envelope(), error, None));
+    let mut response = outcome.unwrap_or_else(|error| refuse(&app, envelope(), error));
     if let Some(origin) = origin {
         response.headers_mut().entry(header::ACCESS_CONTROL_ALLOW_ORIGIN).or_insert(origin);
     }
     *response.version_mut() = Version::default();
-    batch::join().await;
     response
 }
 
@@ -136,7 +133,6 @@ impl<'a> Call<'a> {
         if format.is_none() && !config.routes_by_model() {
             return self.pass_held(received, Bytes::new(), None).await;
         }
-        batch::join().await;
         let started = Instant::now();
         let coding = Coding::of(&self.request.headers);
         let decoded = intake::decode(app, coding, &received, limits, &mut reservation).await?;
@@ -150,13 +146,14 @@ impl<'a> Call<'a> {
             }
             return self.pass_held(received, Bytes::new(), Some("encoding")).await;
         };
-        match &mut self.read(format, decoded.clone()).await {
-            Ok(request) => {
-                request.posted_to(self.request.uri.path());
+        match self.read(format, decoded.clone()).await {
+            Some(Ok(request)) => {
                 reservation.grow_unless_alone(request.heap_size())?;
-                self.fit(Read { request, received, decoded, reading_time: started.elapsed() }).await
+                let reading_time = started.elapsed();
+                self.fit(Read { request, received, decoded, reading_time, reservation }).await
             }
-            Err(reason) => {
+            None => self.pass_held(received, decoded, Some(INTERNAL_ERROR)).await,
+            Some(Err(reason)) => {
                 tracing::debug!("forwarding a request unread: {reason}");
                 self.pass_held(received, decoded, Some(reason.label())).await
             }
@@ -176,14 +173,15 @@ impl<'a> Call<'a> {
         body.is_end_stream() || size.exact().is_some_and(|size| size <= limit)
     }
 
-    async fn read(&self, format: Format, body: Bytes) -> Result<trimtab_core::Request, Unreadable> {
+    /// `None` if reading panicked.
+    async fn read(
+        &self,
+        format: Format,
+        body: Bytes,
+    ) -> Option<Result<trimtab_core::Request, Unreadable>> {
         let fitter = self.app.fitter();
         let caller = fitter.caller(&credentials::all(&self.request.headers));
-        if body.len() <= MAX_INLINE {
-            return fitter.read(format, caller, body);
-        }
-        let read = self.app.offload.run(move || fitter.read(format, caller, body)).await;
-        read.unwrap_or(Err(Unreadable::Malformed))
+        self.app.offload.run_for(body.len(), move || fitter.read(format, caller, body)).await
     }
 
     async fn pass_held(
@@ -209,7 +207,7 @@ impl<'a> Call<'a> {
         &self.config.upstreams[route.index]
     }
 
-    fn take_head(&mut self, upstream: &Upstream) -> Result<Head, Error> {
+    fn head_for(&self, upstream: &Upstream) -> Result<Head, Error> {
         let (uri, upstreams) = (&self.request.uri, &self.config.upstreams);
         let is_ports_own =
             self.arrival.upstream.is_some_and(|it| std::ptr::eq(&*upstreams[it], upstream));
@@ -221,7 +219,7 @@ impl<'a> Call<'a> {
         })?;
         let foreign_host =
             guard::foreign_host(&self.config.settings.access, self.request, upstream.url())?;
-        let mut headers = std::mem::take(&mut self.request.headers);
+        let mut headers = self.request.headers.clone();
         // A client key is for trimtab alone.
         let has_client_keys = !self.config.settings.access.client_keys.is_empty();
         headers::prepare_request(
@@ -258,10 +256,10 @@ impl<'a> Call<'a> {
     }
 }
 
-fn refuse(app: &App, format: Format, error: Error, id: Option<RequestId>) -> Response<Relay> {
-    tracing::warn!(request_id = id.map(tracing::field::display), "{error}");
+fn refuse(app: &App, format: Format, error: Error) -> Response<Relay> {
+    tracing::warn!("{error}");
     app.metrics.error(error.code());
-    app.journal.failed(id, error.to_string());
+    app.journal.failed(None, error.to_string());
     error.into_response(format)
 }
 

@@ -83,7 +83,7 @@ impl Call<'_> {
 
     /// `unread` says why a request to a path that is fitted is not.
     pub(super) async fn pass(
-        mut self,
+        self,
         upstream: &Upstream,
         payload: Payload,
         unread: Option<&'static str>,
@@ -96,12 +96,12 @@ impl Call<'_> {
         // An offer of HTTP/2 in the clear is meant for this hop, and may be ignored.
         let offer = self.request.headers.get(UPGRADE).filter(|offer| *offer != "h2c").cloned();
         let offer = offer.zip(self.request.extensions.remove::<OnUpgrade>());
-        let mut head = self.take_head(upstream)?;
+        let mut head = self.head_for(upstream)?;
         if let Some((protocol, _)) = &offer {
             head.headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
             head.headers.insert(UPGRADE, protocol.clone());
         }
-        let sent = upstream.send(&mut head, payload).await;
+        let sent = upstream.send(&head, payload).await;
         tally.outcome = if sent.is_ok() { outcome } else { Outcome::Failed };
         let mut response = sent.map_err(|failure| Error::upstream(upstream, failure))?;
 

@@ -103,17 +103,14 @@ impl Flow {
             (None, _) => self.reply.take_failure(),
         };
         // Learning comes before the last bytes leave, so the client's next request finds it done.
-        if (failure.is_some() || self.reply.is_finished())
-            && let Some(tap) = self.tap.take()
-        {
-            tap.finish(failure.is_none(), &mut self.ready);
+        match (self.tap.take_if(|_| failure.is_some() || self.reply.is_finished()), &failure) {
+            (Some(tap), _) => tap.finish(failure.as_ref(), &mut self.ready),
+            (None, Some(failure)) => {
+                tracing::warn!("a response was cut short by its upstream: {failure}")
+            }
+            (None, None) => {}
         }
-        failure.into_iter().for_each(|failure| self.fail(failure));
+        self.failing = failure.map(|it| (it, Box::pin(tokio::time::sleep(FLUSH_BEFORE_FAILING))));
         Poll::Ready(())
-    }
-
-    fn fail(&mut self, failure: Failure) {
-        tracing::warn!("a response was cut short by its upstream: {failure}");
-        self.failing = Some((failure, Box::pin(tokio::time::sleep(FLUSH_BEFORE_FAILING))));
     }
 }

@@ -1,14 +1,14 @@
-//! Watches a successful response for its usage, and hands that on to be learned from.
+//! Watches a successful response for its usage, and for how it ends.
 
 use std::collections::VecDeque;
 
 use bytes::Bytes;
 use hyper::header::{CONTENT_ENCODING, CONTENT_LENGTH, HeaderMap};
-use trimtab_core::{Format, Opening, StreamReader, Usage};
+use trimtab_core::{Format, ReplyStart, StreamReader, Usage};
 
 use super::coding::{Coding, Decoder};
+use super::in_flight::InFlight;
 use super::intake::Reservation;
-use super::learn::Learner;
 use crate::net::Failure;
 use crate::telemetry::Held;
 
@@ -16,9 +16,17 @@ use crate::telemetry::Held;
 const MAX_REPLY: usize = 16 << 20;
 
 pub(super) struct Tap {
-    /// Until it has learned.
-    learner: Option<Learner>,
+    /// Until the reply has ended.
+    in_flight: Option<InFlight>,
     watch: Watch,
+}
+
+/// Why no more of a reply will come.
+#[derive(Clone, Copy)]
+enum End<'a> {
+    Complete,
+    Broken(&'a Failure),
+    ClientLeft,
 }
 
 enum Watch {
@@ -40,21 +48,19 @@ enum Watch {
 
 impl Tap {
     pub(super) fn whole(
-        learner: Learner,
-        format: Format,
+        in_flight: InFlight,
         headers: &HeaderMap,
         reservation: Reservation,
     ) -> Self {
-        let coding = Coding::of(headers);
+        let (format, coding) = (in_flight.exchange().request().format(), Coding::of(headers));
         let watch = Watch::Whole { format, coding, pieces: Vec::new(), size: 0, reservation };
-        Self { learner: Some(learner), watch }
+        Self { in_flight: Some(in_flight), watch }
     }
 
     /// Hiding an event changes the stream's length and takes its compression off, so this amends
     /// the response's `headers`.
     pub(super) fn stream(
-        learner: Learner,
-        format: Format,
+        in_flight: InFlight,
         headers: &mut HeaderMap,
         hides_usage: bool,
         open: Held,
@@ -66,12 +72,12 @@ impl Tap {
             headers.remove(CONTENT_ENCODING);
         }
         let watch = Watch::Stream {
-            reader: StreamReader::new(format, hides_usage),
+            reader: StreamReader::new(in_flight.exchange().request().format(), hides_usage),
             decoder: (coding != Coding::Identity).then(|| Decoder::new(coding)),
             relays_decoded: hides_usage,
             _open: open,
         };
-        Self { learner: Some(learner), watch }
+        Self { in_flight: Some(in_flight), watch }
     }
 
     pub(super) fn push(
@@ -106,23 +112,31 @@ impl Tap {
             Watch::Nothing => relayed.push_back(piece),
         }
         if matches!(&self.watch, Watch::Stream { reader, .. } if reader.is_complete()) {
-            self.learn(true);
+            self.end(End::Complete);
         }
         Ok(())
     }
 
-    pub(super) fn finish(mut self, is_whole: bool, relayed: &mut VecDeque<Bytes>) {
+    /// For a reply that is no stream and has arrived in one piece.
+    pub(super) fn take_whole(mut self, body: Bytes) {
+        if let Watch::Whole { pieces, .. } = &mut self.watch {
+            pieces.push(body);
+        }
+        self.end(End::Complete);
+    }
+
+    pub(super) fn finish(mut self, failure: Option<&Failure>, relayed: &mut VecDeque<Bytes>) {
         if let Watch::Stream { reader, .. } = &mut self.watch {
             relayed.extend(Some(reader.finish()).filter(|held| !held.is_empty()));
         }
-        self.learn(is_whole);
+        self.end(failure.map_or(End::Complete, End::Broken));
     }
 
-    /// A response that was cut short says nothing by having no usage.
-    fn learn(&mut self, is_whole: bool) {
-        let Some(learner) = self.learner.take() else { return };
-        let of_body =
-            |format, body: &[u8]| (Opening::of_reply(format, body), Usage::of_reply(format, body));
+    fn end(&mut self, end: End) {
+        let Some(mut in_flight) = self.in_flight.take() else { return };
+        let of_body = |format, body: &[u8]| {
+            (ReplyStart::of_reply(format, body), Usage::of_reply(format, body))
+        };
         let (outcome, usage) = match &self.watch {
             Watch::Whole { format, coding: Coding::Identity, pieces, .. } => {
                 of_body(*format, &pieces.concat())
@@ -131,18 +145,25 @@ impl Tap {
                 of_body(*format, &coding.decode(&pieces.concat(), MAX_REPLY).unwrap_or_default())
             }
             Watch::Stream { reader, .. } => (reader.outcome(), reader.usage().cloned()),
-            Watch::Nothing => (Opening::Reply, None),
+            Watch::Nothing => (ReplyStart::Reply, None),
         };
-        match outcome {
-            Opening::Error(refusal) => learner.learn_error(refusal.as_ref(), usage.as_ref()),
-            _ if is_whole || usage.is_some() => learner.learn(usage.as_ref()),
-            _ => {}
+        if let ReplyStart::Error(refusal) = outcome {
+            return in_flight.interrupted(refusal.as_ref(), usage);
+        }
+        // A reply that was cut short says nothing by having no usage.
+        if matches!(end, End::Complete) || usage.is_some() {
+            in_flight.learn(usage);
+        }
+        match end {
+            End::Complete => in_flight.served(),
+            End::Broken(failure) => in_flight.broke(failure),
+            End::ClientLeft => {}
         }
     }
 }
 
 impl Drop for Tap {
     fn drop(&mut self) {
-        self.learn(false);
+        self.end(End::ClientLeft);
     }
 }

@@ -6,8 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt};
+use futures_util::FutureExt;
 use hyper::body::{Body, Incoming};
 use hyper::service::service_fn;
 use hyper::{Request, Response};
@@ -29,6 +28,11 @@ use crate::telemetry::Held;
 /// Bounds a request's head, and what is buffered for a client that reads slowly.
 const MAX_BUFFER: usize = 256 << 10;
 const MAX_STREAMS: u32 = 256;
+/// The bounds on how long sent data may go unacknowledged before the client is taken to be gone.
+#[cfg(target_os = "linux")]
+const MIN_UNACKNOWLEDGED: Duration = Duration::from_secs(60);
+#[cfg(target_os = "linux")]
+const MAX_UNACKNOWLEDGED: Duration = Duration::from_secs(24 * 3_600);
 const PING_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Counts a connection as open, and keeps the process from ending, for as long as a copy lives.
@@ -68,8 +72,11 @@ pub(super) async fn serve<H, F, B>(
     F: Future<Output = Response<B>> + Send + 'static,
     B: Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
 {
-    // Only a connection that is already gone refuses the option.
+    // Only a connection that is already gone refuses these options.
     let _ = stream.set_nodelay(true);
+    #[cfg(target_os = "linux")]
+    let _ = socket2::SockRef::from(&stream)
+        .set_tcp_user_timeout(Some(limits.idle.clamp(MIN_UNACKNOWLEDGED, MAX_UNACKNOWLEDGED)));
     // A client that stops reading is let go, and its upstream request with it.
     let mut stream = Box::pin(TimeoutWriter::new(stream));
     stream.as_mut().set_timeout_pinned(Some(limits.idle));
@@ -121,18 +128,11 @@ where
             std::future::pending::<()>().await;
         }
     };
-    // Polled only when woken itself, not each time that the connection is.
-    let interruption = async {
-        tokio::select! {
-            _ = stop.changed() => true,
-            () = silence => false,
-        }
-    };
-    let mut interruption: FuturesUnordered<_> = [interruption].into_iter().collect();
     let drains = tokio::select! {
         biased;
         _ = connection.as_mut() => false,
-        drains = interruption.next() => drains == Some(true),
+        _ = stop.changed() => true,
+        () = silence => false,
     };
     if drains {
         connection.as_mut().graceful_shutdown();

@@ -46,11 +46,8 @@ impl Server {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         // On Windows the same option would let two processes share the port.
         socket.set_reuseaddr(cfg!(unix))?;
-        // Accepted connections inherit these. The second frees one whose client has vanished.
+        // Accepted connections inherit this.
         SockRef::from(&socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
-        #[cfg(target_os = "linux")]
-        SockRef::from(&socket)
-            .set_tcp_user_timeout(Some(limits.idle.clamp(KEEPALIVE, 1_440 * KEEPALIVE)))?;
         socket.bind(address)?;
         Ok(Self { listener: socket.listen(BACKLOG)?, tls, limits, open })
     }
@@ -60,9 +57,13 @@ impl Server {
     }
 
     /// Serves until `stop` changes. Every connection holds a copy of `stop` until it has finished,
-    /// so the sender can wait for them all.
-    pub(crate) async fn run<H, F, B>(self, handler: H, mut stop: watch::Receiver<()>)
-    where
+    /// so the sender can wait for them all. `idle` gives the `idle_timeout`, which a reload can change.
+    pub(crate) async fn run<H, F, B>(
+        self,
+        handler: H,
+        idle: impl Fn() -> Duration,
+        mut stop: watch::Receiver<()>,
+    ) where
         H: Fn(Request<Incoming>, Lease) -> F + Clone + Send + Sync + 'static,
         F: Future<Output = Response<B>> + Send + 'static,
         B: Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
@@ -81,7 +82,8 @@ impl Server {
                     let lease =
                         Lease::new(&self.open, open >= self.limits.connections, unchanged.clone());
                     let (tls, handler) = (self.tls.clone(), handler.clone());
-                    tokio::spawn(connection::serve(stream, tls, self.limits, lease, handler));
+                    let limits = Limits { idle: idle(), ..self.limits };
+                    tokio::spawn(connection::serve(stream, tls, limits, lease, handler));
                 }
                 Ok(_) => {}
                 Err(error) => {

@@ -132,20 +132,10 @@ pub(super) fn duration(text: &str) -> Parsed<Duration> {
 }
 
 pub(super) fn size(text: &str) -> Parsed<usize> {
-    let lower = text.to_lowercase();
-    let number = lower.trim_end_matches(char::is_alphabetic);
-    let unit: Option<usize> = match &lower[number.len()..] {
-        "" | "b" => Some(1),
-        "kb" => Some(1_000),
-        "mb" => Some(1_000_000),
-        "gb" => Some(1_000_000_000),
-        "k" | "kib" => Some(1 << 10),
-        "m" | "mib" => Some(1 << 20),
-        "g" | "gib" => Some(1 << 30),
-        _ => None,
-    };
-    let size =
-        unit.zip(positive(number.trim()).ok()).and_then(|(unit, n)| unit.checked_mul(n as usize));
+    // A unit of one letter is a power of 1,024, as for Docker and nginx.
+    let binary = if text.ends_with(['k', 'm', 'g', 'K', 'M', 'G']) { "iB" } else { "" };
+    let size = format!("{}{binary}", text.replace('_', "")).parse::<bytesize::ByteSize>().ok();
+    let size = size.and_then(|size| usize::try_from(size.as_u64()).ok()).filter(|&size| size > 0);
     size.ok_or_else(|| format!("expected a size such as 64MiB, found {text:?}"))
 }
 

@@ -14,11 +14,11 @@ use prometheus::IntCounter;
 use serde::{Deserialize, Serialize};
 use trimtab_core::{Fitter, Snapshot};
 
+use super::migrate;
 use crate::settings::StateLocation;
 use crate::telemetry::{Journal, KnownWindow};
 use crate::text_file;
 
-/// 2 packs each covariance, which 1 wrote out as numbers.
 const VERSION: u32 = 2;
 /// A large file is saved less often, so that saving writes no more than this a second.
 const BYTES_A_SECOND: u64 = 50_000;
@@ -94,7 +94,9 @@ fn read_snapshot(path: &Path) -> Result<Option<(u128, Contents)>> {
     let bytes = fs::read(path)?;
     let Versioned { version } = serde_json::from_slice(&bytes).ok().context("it is damaged")?;
     ensure!(version <= VERSION, "a newer trimtab wrote it, in format {version}");
-    let mut contents: Contents = serde_json::from_slice(&bytes).ok().context("it is damaged")?;
+    let contents = serde_json::from_slice(&bytes).map(|json| migrate::file(json, version));
+    let mut contents: Contents =
+        contents.and_then(serde_json::from_value).ok().context("it is damaged")?;
     let key = u128::from_str_radix(&contents.key, 16).ok().context("it is damaged")?;
     if let unsound @ 1.. = contents.learned.remove_unsound() {
         tracing::warn!(

@@ -1,6 +1,7 @@
 //! Where what is learned is kept: in memory always, and in a file or in Redis as well.
 
 mod file;
+mod migrate;
 mod redis;
 
 use std::sync::Arc;

@@ -14,7 +14,9 @@ use tokio::sync::{Notify, Semaphore};
 use tokio::time::timeout;
 use trimtab_core::{Fitter, Footprint, Record, Request, Target};
 
-const PREFIX: &str = "trimtab:v1:";
+use super::migrate;
+
+const PREFIX: &str = "trimtab:v2:";
 
 /// After a late answer, no request waits for Redis for this long.
 const REST_AFTER_LATE_FETCH: Duration = Duration::from_secs(1);
@@ -127,21 +129,15 @@ impl Redis {
             return self.errors.inc();
         };
         let mut commands = redis::pipe();
-        for record in fitter.records(footprint, SystemTime::now()) {
-            match &record {
-                Record::Remove(key) => commands.cmd("DEL").arg(format!("{PREFIX}{key}")),
-                Record::Set(key, value) | Record::SetIfAbsent(key, value) => {
-                    let seconds =
-                        if key.is_lasting() { LASTING_SECONDS } else { CONVERSATION_SECONDS };
-                    let condition = matches!(record, Record::SetIfAbsent(..)).then_some("NX");
-                    commands
-                        .cmd("SET")
-                        .arg(format!("{PREFIX}{key}"))
-                        .arg(value)
-                        .arg("EX")
-                        .arg(seconds)
-                        .arg(condition)
+        for Record { key, value, .. } in fitter.records(footprint, SystemTime::now()) {
+            let name = format!("{PREFIX}{key}");
+            let seconds = if key.is_lasting() { LASTING_SECONDS } else { CONVERSATION_SECONDS };
+            let condition = key.is_written_once().then_some("NX");
+            match value {
+                Some(value) => {
+                    commands.cmd("SET").arg(name).arg(value).arg("EX").arg(seconds).arg(condition)
                 }
+                None => commands.cmd("DEL").arg(name),
             };
         }
         let redis = Arc::clone(self);
@@ -202,7 +198,12 @@ impl Redis {
             .set_response_timeout(Some(COMMAND_LIMIT.max(self.fetch_limit)));
         let mut connection = match self.connection() {
             Some(connection) => connection,
-            None => self.client.get_multiplexed_async_connection_with_config(&limits).await?,
+            None => {
+                let mut new =
+                    self.client.get_multiplexed_async_connection_with_config(&limits).await?;
+                migrate::redis(&mut new, PREFIX).await?;
+                new
+            }
         };
         let (name, ages) = (format!("{PREFIX}key"), format!("{PREFIX}key-since"));
         let mut commands = redis::pipe();

@@ -1,4 +1,4 @@
-//! The metrics of the whole process, and the tally that each request keeps.
+//! The metrics of the whole process.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,10 +6,10 @@ use std::time::Duration;
 use dashmap::DashMap;
 use parking_lot::Mutex;
 use prometheus::{Histogram, IntCounter, IntCounterVec, IntGauge, Registry, TextEncoder};
-use trimtab_core::{Exchange, Format, Mode, Sample};
+use trimtab_core::Format;
 
 use super::families::Families;
-use super::{Names, RequestId, Series};
+use super::{Ending, Names, Record, Series};
 
 /// Models with a label of their own. A model gets one when its upstream first accepts it.
 const MAX_MODELS: usize = 64;
@@ -17,9 +17,6 @@ const MAX_MODELS: usize = 64;
 const OTHER: &str = "other";
 /// The label of requests that are not fitted, or name no model.
 const NONE: &str = "none";
-
-/// In the order of the variants.
-const FORMATS: [Format; 4] = [Format::Chat, Format::Responses, Format::Messages, Format::Ollama];
 
 const NO_LABELS: &[&str] = &[];
 
@@ -57,7 +54,6 @@ pub(crate) struct Metrics {
     pub(crate) events_dropped: IntCounter,
     pub(crate) store_errors: IntCounter,
     overhead: Histogram,
-    formats: [IntCounter; FORMATS.len()],
     registry: Registry,
     families: Arc<Families>,
     /// By model, which few upstreams share.
@@ -78,6 +74,7 @@ impl Metrics {
         families.build.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);
         for (family, labels) in [
             (&families.errors, &["upstream_unreachable", "overloaded"][..]),
+            (&families.formats, &Vec::from_iter(Format::all().map(Format::label))),
             (&families.unread, &["malformed"]),
             (&families.probes, &["found", "nothing", "failed"]),
             (&families.reloads, &["ok", "failed"]),
@@ -91,7 +88,6 @@ impl Metrics {
             events_dropped: families.events_dropped.with_label_values(NO_LABELS),
             store_errors: families.store_errors.with_label_values(NO_LABELS),
             overhead: families.overhead.with_label_values(NO_LABELS),
-            formats: FORMATS.map(|format| families.formats.with_label_values(&[format.label()])),
             registry,
             families: Arc::new(families),
             directory: DashMap::new(),
@@ -119,29 +115,39 @@ impl Metrics {
         self.families.unread.with_label_values(&[reason]).inc();
     }
 
-    pub(crate) fn fitted(&self, format: Format) {
-        self.formats.get(format as usize).into_iter().for_each(IntCounter::inc);
+    pub(crate) fn fitted(&self, format: Format, overhead: Duration) {
+        self.families.formats.with_label_values(&[format.label()]).inc();
+        self.overhead.observe(overhead.as_secs_f64());
     }
 
     pub(crate) fn reloaded(&self, is_ok: bool) {
         self.families.reloads.with_label_values(&[if is_ok { "ok" } else { "failed" }]).inc();
     }
 
-    pub(crate) fn overhead(&self, time: Duration) {
-        self.overhead.observe(time.as_secs_f64());
+    pub(crate) fn tally<'a>(&'a self, upstream: &'a str, model: Option<&'a str>) -> Tally<'a> {
+        let model = model.unwrap_or_default();
+        Tally { metrics: Some(self), upstream, model, outcome: Outcome::Cancelled }
     }
 
-    pub(crate) fn tally<'a>(&'a self, upstream: &'a str, model: Option<&'a str>) -> Tally<'a> {
-        let model = model.filter(|model| !model.is_empty());
-        let series = model.and_then(|model| self.find(upstream, model));
-        Tally {
-            metrics: self,
-            upstream,
-            model,
-            series,
-            outcome: Outcome::Cancelled,
-            refusal_sample: None,
+    pub(crate) fn record(&self, record: &Record) {
+        let Names { upstream, model } = &*record.origin.names;
+        // An upstream that has measured the prompt knows the model, so the name is no typo.
+        let is_real = record.accepted.is_some() || record.overflow.is_some();
+        self.series(upstream, model, is_real).record(record);
+        if let Ending::Failed(code) = record.ending {
+            self.error(code);
         }
+    }
+
+    /// Only a model that `is_real` gets a label of its own.
+    fn series(&self, upstream: &str, model: &str, is_real: bool) -> Arc<Series> {
+        let label = match model {
+            "" => NONE,
+            _ if is_real => model,
+            _ => OTHER,
+        };
+        let known = self.find(upstream, model).or_else(|| self.find(upstream, label));
+        known.unwrap_or_else(|| self.admit(upstream, label))
     }
 
     pub(crate) fn all_series(&self) -> Vec<Arc<Series>> {
@@ -170,63 +176,27 @@ impl Metrics {
     }
 }
 
-/// Counts its request when it is dropped: as cancelled, unless it has been told otherwise.
+/// Counts a request that has no [`Record`] when it is dropped: as cancelled, unless it is told otherwise.
 pub(crate) struct Tally<'a> {
-    metrics: &'a Metrics,
+    /// `None` once it has been handed over.
+    metrics: Option<&'a Metrics>,
     upstream: &'a str,
-    model: Option<&'a str>,
-    series: Option<Arc<Series>>,
+    model: &'a str,
     pub(crate) outcome: Outcome,
-    pub(crate) refusal_sample: Option<Sample>,
 }
 
 impl Tally<'_> {
-    pub(crate) fn names(&self) -> Arc<Names> {
-        let own = || Arc::new(Names::new(self.upstream, self.model.unwrap_or_default()));
-        self.series.as_ref().map_or_else(own, |series| Arc::clone(&series.names))
-    }
-
-    pub(crate) fn delivered(
-        &mut self,
-        exchange: &Exchange,
-        id: RequestId,
-        first_byte: Duration,
-        has_overflowed: bool,
-    ) -> Arc<Series> {
-        self.outcome = match (exchange.cuts().is_empty(), exchange.mode()) {
-            (true, _) => Outcome::Untouched,
-            (false, Mode::Trim) => Outcome::Trimmed,
-            (false, _) => Outcome::Observed,
-        };
-        let series = self.own_series();
-        series.delivered(exchange, id, first_byte, has_overflowed);
-        Arc::clone(series)
-    }
-
-    pub(crate) fn failed(&mut self, outcome: Outcome, has_overflowed: bool) {
-        self.outcome = outcome;
-        // An upstream that measured the prompt knows the model, so the name is no typo.
-        if has_overflowed {
-            self.own_series().count_unrecovered();
-        }
-    }
-
-    fn own_series(&mut self) -> &Arc<Series> {
-        self.series
-            .get_or_insert_with(|| self.metrics.admit(self.upstream, self.model.unwrap_or(NONE)))
+    /// Leaves the counting to a [`Record`], and returns the names for that.
+    pub(crate) fn hand_over(mut self) -> Arc<Names> {
+        self.metrics = None;
+        Arc::new(Names::new(self.upstream, self.model))
     }
 }
 
 impl Drop for Tally<'_> {
     fn drop(&mut self) {
-        let label = if self.model.is_some() { OTHER } else { NONE };
-        let shared = || {
-            self.metrics
-                .find(self.upstream, label)
-                .unwrap_or_else(|| self.metrics.admit(self.upstream, label))
-        };
-        let series = self.series.take().unwrap_or_else(shared);
-        series.count_request(self.outcome);
-        self.refusal_sample.into_iter().for_each(|sample| series.count_sample(sample));
+        if let Some(metrics) = self.metrics {
+            metrics.series(self.upstream, self.model, false).count_request(self.outcome);
+        }
     }
 }

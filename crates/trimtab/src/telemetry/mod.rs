@@ -6,6 +6,7 @@ mod journal;
 pub(crate) mod log;
 mod metrics;
 mod notice;
+mod record;
 mod series;
 mod sink;
 
@@ -15,9 +16,10 @@ use prometheus::IntGauge;
 use serde::{Deserialize, Serialize, Serializer};
 
 pub(crate) use events::Events;
-pub(crate) use journal::{Detail, Ending, Journal, KnownWindow, Report, Totals};
-pub(crate) use metrics::{Metrics, Outcome, Tally};
+pub(crate) use journal::{Detail, Journal, KnownWindow, Report, Totals};
+pub(crate) use metrics::{Metrics, Outcome};
 pub(crate) use notice::{Notice, Origin};
+pub(crate) use record::{Accepted, Ending, Record};
 pub(crate) use series::Series;
 
 /// Ties a response's header to its log lines and events.

@@ -2,15 +2,14 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use prometheus::{Gauge, Histogram, IntCounter, IntCounterVec};
 use serde::Serialize;
-use trimtab_core::{Budget, Cuts, Delivery, Event, Exchange, Lesson, Mode, Sample, Source, Usage};
+use trimtab_core::{Budget, Cuts, Lesson, Sample, Source, Usage};
 
 use super::families::Families;
-use super::{Names, Outcome, RequestId};
+use super::{Accepted, Ending, Names, Outcome, Record, RequestId};
 
 /// Requests kept for the status page's chart.
 const MAX_RECENT: usize = 120;
@@ -90,33 +89,41 @@ impl Series {
         self.requests[outcome as usize].inc();
     }
 
-    pub(crate) fn count_unrecovered(&self) {
-        self.fitting().overflows[1].inc();
+    pub(super) fn record(&self, record: &Record) {
+        self.count_request(record.outcome());
+        record.refusal_sample.into_iter().for_each(|sample| self.count_sample(sample));
+        // Whether the resend of a client that left would have been served is not known.
+        if record.overflow.is_some() && record.ending != Ending::Abandoned {
+            self.fitting().overflows[usize::from(record.ending != Ending::Served)].inc();
+        }
+        if let Some(accepted) = record.accepted {
+            self.delivered(record, accepted);
+        }
+        record.usage.iter().for_each(|usage| self.count_tokens(usage));
+        if let Some(lesson) = &record.lesson {
+            self.learned(record.exchange.estimate(), record.usage.as_ref(), lesson);
+        }
     }
 
-    pub(super) fn count_sample(&self, sample: Sample) {
+    fn count_sample(&self, sample: Sample) {
         match sample {
             Sample::Taken => self.fitting().samples_taken.inc(),
             _ => counters(&self.families.samples, &self.names, [sample.label()])[0].inc(),
         }
     }
 
-    pub(super) fn delivered(
-        &self,
-        exchange: &Exchange,
-        request_id: RequestId,
-        first_byte: Duration,
-        has_overflowed: bool,
-    ) {
+    fn delivered(&self, record: &Record, Accepted { first_byte, has_new_budget }: Accepted) {
+        let exchange = &record.exchange;
         let (fitting, budget) = (self.fitting(), *exchange.budget());
         fitting.first_byte.observe(first_byte.as_secs_f64());
         fitting
             .budget_used
             .observe(f64::from(exchange.estimate()) / f64::from(budget.effective_budget.max(1)));
-        if has_overflowed {
-            fitting.overflows[0].inc();
+        fitting.budget_changes.inc_by(has_new_budget.into());
+        if !exchange.cuts().is_empty() {
+            fitting.plans[usize::from(exchange.has_moved())].inc();
         }
-        if exchange.mode() == Mode::Trim && !exchange.cuts().is_empty() {
+        if record.is_trimmed() {
             add_by_rung(&fitting.cut_messages, exchange.cuts());
             add_by_rung(&fitting.cut_tokens, exchange.tokens_cut());
             fitting.notes_tokens.inc_by(exchange.notes_tokens().into());
@@ -141,7 +148,7 @@ impl Series {
             status.recent.pop_front();
         }
         status.recent.push_back(Sizes {
-            request_id,
+            request_id: record.origin.request_id,
             time_ms: super::now_ms(),
             original_estimate: exchange.original_estimate(),
             estimate: exchange.estimate(),
@@ -149,27 +156,13 @@ impl Series {
         });
     }
 
-    pub(crate) fn announced(&self, delivery: &Delivery, is_cut: bool) {
-        let fitting = self.fitting();
-        if delivery.has_unannounced_change
-            || delivery.events.iter().any(|it| matches!(it, Event::Budget { .. }))
-        {
-            fitting.budget_changes.inc();
-        }
-        if is_cut {
-            let has_moved = delivery.events.iter().any(|it| matches!(it, Event::Trim { .. }));
-            fitting.plans[usize::from(has_moved)].inc();
-        }
-    }
-
-    pub(crate) fn learned(&self, estimate: u32, usage: Option<&Usage>, lesson: &Lesson) {
+    fn learned(&self, estimate: u32, usage: Option<&Usage>, lesson: &Lesson) {
         let fitting = self.fitting();
         self.count_sample(lesson.sample);
         fitting.scale.set(lesson.scale);
         if lesson.event.is_some() {
             fitting.truncations.inc();
         }
-        usage.into_iter().for_each(|usage| self.count_tokens(usage));
         if let Some(reported) =
             usage.and_then(Usage::prompt_tokens).filter(|_| lesson.sample.is_believed())
         {
@@ -180,7 +173,7 @@ impl Series {
         }
     }
 
-    pub(crate) fn count_tokens(&self, usage: &Usage) {
+    fn count_tokens(&self, usage: &Usage) {
         let (fitting, reported) = (self.fitting(), usage.prompt_tokens().unwrap_or(0));
         fitting.prompt_tokens.inc_by(reported.into());
         fitting.cached_tokens.inc_by(usage.cached_tokens().unwrap_or(0).min(reported).into());

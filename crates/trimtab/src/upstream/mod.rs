@@ -100,7 +100,7 @@ impl Upstream {
     /// therefore starts on a new connection.
     pub(crate) async fn send(
         &self,
-        head: &mut Head,
+        head: &Head,
         payload: Payload,
     ) -> Result<Response<Reply>, Failure> {
         let upgrades = head.headers.contains_key(UPGRADE);
@@ -137,7 +137,7 @@ impl Upstream {
     async fn send_on(
         &self,
         mut connection: Connection,
-        head: &mut Head,
+        head: &Head,
         payload: Payload,
     ) -> Result<Result<Response<Reply>, Miss>, Failure> {
         let upload = payload.upload();
@@ -217,13 +217,11 @@ impl Upstream {
         }
     }
 
-    fn request(&self, head: &mut Head, payload: Payload, is_http2: bool) -> Request<Payload> {
+    fn request(&self, head: &Head, payload: Payload, is_http2: bool) -> Request<Payload> {
         let mut request = Request::new(payload);
         *request.method_mut() = head.method.clone();
         let headers = request.headers_mut();
-        // hyper reuses this map for the response. A copy would have no room to spare for that.
         *headers = head.headers.clone();
-        std::mem::swap(headers, &mut head.headers);
         for (name, value) in &self.settings.headers {
             headers.insert(name, value.clone());
         }

@@ -7,10 +7,10 @@ use foldhash::HashMap;
 use crate::base::escape;
 use crate::edit::clip;
 use crate::excerpt::{Source, scan};
-use crate::model::addition::{Piece, Style};
-use crate::model::plan::Fate;
-use crate::model::request::Request;
-use crate::model::transcript::{Call, Role, TextKind};
+use crate::types::addition::{Piece, Style};
+use crate::types::plan::Fate;
+use crate::types::request::Request;
+use crate::types::transcript::{Call, Role, TextKind};
 
 /// These bound the time and the memory that a cut takes. What is older goes unread.
 const MAX_KEPT_BYTES: usize = 1 << 20;

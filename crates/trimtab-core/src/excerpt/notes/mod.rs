@@ -8,10 +8,10 @@ mod work;
 use std::sync::Arc;
 
 use super::{Block, MIN_TOKENS};
-use crate::estimate::Prompt;
-use crate::model::addition::{Addition, Purpose};
-use crate::model::plan::Fate;
-use crate::model::transcript::{Role, Transcript};
+use crate::estimate::Estimator;
+use crate::types::addition::{Addition, Purpose};
+use crate::types::plan::Fate;
+use crate::types::transcript::{Role, Transcript};
 
 /// However large the window, a model gains little from more notes than this.
 pub(crate) const MAX_TOKENS: f64 = 32_000.0;
@@ -21,13 +21,13 @@ const WORDS_SHARE: f64 = 0.6;
 const WORK_SHARE: f64 = 0.5;
 
 /// About the tokens that notes could put to use. `fates` has one entry for each item of the history.
-pub(crate) fn demand(prompt: &Prompt, fates: &[Fate]) -> f64 {
-    let transcript = &prompt.request.transcript;
+pub(crate) fn demand(estimator: &Estimator, fates: &[Fate]) -> f64 {
+    let transcript = &estimator.request.transcript;
     let notes_work = work_carrier(transcript, fates).is_some();
     let notes_words = words_carrier(transcript, fates).is_some();
     let mut demand = 0.0;
     for (index, &fate) in (transcript.lead()..transcript.lead() + fates.len()).zip(fates).rev() {
-        let lost = || prompt.item_cost(index, Fate::Kept) - prompt.item_cost(index, fate);
+        let lost = || estimator.item_cost(index, Fate::Kept) - estimator.item_cost(index, fate);
         demand += match transcript[index].role {
             _ if fate == Fate::Kept || demand > MAX_TOKENS => 0.0,
             Role::User if notes_words => lost().min(words::MAX_TOKENS),
@@ -39,14 +39,19 @@ pub(crate) fn demand(prompt: &Prompt, fates: &[Fate]) -> f64 {
 }
 
 /// The notes of a cut, in so many tokens at most.
-pub(crate) fn take(prompt: &Prompt, fates: &[Fate], tokens: f64) -> Vec<Arc<Addition>> {
+pub(crate) fn take(estimator: &Estimator, fates: &[Fate], tokens: f64) -> Vec<Arc<Addition>> {
     if tokens < MIN_TOKENS {
         return Vec::new();
     }
-    let (request, transcript) = (prompt.request, &prompt.request.transcript);
+    let (request, transcript) = (estimator.request, &estimator.request.transcript);
     let work_carrier = work_carrier(transcript, fates);
     let block = |purpose, carrier: Option<usize>, tokens| {
-        Some(Block { prompt, purpose, carrier: carrier.filter(|_| tokens >= MIN_TOKENS)?, tokens })
+        Some(Block {
+            estimator,
+            purpose,
+            carrier: carrier.filter(|_| tokens >= MIN_TOKENS)?,
+            tokens,
+        })
     };
     let for_words = if work_carrier.is_some() {
         (WORDS_SHARE * tokens).max(MIN_TOKENS).min(tokens)

@@ -2,10 +2,10 @@
 
 use crate::base::escape;
 use crate::excerpt::{Source, scan};
-use crate::model::addition::{Piece, Style};
-use crate::model::plan::Fate;
-use crate::model::request::Request;
-use crate::model::transcript::{Role, TextKind};
+use crate::types::addition::{Piece, Style};
+use crate::types::plan::Fate;
+use crate::types::request::Request;
+use crate::types::transcript::{Role, TextKind};
 
 /// About the most that is noted of one message.
 pub(super) const MAX_TOKENS: f64 = 300.0;

@@ -2,9 +2,9 @@
 
 use super::index::Index;
 use super::rank::{Ranks, log};
-use crate::model::addition::{Piece, Style};
-use crate::model::plan::Fate;
-use crate::model::request::Request;
+use crate::types::addition::{Piece, Style};
+use crate::types::plan::Fate;
+use crate::types::request::Request;
 
 /// Of the room, what the ledger may take, and what it and the lines together. Names get the rest.
 const LEDGER_SHARE: f64 = 0.12;

@@ -1,20 +1,20 @@
 //! Recall: the dropped passages that bear on the user's newest message, ranked by BM25.
 
-mod history;
+mod earlier;
 mod rank;
 mod terms;
 
 use std::sync::Arc;
 
-use self::history::History;
+use self::earlier::Earlier;
 use self::terms::Query;
 use super::{Block, MIN_TOKENS, Source, join_neighbours, scan};
 use crate::base::escape;
-use crate::estimate::Prompt;
-use crate::model::addition::{Addition, Piece, Purpose};
-use crate::model::plan::Plan;
-use crate::model::request::Request;
-use crate::model::transcript::{Role, Transcript};
+use crate::estimate::Estimator;
+use crate::types::addition::{Addition, Piece, Purpose};
+use crate::types::plan::Plan;
+use crate::types::request::Request;
+use crate::types::transcript::{Role, Transcript};
 
 /// However large the window, a question is answered by less than this.
 pub(crate) const MAX_TOKENS: f64 = 8_000.0;
@@ -30,12 +30,12 @@ const MIN_CONTRAST: f32 = 3.0;
 const MARKER_BYTES: usize = 10;
 
 /// The passages worth recalling, the best first.
-pub(crate) struct Candidates {
+pub(crate) struct Matches {
     carrier: usize,
     pieces: Vec<Piece>,
 }
 
-impl Candidates {
+impl Matches {
     /// `None` unless the request ends with a user's message that something dropped answers about as
     /// well as anything sent. What is recalled takes room until the next cut, so it must earn that.
     pub(crate) fn find(request: &Request, plan: &Plan) -> Option<Self> {
@@ -44,13 +44,13 @@ impl Candidates {
         if plan.recalls().any(|recall| recall.carrier as usize == carrier) {
             return None;
         }
-        let history = History::new(request, plan, carrier);
-        if !history.has_news() {
+        let earlier = Earlier::new(request, plan, carrier);
+        if !earlier.has_news() {
             return None;
         }
         let typed = Source::all(request, carrier).rev().filter(|it| !scan::is_markup(it.bytes));
         let query = Query::new(typed.take(MAX_QUESTION_TEXTS).flat_map(|it| ends(it.bytes)));
-        let (mut passages, hits) = history.read(&query);
+        let (mut passages, hits) = earlier.read(&query);
         let whole_weight = rank::score(&mut passages, &hits, query.len());
         let best = |is_sent| {
             passages
@@ -66,9 +66,9 @@ impl Candidates {
     }
 
     /// The best of them in their original order, in so many tokens at most.
-    pub(crate) fn take(&self, prompt: &Prompt, tokens: f64) -> Option<Arc<Addition>> {
+    pub(crate) fn take(&self, estimator: &Estimator, tokens: f64) -> Option<Arc<Addition>> {
         let block = (tokens >= MIN_TOKENS).then_some(Block {
-            prompt,
+            estimator,
             purpose: Purpose::Recall,
             carrier: self.carrier,
             tokens,
@@ -81,7 +81,7 @@ impl Candidates {
             chosen.sort_unstable();
             let trim = |piece: Piece| {
                 let source =
-                    Source::all(prompt.request, piece.item as usize).nth(piece.text.into())?;
+                    Source::all(estimator.request, piece.item as usize).nth(piece.text.into())?;
                 Some(source.piece(
                     scan::trimmed(source.bytes, piece.start as usize..piece.end as usize),
                     piece.style,
@@ -94,7 +94,7 @@ impl Candidates {
 
 /// Whether any question could recall something under a new plan.
 pub(crate) fn is_possible(request: &Request, plan: &Plan) -> bool {
-    History::new(request, plan, request.transcript.len() - request.transcript.lead()).has_news()
+    Earlier::new(request, plan, request.transcript.len() - request.transcript.lead()).has_news()
 }
 
 /// The position in the history of the user's message that the request ends with.

@@ -1,7 +1,7 @@
 //! Scores passages against a question, by BM25 and by what stands around them.
 
-use crate::model::addition::Piece;
-use crate::model::transcript::Role;
+use crate::types::addition::Piece;
+use crate::types::transcript::Role;
 
 /// BM25's saturation of repeats, and its weight of a passage's length.
 const SATURATION: f32 = 0.7;

@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 use crate::base::json::Cursor;
 use crate::base::patch::Patch;
-use crate::model::request::Request;
+use crate::types::request::Request;
 
 pub(super) fn ask_for_usage(request: &Request) -> Option<Patch> {
     let Some(options) = request.stream_options.clone() else {

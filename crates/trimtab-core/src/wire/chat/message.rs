@@ -3,10 +3,10 @@
 use crate::base::json::{Cursor, Result};
 use crate::base::text::Feature;
 use crate::base::unreadable::Unreadable;
-use crate::model::transcript::{Call, Role, Tie, Worth};
-use crate::wire::{Gather, content};
+use crate::types::transcript::{Call, Role, Tie, Worth};
+use crate::wire::{MessageBuilder, vocabulary};
 
-pub(super) fn read(cursor: &mut Cursor, mut message: Gather) -> Result<()> {
+pub(super) fn read(cursor: &mut Cursor, mut message: MessageBuilder) -> Result<()> {
     let (mut role, mut answers): (&[u8], u32) = (b"", 0);
     cursor.object(|cursor, key| match key {
         b"role" => cursor.word().map(|name| role = name),
@@ -20,13 +20,13 @@ pub(super) fn read(cursor: &mut Cursor, mut message: Gather) -> Result<()> {
         }
         b"tools" => message.tools(cursor),
         b"images" => message.unknown(cursor),
-        _ if content::is_id(key) && content::names_call(key) => {
+        _ if vocabulary::is_id(key) && vocabulary::names_call(key) => {
             cursor.word().map(|id| answers = Call::short_hash(id))
         }
         _ => cursor.skip(),
     })?;
 
-    let role = content::role(role).unwrap_or_else(|| match () {
+    let role = vocabulary::role(role).unwrap_or_else(|| match () {
         () if answers != 0 => Role::Tool,
         () if message.draft.counts[Feature::Calls] > 0 => Role::Assistant,
         () => {
@@ -43,12 +43,12 @@ pub(super) fn read(cursor: &mut Cursor, mut message: Gather) -> Result<()> {
     Ok(())
 }
 
-fn call(message: &mut Gather, cursor: &mut Cursor) -> Result<()> {
+fn call(message: &mut MessageBuilder, cursor: &mut Cursor) -> Result<()> {
     let mut call = Call::default();
     call_fields(message, cursor, &mut call).map(|()| message.call(call))
 }
 
-fn call_fields(message: &mut Gather, cursor: &mut Cursor, call: &mut Call) -> Result<()> {
+fn call_fields(message: &mut MessageBuilder, cursor: &mut Cursor, call: &mut Call) -> Result<()> {
     cursor.members(|cursor, key| match key {
         b"id" => cursor.word().map(|id| call.id = Call::short_hash(id)),
         b"name" => message.tool_name(cursor).map(|tool| call.tool = tool),

@@ -8,11 +8,11 @@ use std::sync::LazyLock;
 
 use memchr::memmem::{self, Finder};
 
-use super::{Field, Gather, Sign, Wire, openai, thinking};
+use super::{Field, MessageBuilder, Sign, Wire, openai, thinking};
 use crate::base::json::{Cursor, Result, Span};
 use crate::base::patch::Patch;
-use crate::model::request::Request;
-use crate::model::usage::Usage;
+use crate::types::request::Request;
+use crate::types::usage::Usage;
 
 static REPORT_KEYS: LazyLock<[Finder; 2]> =
     LazyLock::new(|| [Finder::new(b"\"usage\""), Finder::new(b"\"timings\"")]);
@@ -54,11 +54,11 @@ impl Wire for Chat {
         })
     }
 
-    fn message(&self, cursor: &mut Cursor, gather: Gather) -> Result<()> {
-        message::read(cursor, gather)
+    fn message(&self, cursor: &mut Cursor, message: MessageBuilder) -> Result<()> {
+        message::read(cursor, message)
     }
 
-    fn unsign(&self, body: &[u8], span: Span) -> Result<Vec<Patch>> {
+    fn strip_reasoning(&self, body: &[u8], span: Span) -> Result<Vec<Patch>> {
         thinking::remove(body, span)
     }
 

@@ -1,7 +1,7 @@
 //! Finds usage in a reply or a chunk, in each of the places that providers put it.
 
 use crate::base::json::{Cursor, Result};
-use crate::model::usage::Usage;
+use crate::types::usage::Usage;
 
 pub(super) fn read(json: &[u8]) -> Result<Option<Usage>> {
     let mut found = Found::default();

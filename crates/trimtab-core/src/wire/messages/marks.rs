@@ -4,8 +4,8 @@
 use super::kind_of;
 use crate::base::json::{Cursor, Span};
 use crate::base::patch::Patch;
-use crate::model::request::Request;
-use crate::model::transcript::Landmark;
+use crate::types::request::Request;
+use crate::types::transcript::Landmark;
 
 /// The API takes no more, so a request that has more is refused in any case.
 const MAX_MARKS: usize = 4;

@@ -8,14 +8,14 @@ use std::sync::LazyLock;
 use memchr::memmem::Finder;
 use serde_json::json;
 
-use super::{Field, Gather, Sign, Wire, content, thinking};
+use super::{Field, MessageBuilder, Sign, Wire, thinking, vocabulary};
 use crate::base::json::{Cursor, Result, Span};
 use crate::base::patch::Patch;
 use crate::base::text::Feature;
 use crate::base::unreadable::Unreadable;
-use crate::model::request::Request;
-use crate::model::transcript::{Role, Tie};
-use crate::model::usage::Usage;
+use crate::types::request::Request;
+use crate::types::transcript::{Role, Tie};
+use crate::types::usage::Usage;
 
 static REPORT_KEYS: LazyLock<[Finder; 2]> =
     LazyLock::new(|| [Finder::new(b"\"usage\""), Finder::new(b"\"content_block\"")]);
@@ -73,7 +73,7 @@ impl Wire for Messages {
         })
     }
 
-    fn message(&self, cursor: &mut Cursor, mut message: Gather) -> Result<()> {
+    fn message(&self, cursor: &mut Cursor, mut message: MessageBuilder) -> Result<()> {
         let (mut role, mut has_content): (&[u8], bool) = (b"", false);
         cursor.object(|cursor, key| match key {
             b"role" => cursor.word().map(|name| role = name),
@@ -85,13 +85,13 @@ impl Wire for Messages {
         })?;
         // A system message must follow a user's turn and precede a reply, which holds if it shares
         // the fate of that turn.
-        let role = content::role(role).unwrap_or(Role::System);
+        let role = vocabulary::role(role).unwrap_or(Role::System);
         message.draft.counts[Feature::Messages] = 1;
         message.finish(role, if role == Role::System { Tie::Previous } else { Tie::None });
         Ok(())
     }
 
-    fn unsign(&self, body: &[u8], span: Span) -> Result<Vec<Patch>> {
+    fn strip_reasoning(&self, body: &[u8], span: Span) -> Result<Vec<Patch>> {
         thinking::remove(body, span)
     }
 

@@ -4,7 +4,7 @@
 //! count at the end includes what its own tools fetched.
 
 use crate::base::json::{Cursor, Result};
-use crate::model::usage::Usage;
+use crate::types::usage::Usage;
 use crate::wire::{Sign, openai};
 
 pub(super) fn usage(json: &[u8]) -> Result<Option<Usage>> {

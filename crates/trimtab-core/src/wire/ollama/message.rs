@@ -3,10 +3,10 @@
 use crate::base::json::{Cursor, Result};
 use crate::base::text::Feature;
 use crate::base::unreadable::Unreadable;
-use crate::model::transcript::{Call, Role, Tie, Worth};
-use crate::wire::{Gather, content, media};
+use crate::types::transcript::{Call, Role, Tie, Worth};
+use crate::wire::{MessageBuilder, media, vocabulary};
 
-pub(super) fn read(cursor: &mut Cursor, mut message: Gather) -> Result<()> {
+pub(super) fn read(cursor: &mut Cursor, mut message: MessageBuilder) -> Result<()> {
     let mut role: &[u8] = b"";
     cursor.object(|cursor, key| match key {
         b"role" => cursor.word().map(|name| role = name),
@@ -21,7 +21,7 @@ pub(super) fn read(cursor: &mut Cursor, mut message: Gather) -> Result<()> {
         }),
         _ => cursor.skip(),
     })?;
-    let role = content::role(role).unwrap_or_else(|| {
+    let role = vocabulary::role(role).unwrap_or_else(|| {
         message.draft.worth = Worth::Lasting;
         Role::System
     });
@@ -31,13 +31,13 @@ pub(super) fn read(cursor: &mut Cursor, mut message: Gather) -> Result<()> {
     Ok(())
 }
 
-fn image(message: &mut Gather, encoded: &[u8]) {
+fn image(message: &mut MessageBuilder, encoded: &[u8]) {
     let (feature, tokens) = media::image(encoded, media::Detail::High);
     message.identify(encoded);
     message.draft.counts.charge(feature, tokens);
 }
 
-fn function(message: &mut Gather, cursor: &mut Cursor, call: &mut Call) -> Result<()> {
+fn function(message: &mut MessageBuilder, cursor: &mut Cursor, call: &mut Call) -> Result<()> {
     cursor.members(|cursor, key| match key {
         b"function" => function(message, cursor, call),
         b"name" => message.tool_name(cursor).map(|tool| call.tool = tool),

@@ -8,9 +8,9 @@ use std::sync::LazyLock;
 use memchr::memmem::Finder;
 use serde_json::json;
 
-use super::{Field, Framing, Gather, Sign, Wire};
+use super::{Field, Framing, MessageBuilder, Sign, Wire};
 use crate::base::json::{Cursor, Result};
-use crate::model::usage::Usage;
+use crate::types::usage::Usage;
 
 static REPORT_KEYS: LazyLock<[Finder; 1]> =
     LazyLock::new(|| [Finder::new(b"\"prompt_eval_count\"")]);
@@ -55,8 +55,8 @@ impl Wire for Ollama {
         })
     }
 
-    fn message(&self, cursor: &mut Cursor, gather: Gather) -> Result<()> {
-        message::read(cursor, gather)
+    fn message(&self, cursor: &mut Cursor, message: MessageBuilder) -> Result<()> {
+        message::read(cursor, message)
     }
 
     fn streams_by_default(&self) -> bool {

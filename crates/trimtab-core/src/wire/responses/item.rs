@@ -5,10 +5,10 @@ use crate::base::json::{Cursor, Result};
 use crate::base::rates::nominal;
 use crate::base::text::Feature;
 use crate::base::unreadable::Unreadable;
-use crate::model::transcript::{Call, Landmark, Role, Tie, Worth};
-use crate::wire::{Gather, content};
+use crate::types::transcript::{Call, Landmark, Role, Tie, Worth};
+use crate::wire::{MessageBuilder, vocabulary};
 
-pub(super) fn read(cursor: &mut Cursor, mut item: Gather) -> Result<()> {
+pub(super) fn read(cursor: &mut Cursor, mut item: MessageBuilder) -> Result<()> {
     let (mut kind, mut role): (&[u8], &[u8]) = (b"", b"");
     let (mut id, mut call_id, mut tool) = (0, None, 0);
     let (start, mut references) = (cursor.start(), Vec::new());
@@ -27,7 +27,7 @@ pub(super) fn read(cursor: &mut Cursor, mut item: Gather) -> Result<()> {
         b"encrypted_content" => item.encrypted_reasoning(cursor),
         b"status" | b"phase" => cursor.skip(),
         b"tools" => item.tools(cursor),
-        _ if content::is_id(key) && cursor.peek() == b'"' => {
+        _ if vocabulary::is_id(key) && cursor.peek() == b'"' => {
             cursor.string().map(|id| references.push((key, id)))
         }
         _ => item.loose(cursor),
@@ -41,7 +41,7 @@ pub(super) fn read(cursor: &mut Cursor, mut item: Gather) -> Result<()> {
     let (role, tie) = match kind {
         b"message" | b""
             if !role.is_empty()
-                && let Some(role) = content::role(role) =>
+                && let Some(role) = vocabulary::role(role) =>
         {
             item.draft.mentions.extend(has_call_id.then_some(call_id));
             item.draft.counts[Feature::Messages] = 1;
@@ -73,7 +73,7 @@ pub(super) fn read(cursor: &mut Cursor, mut item: Gather) -> Result<()> {
             item.call(Call { id: call_id, tool, ..Call::default() });
             (Role::Assistant, Tie::Reply)
         }
-        _ if has_call_id || references.iter().any(|(key, _)| content::names_call(key)) => {
+        _ if has_call_id || references.iter().any(|(key, _)| vocabulary::names_call(key)) => {
             // It is a call, a result or a note about one.
             item.draft.worth = Worth::Held;
             item.mention_call(Call { id: call_id, ..Call::default() });

@@ -8,10 +8,10 @@ use std::sync::LazyLock;
 use memchr::memmem::Finder;
 use serde_json::json;
 
-use super::{Field, Gather, Sign, Wire, openai};
+use super::{Field, MessageBuilder, Sign, Wire, openai};
 use crate::base::json::{Cursor, Result};
 use crate::base::unreadable::Unreadable::OnServer;
-use crate::model::usage::Usage;
+use crate::types::usage::Usage;
 
 static REPORT_KEYS: LazyLock<[Finder; 1]> = LazyLock::new(|| [Finder::new(b"\"usage\"")]);
 
@@ -58,8 +58,8 @@ impl Wire for Responses {
         })
     }
 
-    fn message(&self, cursor: &mut Cursor, gather: Gather) -> Result<()> {
-        item::read(cursor, gather)
+    fn message(&self, cursor: &mut Cursor, message: MessageBuilder) -> Result<()> {
+        item::read(cursor, message)
     }
 
     fn min_allowance(&self) -> u32 {

@@ -1,7 +1,7 @@
 //! Finds usage in a response, or in the event that closes its stream.
 
 use crate::base::json::{Cursor, Result};
-use crate::model::usage::Usage;
+use crate::types::usage::Usage;
 
 /// Output of these types means that the server ran a tool and read its result.
 pub(super) const SERVER_TOOLS: [&[u8]; 6] = [

@@ -1,6 +1,6 @@
 // Says in plain words what the proxy reports.
 
-/** @typedef {"served" | {refused: number} | {failed: string}} Ending */
+/** @typedef {"served" | "abandoned" | "interrupted" | {refused: number} | {failed: string}} Ending */
 
 /** @type {Record<string, string>} */
 const SOURCES = {
@@ -45,6 +45,8 @@ export function cutWords(cuts) {
 /** @param {Ending} ending */
 export function endingWords(ending) {
   if (ending === "served") return "served";
+  if (ending === "abandoned") return "failed: the client gave up";
+  if (ending === "interrupted") return "failed: the reply turned into an error";
   return "refused" in ending
     ? `failed: the upstream answered ${ending.refused}`
     : `failed: ${ending.failed.replaceAll("_", " ")}`;

@@ -50,7 +50,8 @@ pub(super) async fn window(
         }
         None => None,
     };
-    let window = match route.target(found).window.filter(|it| it.source != Source::Fallback) {
+    let window = match route.target(found).profile.window.filter(|it| it.source != Source::Fallback)
+    {
         Some(window) => format!("the window is {} tokens", window.tokens),
         None => "the window is found at the first request".to_owned(),
     };

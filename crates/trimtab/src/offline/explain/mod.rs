@@ -78,7 +78,7 @@ impl Subject<'_> {
 
     fn trial(&self, budget: NonZeroU32, messages: usize) -> Trial {
         let (mut target, mut policy) = (self.target, self.policy.clone());
-        target.window = Some(Window::new(u32::MAX, Source::Explicit));
+        target.profile.window = Some(Window::new(u32::MAX, Source::Explicit));
         (policy.max_prompt_tokens, policy.mode) = (Some(budget), Mode::Trim);
         let exchange = self.fit(target, &policy);
         let cuts = exchange.cuts();
@@ -90,7 +90,7 @@ impl Subject<'_> {
         }
     }
 
-    fn fit<'a>(&'a self, target: Target<'a>, policy: &'a Policy) -> Exchange<'a> {
+    fn fit(&self, target: Target, policy: &Policy) -> Exchange {
         self.fitter.fit(self.request, target, policy, SystemTime::now())
     }
 }

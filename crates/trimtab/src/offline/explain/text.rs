@@ -39,7 +39,9 @@ pub(crate) fn write(out: &mut impl Write, explanation: &Explanation, body: &[u8]
         };
         let row = format!(
             "{index:>6}  {role:<10}{:>8}{:>8}  {:<9}{content}",
-            message.tokens, message.sent_tokens, message.fate
+            message.tokens,
+            message.sent_tokens,
+            message.fate.label()
         );
         writeln!(out, "{}", row.trim_end())?;
     }

@@ -1,6 +1,6 @@
 //! What has lately happened, for the status page and for `run`. All of it is bounded, and holds no prompt.
 
-mod talks;
+mod conversations;
 mod windows;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -8,14 +8,14 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde::Serialize;
-use trimtab_core::{Caller, Event, Exchange, Mode, Request, Usage};
+use trimtab_core::Event;
 
-pub(crate) use talks::{Detail, Ending};
+pub(crate) use conversations::Detail;
 pub(crate) use windows::KnownWindow;
 
-use self::talks::{Listed, Talks};
+use self::conversations::{Change, Conversations, Listed};
 use self::windows::Windows;
-use super::{Names, Origin, RequestId, now_ms};
+use super::{Ending, Names, Record, RequestId, now_ms};
 
 const MAX_FAILURES: usize = 50;
 const MAX_WARNINGS: usize = 64;
@@ -28,7 +28,7 @@ pub(crate) struct Journal(Mutex<Pages>);
 #[derive(Default)]
 struct Pages {
     totals: Totals,
-    talks: Talks,
+    conversations: Conversations,
     windows: Windows,
     /// Newest first.
     failures: VecDeque<Failure>,
@@ -80,69 +80,61 @@ pub(crate) struct Report {
     pub(crate) unfitted: BTreeMap<&'static str, u64>,
 }
 
+impl Totals {
+    fn add(&mut self, record: &Record, change: &Change) {
+        let (exchange, is_served) = (&record.exchange, record.ending == Ending::Served);
+        let was_oversized = exchange.original_estimate() > exchange.budget().derived_budget;
+        self.requests += 1;
+        self.avoided += u64::from(
+            is_served && record.is_trimmed() && was_oversized && record.overflow.is_none(),
+        );
+        self.mended += u64::from(is_served && record.overflow.is_some());
+        // A prompt that the upstream began to answer is paid for, however the reply ends.
+        if record.accepted.is_some() {
+            self.cuts += u64::from(record.is_trimmed() && change.has_moved);
+            self.tokens_saved +=
+                u64::from(exchange.original_estimate().saturating_sub(exchange.estimate()));
+            self.tokens_sent += u64::from(exchange.estimate());
+            self.tokens_reused += u64::from(change.reused);
+        }
+        if let Some(usage) = &record.usage {
+            let prompt = usage.prompt_tokens().unwrap_or(0);
+            self.reported_tokens += u64::from(prompt);
+            self.reported_cached += u64::from(usage.cached_tokens().unwrap_or(0).min(prompt));
+        }
+    }
+}
+
 impl Journal {
-    /// Notes how a fitted request has ended. `overflow` is the last that it met.
-    pub(crate) fn record(
-        &self,
-        origin: &Origin,
-        request: &Request,
-        exchange: &Exchange,
-        ending: Ending,
-        overflow: Option<&Event>,
-    ) {
+    pub(crate) fn record(&self, record: &Record) {
+        let Record { origin, exchange, ending, .. } = record;
         exchange
             .warnings()
             .iter()
             .for_each(|warning| self.warn(&origin.names, warning.to_string()));
-        let (caller, format) = (request.caller(), request.format());
-        let (pages, is_served) = (&mut *self.0.lock(), ending == Ending::Served);
-        let change = pages.talks.record(origin, format, exchange, ending);
-        if is_served && change.has_new_budget {
-            pages.windows.note(
-                &origin.names,
-                caller,
-                exchange.budget().window,
-                exchange.budget().source,
-                exchange.budget().input_limit,
-            );
+        if let Some(cause) = &record.cause {
+            self.failed(Some(origin.request_id), cause.clone());
         }
-        if let Some(&Event::Overflow { window, source, .. }) = overflow {
-            pages.windows.note(
-                &origin.names,
-                caller,
-                window,
-                source,
-                exchange.budget().input_limit,
-            );
+        let (pages, budget) = (&mut *self.0.lock(), exchange.budget());
+        let change = pages.conversations.record(record);
+        let mut note_window = |window, source| {
+            let caller = exchange.request().caller();
+            pages.windows.note(&origin.names, caller, window, source, budget.input_limit);
+        };
+        if record.accepted.is_some() && change.has_new_budget {
+            note_window(budget.window, budget.source);
+        }
+        let truncation = record.lesson.as_ref().and_then(|lesson| lesson.event.as_ref());
+        if let Some(&Event::Overflow { window, source, .. }) =
+            truncation.or(record.overflow.as_ref())
+        {
+            note_window(window, source);
+        }
+        if record.overflow.is_some() {
             pages.resends.truncate(MAX_RESENDS - 1);
-            pages.resends.push_front((origin.request_id, ending));
+            pages.resends.push_front((origin.request_id, *ending));
         }
-        let totals = &mut pages.totals;
-        totals.requests += 1;
-        if is_served {
-            let is_cut = exchange.mode() == Mode::Trim && !exchange.cuts().is_empty();
-            let was_oversized = exchange.original_estimate() > exchange.budget().derived_budget;
-            totals.cuts += u64::from(is_cut && change.has_moved);
-            totals.avoided += u64::from(is_cut && was_oversized && overflow.is_none());
-            totals.mended += u64::from(overflow.is_some());
-            totals.tokens_saved +=
-                u64::from(exchange.original_estimate().saturating_sub(exchange.estimate()));
-            totals.tokens_sent += u64::from(exchange.estimate());
-            totals.tokens_reused += u64::from(change.reused);
-        }
-    }
-
-    pub(crate) fn reported(&self, usage: &Usage) {
-        let (totals, prompt) = (&mut self.0.lock().totals, usage.prompt_tokens().unwrap_or(0));
-        totals.reported_tokens += u64::from(prompt);
-        totals.reported_cached += u64::from(usage.cached_tokens().unwrap_or(0).min(prompt));
-    }
-
-    /// Takes note of an overflow that came to light after its request was taken for served.
-    pub(crate) fn overflowed_late(&self, origin: &Origin, caller: Caller, event: &Event) {
-        if let &Event::Overflow { window, source, .. } = event {
-            self.0.lock().windows.note(&origin.names, caller, window, source, None);
-        }
+        pages.totals.add(record, &change);
     }
 
     pub(crate) fn failed(&self, request_id: Option<RequestId>, cause: String) {
@@ -177,7 +169,7 @@ impl Journal {
         let pages = self.0.lock();
         Report {
             totals: pages.totals,
-            conversations: pages.talks.list(search),
+            conversations: pages.conversations.list(search),
             windows: pages.windows.all(),
             failures: pages.failures.iter().cloned().collect(),
             resends: pages.resends.iter().copied().collect(),
@@ -187,8 +179,8 @@ impl Journal {
     }
 
     pub(crate) fn conversation(&self, id: u64) -> Option<Detail> {
-        let talk = self.0.lock().talks.get(id)?.clone();
-        Some(talk.into_detail(id))
+        let conversation = self.0.lock().conversations.get(id)?.clone();
+        Some(conversation.into_detail(id))
     }
 
     pub(crate) fn windows(&self) -> Vec<KnownWindow> {

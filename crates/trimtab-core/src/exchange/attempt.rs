@@ -1,0 +1,208 @@
+//! One way to send a request. A resend is a new attempt, made on other beliefs.
+
+use std::sync::Arc;
+
+use super::context::Context;
+use crate::base::patch::Patch;
+use crate::edit::allowance;
+use crate::estimate::{Estimate, Estimator};
+use crate::learn::{Evidence, Quirks};
+use crate::plan::{self, Candidate, Planner};
+use crate::store::Ceiling;
+use crate::types::budget::{Budget, Source, Window};
+use crate::types::plan::{Plan, UNCUT};
+use crate::types::policy::Oversize;
+
+/// What an attempt takes to be true of the upstream.
+#[derive(Clone, Copy)]
+pub(super) struct Beliefs {
+    pub(super) quirks: Quirks,
+    pub(super) evidence: Evidence,
+    /// A lower window for this conversation alone.
+    pub(super) ceiling: Option<Ceiling>,
+    /// A refused size and the window tried below it. Only a delivery makes them evidence.
+    pub(super) trial: Option<(u32, u32)>,
+    pub(super) resends: u32,
+}
+
+#[derive(Clone)]
+pub(super) struct Attempt {
+    pub(super) beliefs: Beliefs,
+    pub(super) budget: Budget,
+    pub(super) chosen: Candidate,
+    /// The size of what is sent, which is the whole request if cuts are only observed.
+    pub(super) sent: Estimate,
+    pub(super) lowered_allowance: Option<u32>,
+    /// The output allowance that is sent; 0 for none.
+    pub(super) allowance: u32,
+}
+
+impl Beliefs {
+    pub(super) fn remembered(context: &Context) -> Self {
+        let mut evidence =
+            context.account.as_ref().map(|it| it.lock().evidence).unwrap_or_default();
+        evidence.refresh(context.base_window(), context.now);
+        let ceiling = context.earlier.as_ref().and_then(|(_, it)| it.ceiling);
+        Self {
+            quirks: context.quirks,
+            evidence,
+            ceiling: ceiling.filter(|it| context.now < it.expires),
+            trial: None,
+            resends: 0,
+        }
+    }
+
+    pub(super) fn window(&self, context: &Context) -> Window {
+        let window = self.evidence.window(context.base_window());
+        let trial = self.trial.map(|(_, guess)| guess);
+        match trial.into_iter().chain(self.ceiling.map(|it| it.tokens)).min() {
+            Some(tokens) if tokens < window.tokens => {
+                Window { tokens, source: Source::OverflowError, ..window }
+            }
+            _ if window.tokens == u32::MAX && window.source == Source::Fallback => {
+                Window::new(self.stretched_fallback(context), Source::Fallback)
+            }
+            _ => window,
+        }
+    }
+
+    /// The fallback window, doubled until the whole request fits it.
+    fn stretched_fallback(&self, context: &Context) -> u32 {
+        let policy = &context.policy;
+        let size =
+            self.with_estimator(context, |it| it.estimate(&UNCUT).estimate.upper(policy.margin));
+        let holds = |&tokens: &u32| {
+            let window = Window::new(tokens, Source::Fallback);
+            let budget = Budget::new(window, context.request.allowance(), policy);
+            budget.capped || size <= f64::from(budget.effective_budget)
+        };
+        let first = policy.fallback_window.max(1);
+        std::iter::successors(Some(first), |tokens| tokens.checked_mul(2))
+            .find(holds)
+            .unwrap_or(u32::MAX)
+    }
+
+    pub(super) fn takes_any_allowance(&self, context: &Context) -> bool {
+        context.profile.takes_any_allowance && !self.quirks.checks_allowance
+    }
+
+    fn budget(&self, context: &Context) -> Budget {
+        let budget = |allowance| Budget::new(self.window(context), allowance, &context.policy);
+        let asked = budget(context.request.allowance());
+        let usual = self.takes_any_allowance(context).then(|| budget(None));
+        usual.filter(|usual| usual.reserve < asked.reserve).unwrap_or(asked)
+    }
+
+    pub(super) fn with_estimator<T>(
+        &self,
+        context: &Context,
+        work: impl FnOnce(Estimator) -> T,
+    ) -> T {
+        work(Estimator {
+            request: &context.request,
+            calibration: &context.calibration(),
+            scope: context.scope,
+            served: self.quirks.served,
+            anchors: &|key| context.memory.anchors.get(key),
+            trusts_anchors: context.trust.has_usable_counts(),
+            strips_reasoning: self.quirks.binds_reasoning,
+            recounts: None,
+        })
+    }
+
+    pub(super) fn with_planner<T>(
+        &self,
+        context: &Context,
+        budget: &Budget,
+        work: impl FnOnce(&Planner) -> T,
+    ) -> T {
+        let may_truncate = context.profile.may_truncate
+            || self.quirks.may_truncate
+            || self.evidence.has_seen_truncation();
+        // Too bold a guess costs one refusal, if the upstream does refuse and never has yet.
+        let may_risk = !may_truncate
+            && !budget.capped
+            && self.resends == 0
+            && self.ceiling.is_none()
+            && !self.evidence.has_findings();
+        self.with_estimator(context, |estimator| {
+            work(&Planner {
+                estimator,
+                policy: &context.policy,
+                budget: budget.effective_budget,
+                stored_plans: &|key| context.memory.plans.get(&key),
+                may_clip_user: context
+                    .policy
+                    .oversize
+                    .map_or(may_truncate, |it| it == Oversize::Clip),
+                may_risk,
+                is_erratic: context.trust.is_erratic(),
+                is_summary: context.is_summary,
+            })
+        })
+    }
+}
+
+impl Attempt {
+    /// Starts from the plan of the attempt `before`, or else from the conversation's last.
+    pub(super) fn new(context: &Context, beliefs: Beliefs, before: Option<&Candidate>) -> Self {
+        let budget = beliefs.budget(context);
+        let last = context.earlier.as_ref().and_then(|(_, it)| it.plan.as_ref());
+        let start = before.map(|it| &it.plan).filter(|plan| plan.is_cut()).or(last);
+        let mut chosen =
+            beliefs.with_planner(context, &budget, |planner| plan::plan(planner, start));
+        chosen.is_new |= before.is_some_and(|it| it.is_new) && chosen.plan.is_cut();
+        Self::of(context, beliefs, budget, chosen)
+    }
+
+    pub(super) fn of(
+        context: &Context,
+        beliefs: Beliefs,
+        budget: Budget,
+        chosen: Candidate,
+    ) -> Self {
+        let (request, is_trimming) = (&context.request, context.is_trimming());
+        let sent = if is_trimming { chosen.basis.estimate } else { chosen.original };
+        let left = (f64::from(budget.window) - sent.upper(context.policy.margin)) as u32;
+        let asked = request.allowance().unwrap_or(0);
+        let may_lower = is_trimming
+            && budget.source != Source::Fallback
+            && !beliefs.takes_any_allowance(context);
+        let lowered_allowance = Some(left)
+            .filter(|left| may_lower && (allowance::least(request)..asked).contains(left));
+        let allowance = lowered_allowance.unwrap_or(asked);
+        Self { beliefs, budget, chosen, sent, lowered_allowance, allowance }
+    }
+
+    pub(super) fn sent_plan(&self, context: &Context) -> &Arc<Plan> {
+        if context.is_trimming() { &self.chosen.plan } else { &UNCUT }
+    }
+
+    pub(super) fn has_moved(&self, context: &Context) -> bool {
+        let Candidate { plan, is_new, .. } = &self.chosen;
+        let last = context.earlier.as_ref().map(|(_, it)| it.plan.as_ref().map(|plan| plan.digest));
+        plan.is_cut() && last.map_or(*is_new, |last| last != Some(plan.digest))
+    }
+
+    /// The conversation's requests in a row, up to this one, whose fresh results were clipped.
+    pub(super) fn clipped_steps(&self, context: &Context) -> u8 {
+        let before = context.earlier.as_ref().map_or(0, |(_, it)| it.clipped_steps);
+        let clips = self.chosen.plan.clips_unread(&context.request.transcript);
+        if clips { before.saturating_add(1) } else { 0 }
+    }
+
+    /// Whether this is more than a one-shot request. Those that share worked examples look like
+    /// one conversation whose last message keeps changing, so only growth counts.
+    pub(super) fn is_returning(&self, context: &Context) -> bool {
+        let has_grown = |(key, _): &(u64, _)| *key != context.conversation_key();
+        context.earlier.as_ref().is_some_and(has_grown) || self.chosen.plan.is_cut()
+    }
+
+    pub(super) fn usage_request(&self, context: &Context) -> Option<Patch> {
+        let (request, quirks) = (&context.request, &self.beliefs.quirks);
+        let is_needless = context.profile.reports_usage || quirks.has_timings;
+        let is_refused = context.now < quirks.refuses_usage_until;
+        let asks = request.is_stream() && context.policy.ask_usage && !is_needless && !is_refused;
+        asks.then(|| request.format.wire().ask_for_usage(request)).flatten()
+    }
+}

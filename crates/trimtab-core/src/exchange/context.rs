@@ -1,0 +1,145 @@
+//! What stays the same for a request, however often it is sent.
+
+use std::sync::Arc;
+
+use crate::base::hash::join;
+use crate::estimate::{Calibration, PRIOR};
+use crate::learn::{Quirks, Trust};
+use crate::store::{Account, Conversation, Memory, Model, Shared, entry};
+use crate::types::budget::{Source, Window};
+use crate::types::policy::{Mode, Policy};
+use crate::types::request::Request;
+use crate::types::target::Profile;
+
+#[derive(Clone)]
+pub(super) struct Context {
+    pub(super) memory: Arc<Memory>,
+    pub(super) request: Request,
+    /// In bytes. It outlasts the body itself.
+    pub(super) body_size: usize,
+    pub(super) profile: Profile,
+    pub(super) policy: Policy,
+    pub(super) now: u64,
+    pub(super) model_key: u64,
+    /// Stands for the caller, the upstream and the model.
+    pub(super) scope: u64,
+    /// Like `account`, `None` until the upstream has answered once, so a wrong name leaves nothing.
+    model: Option<Shared<Model>>,
+    pub(super) account: Option<Shared<Account>>,
+    /// What was known of the model when the request came.
+    pub(super) quirks: Quirks,
+    pub(super) trust: Trust,
+    /// The conversation that this request continues, and the key it is filed under.
+    pub(super) earlier: Option<(u64, Conversation)>,
+    /// Its shape shows that it asks for a summary of its history.
+    pub(super) is_summary: bool,
+}
+
+impl Context {
+    pub(super) fn new(
+        memory: Arc<Memory>,
+        request: Request,
+        model_key: u64,
+        profile: Profile,
+        policy: Policy,
+        now: u64,
+    ) -> Self {
+        let scope = request.scope(model_key);
+        let earlier = request.transcript.earlier_settled_ends().find_map(|length| {
+            let key = join(scope, request.transcript.identity(length));
+            Some((key, memory.conversations.get(key)?))
+        });
+        let (model, account) = (memory.models.get(&model_key), memory.accounts.get(&scope));
+        let known = |model: &Shared<Model>| {
+            let knowledge = &model.lock().knowledge;
+            (knowledge.quirks, knowledge.trust)
+        };
+        let (quirks, trust) = model.as_ref().map(known).unwrap_or_default();
+        let mut context = Self {
+            memory,
+            body_size: request.body.len(),
+            request,
+            quirks,
+            trust,
+            profile,
+            policy,
+            now,
+            model_key,
+            scope,
+            model,
+            account,
+            earlier,
+            is_summary: false,
+        };
+        context.is_summary = profile.summarises
+            || context.request.asks_summary
+            || context.takes_tools_away()
+            || context.follows_call_to_compact();
+        context
+    }
+
+    /// An agent that asks for a summary wants no call in reply. That voids the cached prefix too.
+    fn takes_tools_away(&self) -> bool {
+        let transcript = &self.request.transcript;
+        self.earlier.as_ref().is_some_and(|(_, conversation)| conversation.offers_tools)
+            && !self.request.offers_tools()
+            && transcript.newest_user() >= Some(transcript.settled())
+    }
+
+    fn follows_call_to_compact(&self) -> bool {
+        self.memory
+            .compaction_calls
+            .peek(&self.origin_key())
+            .is_some_and(|call| call.is_due && 2 * self.body_size > call.size)
+    }
+
+    /// Stays the same for a conversation even where no request of it has been remembered.
+    pub(super) fn origin_key(&self) -> u64 {
+        let transcript = &self.request.transcript;
+        join(self.scope, transcript.identity(transcript.len().min(transcript.lead() + 2)))
+    }
+
+    /// Looked up each time. If the context held it, every lesson learned meanwhile would have to copy it.
+    pub(super) fn calibration(&self) -> Arc<Calibration> {
+        let read = |model: &Shared<Model>| Arc::clone(&model.lock().knowledge.calibration);
+        let made_since = || self.memory.models.get(&self.model_key).as_ref().map(read);
+        self.model.as_ref().map(read).or_else(made_since).unwrap_or_else(|| Arc::clone(&PRIOR))
+    }
+
+    /// The model's entry, which is made now if the upstream had never answered.
+    pub(super) fn model_entry(&self) -> Shared<Model> {
+        self.model.clone().unwrap_or_else(|| entry(&self.memory.models, self.model_key))
+    }
+
+    pub(super) fn account_entry(&self) -> Shared<Account> {
+        self.account.clone().unwrap_or_else(|| entry(&self.memory.accounts, self.scope))
+    }
+
+    pub(super) fn conversation_id(&self) -> u64 {
+        let transcript = &self.request.transcript;
+        let fresh = || join(self.scope, transcript.identity(transcript.len()));
+        self.earlier.as_ref().map_or_else(fresh, |(_, conversation)| conversation.id)
+    }
+
+    /// The window before any evidence.
+    pub(super) fn base_window(&self) -> Window {
+        let assumed =
+            if self.profile.distrusts_fallback { u32::MAX } else { self.policy.fallback_window };
+        self.profile.window.unwrap_or(Window::new(assumed, Source::Fallback))
+    }
+
+    /// Where this request leaves its conversation filed.
+    pub(super) fn conversation_key(&self) -> u64 {
+        let transcript = &self.request.transcript;
+        join(self.scope, transcript.identity(transcript.settled()))
+    }
+
+    /// When what is learned now stops being believed.
+    pub(super) fn expiry(&self) -> u64 {
+        self.now.saturating_add(self.policy.evidence_ttl.as_secs().max(1))
+    }
+
+    pub(super) fn is_trimming(&self) -> bool {
+        self.policy.mode == Mode::Trim
+    }
+}

@@ -1,0 +1,91 @@
+//! What outlives a request, so that its reply can be learned from.
+
+use bytes::Bytes;
+
+use super::attempt::Attempt;
+use super::context::Context;
+use crate::estimate::Estimator;
+use crate::learn::{self, Lesson, Sent};
+use crate::overflow::{Cause, Refusal};
+use crate::store::{Account, Memory, Model, Shared};
+use crate::types::event::Event;
+use crate::types::usage::Usage;
+
+/// All that is needed to learn from a reply.
+pub struct Receipt {
+    pub(super) model: Shared<Model>,
+    pub(super) account: Shared<Account>,
+    pub(super) sent: Sent,
+    is_returning: bool,
+    /// Shows whether an error late in the reply only quotes the request.
+    body: Option<Bytes>,
+}
+
+impl Receipt {
+    pub(super) fn new(context: &Context, attempt: &Attempt) -> Self {
+        Self {
+            model: context.model_entry(),
+            account: context.account_entry(),
+            sent: attempt.beliefs.with_estimator(context, |it| sent(context, attempt, &it)),
+            is_returning: attempt.is_returning(context),
+            body: Some(context.request.body.clone()),
+        }
+    }
+
+    /// Frees the request's body. A limit that a late error states is then not believed.
+    #[doc(hidden)]
+    pub fn release_body(&mut self) {
+        self.body = None;
+    }
+
+    pub(crate) fn learn(&self, memory: &Memory, usage: &Usage) -> Lesson {
+        let (mut model, mut account) = (self.model.lock(), self.account.lock());
+        let (lesson, anchors) =
+            learn::from_usage(&self.sent, usage, &mut model.knowledge, &mut account.evidence);
+        anchors
+            .into_iter()
+            .for_each(|(key, anchor)| memory.anchors.insert(key, anchor, self.is_returning));
+        lesson
+    }
+
+    pub(crate) fn learn_error(&self, refusal: &Refusal) -> Option<Event> {
+        let Cause::Overflow(overflow) = &refusal.0 else { return None };
+        learn::from_late_refusal(
+            &self.sent,
+            overflow,
+            self.body.as_deref(),
+            &mut self.account.lock().evidence,
+        )
+    }
+}
+
+fn sent(context: &Context, attempt: &Attempt, estimator: &Estimator) -> Sent {
+    let (request, plan) = (&context.request, attempt.sent_plan(context));
+    let (transcript, settled) = (&request.transcript, request.transcript.settled());
+    let basis =
+        if context.is_trimming() { attempt.chosen.basis.clone() } else { estimator.estimate(plan) };
+    let may_be_rewritten = basis.anchor.is_none_or(|anchor| anchor.variance > 0.0)
+        && (transcript.lead() + plan.cut()..transcript.len()).contains(&settled);
+    let tail = || estimator.calibration.estimate(&estimator.after(plan, settled));
+    let is_lenient = attempt.beliefs.takes_any_allowance(context);
+    Sent {
+        caller: request.caller,
+        basis,
+        tools_cost: estimator.calibration.cost_of(&request.frame.counts),
+        allowance: attempt.allowance.min(if is_lenient {
+            attempt.budget.reserve
+        } else {
+            u32::MAX
+        }),
+        reserve: attempt.budget.reserve,
+        window: context.base_window(),
+        now: context.now,
+        expiry: context.expiry(),
+        searches: request.searches,
+        may_truncate: context.profile.may_truncate,
+        was_accepted: true,
+        anchor_key: estimator.key(plan, transcript.len()),
+        blank_anchor: estimator.blank_anchor(),
+        settled: may_be_rewritten.then(|| (estimator.key(plan, settled), tail())),
+    }
+}

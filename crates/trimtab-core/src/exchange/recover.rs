@@ -1,0 +1,227 @@
+//! Learns from a refusal and prepares a request that avoids it.
+
+use super::attempt::{Attempt, Beliefs};
+use super::context::Context;
+use super::receipt::Receipt;
+use crate::learn::{self, Sample};
+use crate::overflow::{Cause, Overflow, Refusal};
+use crate::plan;
+use crate::store::Ceiling;
+use crate::types::budget::Window;
+use crate::types::event::{Event, OverflowKind};
+use crate::types::usage::Usage;
+
+const MAX_RESENDS: u32 = 3;
+
+/// Without exact figures, a resend is worth making only at this share of the last size or less.
+const CLEARLY_SMALLER: f64 = 0.97;
+/// How far to back off when a refusal contradicts all that is known, by resends already made.
+const BACK_OFF: [f64; MAX_RESENDS as usize] = [0.9, 0.7, 0.5];
+
+/// What came of a refusal.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Recovery {
+    /// Whether the exchange has a new body to send. If not, the refusal is the answer.
+    pub resend: bool,
+    /// The reply filled the window after using all its reserve, so it is an answer like any other.
+    pub is_reply: bool,
+    /// Set for an overflow.
+    pub event: Option<Event>,
+    /// What became of a count that the refusal gave.
+    pub sample: Option<Sample>,
+}
+
+/// The attempt to send in place of the `last`, if there is one worth sending.
+pub(super) fn after(
+    context: &Context,
+    last: &Attempt,
+    refusal: &Refusal,
+) -> (Option<Attempt>, Recovery) {
+    let (refused, mut recovery) = (Refused { context, attempt: last }, Recovery::default());
+    let beliefs = Beliefs { resends: last.beliefs.resends + 1, ..last.beliefs };
+    let may_resend = beliefs.resends <= MAX_RESENDS;
+    let next = match &refusal.0 {
+        Cause::Overflow(overflow) if overflow.is_suspected => {
+            refused.suspect(beliefs, &mut recovery)
+        }
+        Cause::Overflow(overflow) if overflow.completion >= last.budget.reserve.max(1) => {
+            recovery.is_reply = true;
+            None
+        }
+        Cause::Overflow(overflow) => {
+            refused.overflowed(overflow, beliefs, may_resend, &mut recovery)
+        }
+        Cause::UsageOption => refused.without_asking(beliefs),
+        Cause::SignedReasoning => refused.replanned(beliefs, true),
+        Cause::MissingReasoning => refused.replanned(beliefs, false),
+    };
+    let next = next.filter(|_| may_resend);
+    recovery.resend = next.is_some();
+    (next, recovery)
+}
+
+struct Refused<'a> {
+    context: &'a Context,
+    attempt: &'a Attempt,
+}
+
+impl Refused<'_> {
+    fn without_asking(&self, mut beliefs: Beliefs) -> Option<Attempt> {
+        let Self { context, attempt } = self;
+        attempt.usage_request(context)?;
+        beliefs.quirks.refuses_usage_until = context.expiry();
+        Some(Attempt::of(context, beliefs, attempt.budget, attempt.chosen.clone()))
+    }
+
+    /// The same cuts, for an upstream that binds reasoning to the history or one that wants it back.
+    fn replanned(&self, mut beliefs: Beliefs, binds_reasoning: bool) -> Option<Attempt> {
+        let Self { context, attempt: Attempt { budget, chosen, .. } } = self;
+        // Where it binds, an earlier cut that is now forgotten can be what voids a whole request.
+        if !context.is_trimming() || !chosen.plan.is_cut() && !beliefs.quirks.binds_reasoning {
+            return None;
+        }
+        beliefs.quirks.binds_reasoning = binds_reasoning;
+        let next = beliefs.with_planner(context, budget, |planner| plan::replan(planner, chosen));
+        let differs = next.plan.stripped_before() != chosen.plan.stripped_before();
+        differs.then(|| Attempt::of(context, beliefs, *budget, next))
+    }
+
+    /// One resend tests whether an unknown wording means an overflow, so it is a bold one.
+    fn suspect(&self, mut beliefs: Beliefs, recovery: &mut Recovery) -> Option<Attempt> {
+        let Self { context, attempt: last } = self;
+        let refused = last.sent.tokens().saturating_add(last.allowance);
+        let is_first = beliefs.trial.is_none() && beliefs.resends <= MAX_RESENDS;
+        let is_telling =
+            beliefs.evidence.is_largest_yet(refused) && !last.chosen.basis.has_unmeasured_media();
+        if !is_first || !is_telling || !context.is_trimming() {
+            return None;
+        }
+        beliefs.trial = Some((refused, beliefs.evidence.guess_below(refused, 1)));
+        let next = Attempt::new(context, beliefs, Some(&last.chosen));
+        let is_smaller = next.sent.mean < CLEARLY_SMALLER * last.sent.mean;
+        recovery.event = is_smaller.then(|| self.overflow_event(&beliefs, None, None, true));
+        is_smaller.then_some(next)
+    }
+
+    fn overflow_event(
+        &self,
+        beliefs: &Beliefs,
+        reported_tokens: Option<u32>,
+        stated_limit: Option<u32>,
+        resent: bool,
+    ) -> Event {
+        let Window { tokens: window, source, .. } = beliefs.window(self.context);
+        let (kind, estimate) = (OverflowKind::Refused, self.attempt.sent.tokens());
+        Event::Overflow { kind, estimate, reported_tokens, stated_limit, window, source, resent }
+    }
+
+    fn overflowed(
+        &self,
+        overflow: &Overflow,
+        mut beliefs: Beliefs,
+        may_resend: bool,
+        recovery: &mut Recovery,
+    ) -> Option<Attempt> {
+        let context = self.context;
+        let mut receipt = Receipt::new(context, self.attempt);
+        receipt.sent.was_accepted = false;
+        let limit = {
+            let evidence = &mut receipt.account.lock().evidence;
+            let limit =
+                learn::from_refusal(&receipt.sent, overflow, Some(&context.request.body), evidence);
+            limit.inspect(|_| beliefs.evidence = *evidence)
+        };
+        let is_too_long_alone =
+            overflow.prompt.zip(limit).is_some_and(|(prompt, limit)| prompt > limit);
+        beliefs.quirks.checks_allowance |= beliefs.takes_any_allowance(context)
+            && self.attempt.allowance > self.attempt.budget.reserve
+            && overflow.completion == 0
+            && !is_too_long_alone;
+        let (count, sample) = self.learn_count(&receipt, overflow, limit);
+        let next = (may_resend && context.is_trimming())
+            .then(|| self.smaller(overflow, beliefs, limit, count))
+            .flatten();
+        let beliefs = next.as_ref().map_or(beliefs, |next| next.beliefs);
+        recovery.sample = sample;
+        recovery.event = Some(self.overflow_event(&beliefs, count, limit, next.is_some()));
+        next
+    }
+
+    /// Takes an exact count in a refusal as a sample, and returns it if it can be trusted.
+    fn learn_count(
+        &self,
+        receipt: &Receipt,
+        overflow: &Overflow,
+        limit: Option<u32>,
+    ) -> (Option<u32>, Option<Sample>) {
+        let Some(count) = overflow.prompt.filter(|_| limit.is_some()) else {
+            return (None, overflow.guess.map(|_| Sample::InexactError));
+        };
+        // Some servers stop counting just past the limit.
+        let is_at_limit = limit.is_some_and(|limit| count.abs_diff(limit) < limit / 100);
+        if is_at_limit && f64::from(count) < self.attempt.sent.upper(-1.0) {
+            return (None, Some(Sample::InexactError));
+        }
+        let usage = Usage { prompt: Some(count), ..Usage::default() };
+        let sample = receipt.learn(&self.context.memory, &usage).sample;
+        if sample.is_believed() {
+            (Some(count), Some(sample))
+        } else {
+            (None, Some(Sample::InexactError))
+        }
+    }
+
+    /// An attempt that is smaller than the one refused, whose exact size may be known as `count`.
+    fn smaller(
+        &self,
+        overflow: &Overflow,
+        mut beliefs: Beliefs,
+        limit: Option<u32>,
+        count: Option<u32>,
+    ) -> Option<Attempt> {
+        let Self { context, attempt: last } = self;
+        let (estimate, round) = (last.sent.mean, last.beliefs.resends);
+        let is_lenient = beliefs.takes_any_allowance(context);
+        // An allowance that is not checked is no part of what was refused.
+        let checked = |allowance: u32| {
+            if is_lenient { allowance.min(last.budget.reserve) } else { allowance }
+        };
+        let refused = count.unwrap_or(last.sent.tokens()).saturating_add(checked(last.allowance));
+        let has_unmeasured_media = last.chosen.basis.has_unmeasured_media();
+        let is_passing = overflow.is_shared_cache || has_unmeasured_media && limit.is_none();
+        let expires = if is_passing { context.now } else { context.expiry() };
+        let lower_ceiling = |beliefs: &mut Beliefs, tokens: f64| {
+            let tokens = (tokens as u32).min(beliefs.ceiling.map_or(u32::MAX, |it| it.tokens));
+            beliefs.ceiling = Some(Ceiling { tokens: tokens.max(1), expires });
+        };
+        match (limit, overflow.guess) {
+            (None, _) if !overflow.is_shared_cache => {
+                let guess = beliefs.evidence.guess_below(refused, round);
+                if has_unmeasured_media {
+                    lower_ceiling(&mut beliefs, guess.into());
+                } else {
+                    beliefs.trial = Some((refused, guess));
+                }
+            }
+            // The upstream goes by a guess of its own, so this conversation must pass that too.
+            (Some(limit), Some(guess)) if f64::from(guess) > estimate => {
+                let reserve = f64::from(last.allowance.min(limit / 2));
+                let prompt = (f64::from(limit) - reserve) * estimate / f64::from(guess);
+                lower_ceiling(&mut beliefs, prompt + reserve);
+            }
+            _ => {}
+        }
+        let share = if count.is_some() { 1.0 } else { CLEARLY_SMALLER };
+        let is_smaller = |next: &Attempt| {
+            (next.chosen.plan.digest, next.allowance) != (last.chosen.plan.digest, last.allowance)
+                && next.sent.mean + f64::from(checked(next.allowance)) < share * f64::from(refused)
+        };
+        let next = Attempt::new(context, beliefs, Some(&last.chosen));
+        if is_smaller(&next) {
+            return Some(next);
+        }
+        lower_ceiling(&mut beliefs, BACK_OFF[round as usize] * f64::from(refused));
+        Some(Attempt::new(context, beliefs, Some(&next.chosen))).filter(is_smaller)
+    }
+}

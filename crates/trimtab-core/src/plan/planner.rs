@@ -1,0 +1,158 @@
+//! What every stage of planning knows, and how a plan is priced.
+
+use std::sync::Arc;
+
+use crate::base::rates::Vector;
+use crate::base::text::Feature;
+use crate::edit;
+use crate::estimate::{Basis, Estimate, Estimator, PRIOR};
+use crate::excerpt::{MIN_TOKENS, recall};
+use crate::types::plan::{Fate, Plan, UNCUT};
+use crate::types::policy::{Mode, Policy};
+
+/// A plan is tentative if its estimate's deviation is above this share of it.
+const TENTATIVE: f64 = 0.12;
+/// The furthest that a measurement may pull the costs of single messages.
+const MAX_CORRECTION: f64 = 4.0;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Planner<'a> {
+    pub(crate) estimator: Estimator<'a>,
+    pub(crate) policy: &'a Policy,
+    pub(crate) budget: u32,
+    /// Looks up a plan that was made for another branch of the conversation.
+    pub(crate) stored_plans: &'a dyn Fn(u64) -> Option<Arc<Plan>>,
+    pub(crate) may_clip_user: bool,
+    /// A refusal could be mended by a resend, so a request that only might not fit can be tried whole.
+    pub(crate) may_risk: bool,
+    /// The upstream has lately reported counts that were false.
+    pub(crate) is_erratic: bool,
+    /// The request asks for a summary, so it is given all that fits.
+    pub(crate) is_summary: bool,
+}
+
+/// A plan with its estimates.
+#[derive(Clone, Default)]
+pub(crate) struct Candidate {
+    pub(crate) plan: Arc<Plan>,
+    /// The plan was made for this request.
+    pub(crate) is_new: bool,
+    /// For the request as the plan leaves it.
+    pub(crate) basis: Basis,
+    /// For the request as it came.
+    pub(crate) original: Estimate,
+}
+
+impl Planner<'_> {
+    /// Whether the estimate and its margin are within the budget.
+    pub(super) fn fits(&self, estimate: Estimate) -> bool {
+        estimate.upper(self.policy.margin) <= f64::from(self.budget)
+    }
+
+    /// Whether an uncut request may be sent. After false counts the margin means nothing, so the
+    /// request is then tried on the best guess alone.
+    pub(super) fn fits_as_it_is(&self, uncut: &Candidate) -> bool {
+        self.fits(uncut.original)
+            || self.may_risk && self.is_erratic && uncut.original.mean <= f64::from(self.budget)
+    }
+
+    /// An uncut request's size if the counts that are in doubt turn out to be false. One unusually
+    /// high count must not start the trimming.
+    pub(super) fn without_doubts(&self, uncut: &Candidate) -> Estimate {
+        let in_doubt = uncut.basis.anchor.map_or(0.0, |anchor| anchor.unexplained.in_doubt());
+        let mut mean = uncut.original.mean - in_doubt;
+        if self.is_erratic {
+            mean = mean.min(PRIOR.cost(&self.estimator.whole(&UNCUT)));
+        }
+        Estimate { mean, ..uncut.original }
+    }
+
+    pub(super) fn applies(&self, plan: &Plan) -> bool {
+        plan.applies_to(&self.estimator.request.transcript, self.may_clip_user)
+    }
+
+    /// The budget less tools and the system prompt.
+    pub(super) fn room(&self) -> f64 {
+        f64::from(self.budget) - self.estimator.fixed_cost()
+    }
+
+    /// The tokens that one recall may take, if there are to be any.
+    pub(super) fn most_recalled(&self) -> Option<f64> {
+        let is_wanted = self.policy.mode == Mode::Trim && !self.is_summary;
+        Some((self.policy.recall * self.room()).min(recall::MAX_TOKENS))
+            .filter(|&tokens| is_wanted && tokens >= MIN_TOKENS)
+    }
+
+    /// Prices a plan that was made earlier.
+    pub(super) fn under(&self, plan: &Arc<Plan>) -> Candidate {
+        let plan = &plan.for_branch(&self.estimator.request.transcript);
+        let (calibration, counts) = (self.estimator.calibration, plan.removed.clone().into());
+        let recalled = plan.recalled_tokens();
+        let mut removed =
+            Estimate { mean: calibration.cost(&counts) - f64::from(recalled), variance: 0.0 };
+        let (basis, original);
+        if self.policy.mode == Mode::Observe {
+            // It is the uncut request that gets sent, and so measured.
+            let mut uncut = self.estimator.estimate(&UNCUT);
+            original = uncut.estimate;
+            uncut.estimate.mean -= removed.mean;
+            basis = uncut;
+        } else {
+            basis = self.estimator.estimate(plan);
+            // The variance matters only if the whole request might fit.
+            if plan.is_cut() && self.fits(basis.estimate + removed) {
+                removed.variance = calibration.estimate(&counts).variance;
+            }
+            original = basis.estimate + removed;
+        }
+        Candidate { plan: Arc::clone(plan), is_new: false, basis, original }
+    }
+
+    /// Whatever an anchor knows beyond the rates is spread over all messages.
+    pub(super) fn correction(&self, from: &Candidate, before: &Vector) -> f64 {
+        let modelled = self.estimator.calibration.cost(before).max(1.0);
+        (from.basis.estimate.mean / modelled).clamp(1.0 / MAX_CORRECTION, MAX_CORRECTION)
+    }
+
+    /// The same cuts and notes, with no recalls, and no signed reasoning if the upstream binds that.
+    pub(super) fn without_recalls(&self, candidate: &Candidate) -> Candidate {
+        let (transcript, old) = (&self.estimator.request.transcript, &candidate.plan);
+        let lead = transcript.lead();
+        let fates: Vec<Fate> =
+            old.fates(lead, lead..transcript.len()).map(|(_, fate)| fate).collect();
+        let mut plan = Plan::new(transcript, &fates, self.estimator.strips_reasoning);
+        plan.set_additions(old.notes().cloned());
+        (plan.tokens, plan.revision) = (old.tokens, old.next_revision());
+        self.finish(candidate, &self.estimator.whole(old), plan)
+    }
+
+    /// Prices a new plan that cuts further than `from`. `before` holds the counts of all that `from` sends.
+    pub(super) fn finish(&self, from: &Candidate, before: &Vector, mut plan: Plan) -> Candidate {
+        let (estimator, calibration) = (&self.estimator, self.estimator.calibration);
+        let (transcript, correction) =
+            (&estimator.request.transcript, self.correction(from, before));
+        (plan.budget, plan.digest) = (self.budget, edit::digest(estimator.request, &plan));
+        plan.has_nothing_to_recall =
+            self.most_recalled().is_some() && !recall::is_possible(estimator.request, &plan);
+        let kept = estimator.whole(&plan);
+        let mut removed = estimator.whole(&UNCUT);
+        removed.add_scaled(&kept, -1.0);
+        removed[Feature::Opaque] *= calibration.rate(Feature::Opaque);
+        plan.removed = removed.into();
+
+        // A plan that had to be made is unlikely to have an anchor, unless this request is a retry.
+        let basis = estimator.anchored(&plan, transcript.len());
+        let basis = basis.unwrap_or_else(|| {
+            // Either the sum of what stays or the difference from what was; whichever is surer.
+            let mut change = before.clone();
+            change.add_scaled(&kept, -1.0);
+            let by_difference = from.basis.estimate + calibration.estimate(&change);
+            let mut basis = estimator.unanchored(kept);
+            basis.estimate.mean *= correction;
+            basis.estimate.variance = basis.estimate.variance.min(by_difference.variance);
+            basis
+        });
+        plan.is_tentative = basis.estimate.deviation() > TENTATIVE * basis.estimate.mean;
+        Candidate { plan: Arc::new(plan), is_new: true, basis, original: from.original }
+    }
+}

@@ -1,0 +1,130 @@
+//! What is remembered between requests. All of it is bounded, and none of it is text.
+
+mod announce;
+pub(crate) mod migrate;
+mod replicas;
+mod snapshot;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use quick_cache::sync::Cache;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use announce::News;
+pub use replicas::{Footprint, Record, RecordKey};
+pub use snapshot::Snapshot;
+
+use self::announce::Announcer;
+use crate::base::cache::{self, ByWeight, Tiered, Weigh};
+use crate::estimate::Anchor;
+use crate::learn::{Evidence, Knowledge};
+use crate::types::budget::Budget;
+use crate::types::plan::Plan;
+
+const MAX_MODELS: usize = 512;
+const MAX_ACCOUNTS: usize = 32_768;
+const MAX_PLANS: usize = 16_384;
+const MAX_CONVERSATIONS: usize = 32_768;
+const MAX_COMPACTION_CALLS: usize = 1_024;
+const MAX_ANCHORS: usize = 65_536;
+/// Conversations and anchors that only a first request has left.
+const MAX_FIRST_REQUESTS: usize = 32_768;
+
+/// A plan, and a conversation that has it, count as one more entry for each so many bytes.
+const PLAN_BYTES: usize = 2_048;
+
+pub(crate) type Shared<T> = Arc<Mutex<T>>;
+
+pub(crate) struct Memory {
+    pub(crate) models: Cache<u64, Shared<Model>>,
+    pub(crate) accounts: Cache<u64, Shared<Account>>,
+    pub(crate) conversations: Tiered<Conversation>,
+    pub(crate) plans: Cache<u64, Arc<Plan>, ByWeight>,
+    pub(crate) anchors: Tiered<Anchor>,
+    pub(crate) compaction_calls: Cache<u64, CompactionCall>,
+}
+
+/// One model on one upstream.
+#[derive(Default)]
+pub(crate) struct Model {
+    pub(crate) knowledge: Knowledge,
+    pub(crate) announcer: Announcer,
+    /// When the knowledge was last fetched from other replicas, and stored for them.
+    fetched_at: u64,
+    stored_at: u64,
+}
+
+/// One caller's use of one model.
+#[derive(Default)]
+pub(crate) struct Account {
+    pub(crate) evidence: Evidence,
+    pub(crate) last_budget: Option<Budget>,
+    /// The evidence as other replicas know it, with its revision, and when it was last stored.
+    shared: (u64, Evidence),
+    stored_at: u64,
+}
+
+/// What a conversation's last delivered request ran on.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Conversation {
+    pub(crate) id: u64,
+    pub(crate) budget: Budget,
+    pub(crate) plan: Option<Arc<Plan>>,
+    pub(crate) ceiling: Option<Ceiling>,
+    #[serde(default)]
+    pub(crate) offers_tools: bool,
+    /// Requests in a row whose fresh results were clipped.
+    #[serde(default)]
+    pub(crate) clipped_steps: u8,
+}
+
+/// A conversation whose client has been told to compact it.
+#[derive(Clone, Copy)]
+pub(crate) struct CompactionCall {
+    /// Of the body that was refused.
+    pub(crate) size: usize,
+    /// No request has been delivered since, so the next is the one for a summary.
+    pub(crate) is_due: bool,
+}
+
+/// A window for one conversation alone, which an upstream refused by a measure of its own.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Ceiling {
+    pub(crate) tokens: u32,
+    pub(crate) expires: u64,
+}
+
+impl Weigh for Anchor {}
+
+impl Weigh for Arc<Plan> {
+    fn weight(&self) -> u64 {
+        1 + (self.size() / PLAN_BYTES) as u64
+    }
+}
+
+impl Weigh for Conversation {
+    fn weight(&self) -> u64 {
+        self.plan.as_ref().map_or(1, Weigh::weight)
+    }
+}
+
+impl Memory {
+    pub(crate) fn new() -> Self {
+        Self {
+            models: cache::bounded(MAX_MODELS),
+            accounts: cache::bounded(MAX_ACCOUNTS),
+            conversations: Tiered::new(MAX_CONVERSATIONS, MAX_FIRST_REQUESTS),
+            plans: cache::weighed(MAX_PLANS),
+            compaction_calls: cache::bounded(MAX_COMPACTION_CALLS),
+            anchors: Tiered::new(MAX_ANCHORS, MAX_FIRST_REQUESTS),
+        }
+    }
+}
+
+/// The entry for `key`, which is made if there is none.
+pub(crate) fn entry<T: Default>(cache: &Cache<u64, Shared<T>>, key: u64) -> Shared<T> {
+    let Ok(entry) = cache.get_or_insert_with(&key, || Ok::<_, Infallible>(Arc::default()));
+    entry
+}

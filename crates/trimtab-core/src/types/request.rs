@@ -1,0 +1,149 @@
+//! A request body that has been read, in terms that every format shares.
+
+use std::num::NonZeroU32;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::transcript::{Place, Transcript};
+use crate::base::hash::join;
+use crate::base::json::Span;
+use crate::base::text::{Counts, Feature};
+
+/// The API that a request is written for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Format {
+    /// `POST /chat/completions`.
+    #[default]
+    Chat,
+    /// `POST /responses`.
+    Responses,
+    /// Anthropic's `POST /v1/messages`.
+    Messages,
+    /// Ollama's own `POST /api/chat`.
+    Ollama,
+}
+
+/// Stands for a credential. What is learned about conversations and windows stays with its caller.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Caller(pub(crate) u64);
+
+/// A request body that has been read.
+#[derive(Clone, Default, PartialEq)]
+pub struct Request {
+    pub(crate) body: Bytes,
+    pub(crate) format: Format,
+    pub(crate) caller: Caller,
+    pub(crate) transcript: Arc<Transcript>,
+    /// Where the transcript's places are counted from.
+    pub(crate) list_start: usize,
+    /// Where the body's closing brace stands.
+    pub(crate) end: usize,
+    /// Tools, output schemas and the request's own overhead.
+    pub(crate) frame: Fixed,
+    /// A system prompt that is given outside the list.
+    pub(crate) instructions: Fixed,
+    pub(crate) allowances: Vec<(u32, Span)>,
+    /// Figures that must stay under the allowance, such as a budget for thinking.
+    pub(crate) bound: Vec<(u32, Span)>,
+    pub(crate) stream_options: Option<Span>,
+    /// The server will add search results to the prompt, or skip part of it.
+    pub(crate) searches: bool,
+    /// The turn in progress is invalid without the reasoning that it opened with.
+    pub(crate) needs_first_thought: bool,
+    /// It asks for a summary that will stand for its history.
+    pub(crate) asks_summary: bool,
+    pub(crate) forbids_calls: bool,
+    pub(crate) window: Option<NonZeroU32>,
+    pub(crate) model: Option<String>,
+    pub(crate) is_stream: bool,
+}
+
+impl Request {
+    /// The model that the body names.
+    pub fn model(&self) -> Option<&str> {
+        self.model.as_deref()
+    }
+
+    /// The API that it is written for.
+    pub fn format(&self) -> Format {
+        self.format
+    }
+
+    /// Who sent it.
+    pub fn caller(&self) -> Caller {
+        self.caller
+    }
+
+    /// Whether the reply is asked for as a stream of events.
+    pub fn is_stream(&self) -> bool {
+        self.is_stream
+    }
+
+    /// The window that it asks the server to run with, as Ollama's `num_ctx` does.
+    pub fn window(&self) -> Option<u32> {
+        self.window.map(NonZeroU32::get)
+    }
+
+    /// About the memory that reading has taken, besides the body.
+    pub fn heap_size(&self) -> usize {
+        self.transcript.heap_size()
+    }
+
+    /// Stands for the caller, the model and the window that the request asks for, if any.
+    pub(crate) fn scope(&self, model_key: u64) -> u64 {
+        self.window().map(u64::from).into_iter().fold(join(model_key, self.caller.0), join)
+    }
+
+    pub(crate) fn offers_tools(&self) -> bool {
+        self.frame.counts[Feature::Toolsets] > 0 && !self.forbids_calls
+    }
+
+    /// The most output that the request allows.
+    pub(crate) fn allowance(&self) -> Option<u32> {
+        self.allowances.iter().map(|&(tokens, _)| tokens).max()
+    }
+
+    pub(crate) fn span(&self, place: &Place) -> Span {
+        self.list_start + place.start as usize..self.list_start + place.end as usize
+    }
+
+    /// Identifies the system prompt, wherever it is given.
+    pub(crate) fn system_hash(&self) -> u64 {
+        join(self.instructions.hash, self.transcript.lead_content())
+    }
+
+    pub(crate) fn system_counts(&self) -> Counts {
+        let mut counts = self.instructions.counts.clone();
+        self.transcript.range(0..self.transcript.lead()).for_each(|item| counts += &item.counts);
+        counts
+    }
+}
+
+impl std::fmt::Debug for Request {
+    // Written out so that no prompt text reaches a log.
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter
+            .debug_struct("Request")
+            .field("format", &self.format)
+            .field("model", &self.model)
+            .field("messages", &self.transcript.messages().len())
+            .finish_non_exhaustive()
+    }
+}
+
+/// A part of a prompt that is never cut.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Fixed {
+    pub(crate) counts: Counts,
+    /// 0 where there is nothing.
+    pub(crate) hash: u64,
+}
+
+impl Fixed {
+    pub(crate) fn add(&mut self, other: &Self) {
+        self.counts += &other.counts;
+        self.hash = self.hash.wrapping_add(other.hash);
+    }
+}

@@ -1,0 +1,34 @@
+//! The four APIs.
+
+use clap::ValueEnum;
+use serde_json::Value;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
+pub enum Api {
+    #[default]
+    Chat,
+    Responses,
+    Messages,
+    Ollama,
+}
+
+impl Api {
+    pub const ALL: [Self; 4] = [Self::Chat, Self::Responses, Self::Messages, Self::Ollama];
+
+    pub fn path(self) -> &'static str {
+        ["/v1/chat/completions", "/v1/responses", "/v1/messages", "/api/chat"][self as usize]
+    }
+
+    pub fn list(self) -> &'static str {
+        if self == Self::Responses { "input" } else { "messages" }
+    }
+}
+
+/// The text of a string, or of a list of parts.
+pub fn text_of(content: &Value) -> String {
+    match content {
+        Value::String(text) => text.clone(),
+        Value::Array(parts) => parts.iter().filter_map(|part| part["text"].as_str()).collect(),
+        _ => String::new(),
+    }
+}

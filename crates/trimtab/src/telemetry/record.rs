@@ -1,0 +1,92 @@
+//! All that became of one fitted request. The log, the metrics and the journal are written from it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+use trimtab_core::{Event, Exchange, Lesson, Mode, Sample, Usage};
+
+use super::{Names, Origin, Outcome, RequestId};
+
+pub(crate) struct Record {
+    pub(crate) origin: Origin,
+    /// As of its last attempt.
+    pub(crate) exchange: Exchange,
+    pub(crate) ending: Ending,
+    /// In words, if it failed.
+    pub(crate) cause: Option<String>,
+    /// Set if the upstream began a reply.
+    pub(crate) accepted: Option<Accepted>,
+    /// The last refusal for size that it met.
+    pub(crate) overflow: Option<Event>,
+    /// What became of a count in that refusal.
+    pub(crate) refusal_sample: Option<Sample>,
+    pub(crate) usage: Option<Usage>,
+    pub(crate) lesson: Option<Lesson>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Accepted {
+    pub(crate) first_byte: Duration,
+    pub(crate) has_new_budget: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Ending {
+    /// The whole reply was relayed.
+    Served,
+    /// The client left before that.
+    Abandoned,
+    /// The reply began, and then turned into an error.
+    Interrupted,
+    /// The upstream answered with an error, under this status.
+    Refused(u16),
+    /// With this code: trimtab answered with an error of its own, or the reply broke off.
+    Failed(&'static str),
+}
+
+impl Record {
+    /// Until it is told otherwise, it is of a request whose client has left.
+    pub(crate) fn new(names: Arc<Names>, exchange: Exchange) -> Self {
+        Self {
+            origin: Origin {
+                request_id: RequestId::new(),
+                conversation: exchange.conversation(),
+                names,
+            },
+            exchange,
+            ending: Ending::Abandoned,
+            cause: None,
+            accepted: None,
+            overflow: None,
+            refusal_sample: None,
+            usage: None,
+            lesson: None,
+        }
+    }
+
+    /// Whether the upstream was sent less than the client sent.
+    pub(super) fn is_trimmed(&self) -> bool {
+        self.exchange.mode() == Mode::Trim && !self.exchange.cuts().is_empty()
+    }
+
+    pub(super) fn outcome(&self) -> Outcome {
+        match self.ending {
+            Ending::Served if self.is_trimmed() => Outcome::Trimmed,
+            Ending::Served if self.exchange.cuts().is_empty() => Outcome::Untouched,
+            Ending::Served => Outcome::Observed,
+            Ending::Abandoned => Outcome::Cancelled,
+            Ending::Interrupted | Ending::Refused(_) => Outcome::UpstreamError,
+            Ending::Failed("context_length_exceeded") => Outcome::Rejected,
+            Ending::Failed(_) => Outcome::Failed,
+        }
+    }
+
+    /// An error that the upstream sent is the client's to see, so only the others are logged.
+    pub(crate) fn log(&self) {
+        if let (Ending::Failed(_), Some(cause)) = (self.ending, &self.cause) {
+            tracing::warn!(request_id = %self.origin.request_id, "{cause}");
+        }
+    }
+}
