@@ -118,6 +118,7 @@ async fn run_stops_where_a_credential_is_missing_or_the_destination_is_unclear()
     let gateway = r#"{"env": {"ANTHROPIC_BASE_URL": "http://127.0.0.1:9"}}"#;
     let provider = "model_provider = 'p'\n[model_providers.p]\nbase_url = 'http://127.0.0.1:9'\nenv_key = 'OPENAI_API_KEY'";
     let oauth = r#"{"security": {"auth": {"selectedType": "qwen-oauth"}}}"#;
+    let provided = r#"{"model": {"name": "m"}, "modelProviders": {"openai": [{"id": "m", "baseUrl": "http://127.0.0.2:9"}]}}"#;
     let hosted = || {
         let mut command = command(HOSTED);
         command.env("HTTP_PROXY", NOWHERE).env("OPENAI_API_KEY", "secret");
@@ -139,9 +140,11 @@ async fn run_stops_where_a_credential_is_missing_or_the_destination_is_unclear()
             ("opencode.json", "{\n\"apiKey\": \"secret"),
             "opencode.json, line 2",
         ),
+        (following(), "sh -c qwen", (".qwen/settings.json", provided), "run qwen itself"),
+        (hosted(), "aider --model deepseek", (".env", ""), "--model openai/NAME"),
         (unset, "my-script", (".env", "OLLAMA_HOST=127.0.0.1:9"), "export OLLAMA_HOST"),
     ] {
-        let (code, out, said) = run_as(command, &[agent], &[file]).await;
+        let (code, out, said) = run_as(command, &Vec::from_iter(agent.split(' ')), &[file]).await;
         assert!(code == Some(2) && out.is_empty(), "{agent}: {said}");
         assert!(said.contains(advice) && !said.contains("secret"), "{said}");
     }
@@ -178,4 +181,31 @@ async fn an_agent_is_known_behind_a_launcher() {
     let (_, out, _) =
         run_as(command(NOWHERE), &["npx", "-y", "@openai/codex@0.1", "exec"], &[]).await;
     assert!(out.starts_with(r#"-y @openai/codex@0.1 -c model_provider="trimtab""#), "{out}");
+}
+
+#[tokio::test]
+async fn an_ordinary_script_and_an_ordinary_dotenv_are_left_alone() {
+    let dotenv = (".env", "APP_NAME=Bob's app\nORIGINS=[\"http://a.test\", \"http://b.test\"]\n");
+    let (code, out, said) =
+        run_as(following(), &["python3", "codex.py", "--model", "codex"], &[dotenv]).await;
+    assert!(code == Some(0) && out.starts_with("codex.py --model codex\n"), "{said}");
+}
+
+#[tokio::test]
+async fn every_provider_is_moved_to_an_upstream_and_keeps_its_name() {
+    let codex = (
+        ".codex/config.toml",
+        "model_provider = 'p'\n[model_providers.p]\nbase_url = 'http://127.0.0.2:9'",
+    );
+    let (_, out, _) = run_as(command(NOWHERE), &["codex"], &[codex]).await;
+    assert!(out.starts_with("-c model_providers.p.base_url=\"http://127.0.0.1:"), "{out}");
+
+    let providers =
+        r#"{"model": "a/m", "provider": {"b": {"options": {"baseURL": "{file:./url}"}}}}"#;
+    let files = [
+        (".config/opencode/opencode.json", providers),
+        (".config/opencode/url", "http://127.0.0.2:9\n"),
+    ];
+    let (_, out, said) = run_as(command(NOWHERE), &["opencode"], &files).await;
+    assert!(out.contains(r#""b": {"#), "{said}");
 }

@@ -151,6 +151,13 @@ async fn the_commands_output_and_status_are_its_own() {
         code == Some(137) && out == "hello\n" && said.contains("went round the proxy"),
         "{said}"
     );
+    assert_eq!(
+        finish(shell(command(NOWHERE), &folder, "kill -INT $$; exit 1"))
+            .await
+            .0
+            .filter(|&it| it != 1),
+        None
+    );
     let mut missing = command(NOWHERE);
     missing.env("XDG_STATE_HOME", folder.path("")).args(["run", "--", "no-such-agent"]);
     let (code, _, said) = finish(missing).await;

@@ -16,12 +16,19 @@ pub(super) const LAST_WORDS: Duration = Duration::from_millis(200);
 /// As shells report them.
 const CANNOT_EXECUTE: u8 = 126;
 const NOT_FOUND: u8 = 127;
+const INTERRUPTED: u8 = 130;
 /// The first argument of a trimtab that is about to turn into the command. Its parent's id follows.
 #[cfg(target_os = "linux")]
 const BECOME: &str = "--become-child-of";
 
-/// Returns the exit status that trimtab is to have.
-pub(super) async fn run(launch: &Launch<'_>) -> Result<u8> {
+/// How the command has ended.
+pub(super) struct Status {
+    pub(super) code: u8,
+    /// A SIGINT has killed it.
+    pub(super) was_interrupted: bool,
+}
+
+pub(super) async fn run(launch: &Launch<'_>) -> Result<Status> {
     let program = &launch.typed.start[0];
     let mut command = command(program);
     command
@@ -31,12 +38,16 @@ pub(super) async fn run(launch: &Launch<'_>) -> Result<u8> {
     let relay = Relay::listen()?;
     let mut child = match command.spawn() {
         Ok(child) => child,
-        Err(error) => return Ok(report(program, &error)),
+        Err(error) => return Ok(Status { code: report(program, &error), was_interrupted: false }),
     };
     // Only now, so that the command has the limit that it would have alone.
     service::raise_file_limit();
     let _relaying = relay.send_to(child.id());
-    Ok(code(tokio::task::spawn_blocking(move || child.wait()).await??))
+    let status = tokio::task::spawn_blocking(move || child.wait()).await??;
+    Ok(Status {
+        code: code(status),
+        was_interrupted: status.code().is_none() && code(status) == INTERRUPTED,
+    })
 }
 
 pub(super) fn could_not_start(status: u8) -> bool {

@@ -4,7 +4,7 @@
 
 use std::path::Path;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow};
 use jsonc_parser::ParseOptions;
 use serde_json::Value;
 
@@ -40,25 +40,20 @@ pub(super) fn yaml(path: &Path) -> Result<yaml_rust2::Yaml> {
     Ok(documents.into_iter().next().unwrap_or(yaml_rust2::Yaml::Null))
 }
 
-/// A `.env` file. Parsers differ on odd lines, so one is skipped unless it may name a server.
+/// A `.env` file. Parsers differ on odd lines, so one is skipped unless it sets a server.
 pub(super) fn dotenv(path: &Path) -> Result<Variables> {
-    let mut pairs = Vec::new();
-    for entry in dotenvy::from_read_iter(text(path)?.as_bytes()) {
-        match entry {
-            Ok(pair) => pairs.push(pair),
-            Err(dotenvy::Error::LineParse(line, _))
-                if ["_BASE", "://"].iter().any(|it| line.contains(it)) =>
-            {
-                bail!(
-                    "{} has a line with a URL that is not NAME=VALUE, so it is not clear where \
-                     requests should go; correct that line",
-                    path.display()
-                )
-            }
-            Err(_) => {}
+    let (text, mut plain) = (text(path)?, String::new());
+    for (number, line) in (1..).zip(text.lines()) {
+        let name = line.split(['=', ':']).next().unwrap_or_default().trim();
+        let is_server = ["OPENAI_", "ANTHROPIC_", "OLLAMA_"].iter().any(|it| name.contains(it))
+            && ["_BASE_URL", "_API_BASE", "_HOST"].iter().any(|it| name.ends_with(it));
+        if dotenvy::from_read_iter(line.as_bytes()).all(|entry| entry.is_ok()) {
+            plain.extend([line, "\n"]);
+        } else if is_server {
+            return Err(unreadable(&path.display().to_string(), number));
         }
     }
-    Ok(pairs.into_iter().collect())
+    Ok(dotenvy::from_read_iter(plain.as_bytes()).flatten().collect())
 }
 
 fn unreadable(place: &str, line: usize) -> anyhow::Error {

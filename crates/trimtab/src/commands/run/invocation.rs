@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-/// Programs that start the one which their arguments name.
-const LAUNCHERS: [&str; 9] =
-    ["npx", "bunx", "pnpm", "pnpx", "yarn", "uvx", "pipx", "python", "python3"];
+/// Programs that start the one which their arguments name, and the subcommands by which they do.
+const LAUNCHERS: &str = "npx npm bun bunx pnpm pnpx yarn uv uvx pipx python python3 env nice timeout \
+    run exec dlx x tool";
 
+#[derive(Clone)]
 pub(super) struct Invocation {
     /// The words that start the agent, such as `npx @openai/codex`. Never empty.
     pub(super) start: Vec<OsString>,
@@ -26,14 +27,24 @@ pub(super) struct Variables(HashMap<String, String>);
 impl Invocation {
     /// `is_agent` tells the name of a known agent among a launcher's arguments.
     pub(super) fn new(mut command: Vec<OsString>, is_agent: impl Fn(&str) -> bool) -> Result<Self> {
-        let is_launched = LAUNCHERS.contains(&program_name(&command[0]).as_str());
-        let agent = command.iter().position(|word| is_launched && is_agent(&program_name(word)));
-        let variables = std::env::vars_os()
-            .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+        let is_launching = |word: &OsString| {
+            let (name, word) = (program_name(word), word.to_string_lossy());
+            LAUNCHERS.split(' ').any(|launcher| launcher == name)
+                || word.starts_with(|first: char| first == '-' || first.is_ascii_digit())
+                || word.contains('=')
+        };
+        let launched = command.iter().position(|word| !is_launching(word));
+        let agent = launched.filter(|&at| is_agent(&program_name(&command[at])));
+        let assigned =
+            command[..agent.unwrap_or(0)].iter().filter_map(|word| word.to_str()?.split_once('='));
+        let variables: Variables = std::env::vars_os()
+            .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
+            .collect();
+        let variables = variables.overridden_by(&assigned.collect());
         Ok(Self {
             arguments: command.split_off(agent.unwrap_or(0) + 1),
             start: command,
-            variables: Variables(variables.collect()),
+            variables,
             home: std::env::home_dir().unwrap_or_default(),
             folder: std::env::current_dir().context("cannot find the working directory")?,
         })
@@ -102,5 +113,6 @@ impl<N: Into<String>, V: Into<String>> FromIterator<(N, V)> for Variables {
 /// `codex` for `/usr/bin/codex`, `Codex.exe` and `@openai/codex@0.177`.
 fn program_name(word: &OsStr) -> String {
     let name = Path::new(word).file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    name.split(['@', '.']).next().unwrap_or_default().to_owned()
+    let name = name.split('@').next().unwrap_or_default();
+    name.trim_end_matches(".exe").trim_end_matches(".cmd").to_owned()
 }

@@ -56,9 +56,9 @@ pub(super) fn run(Options { command }: Options, sources: &Sources) -> Result<Exi
     let routing = Routing::new(&typed, agent.as_deref(), &mut settings)?;
     let (log_path, log_file) = open_log().ok().unzip();
     let out: Box<dyn Write + Send> = log_file.map_or(Box::new(io::sink()), |file| Box::new(file));
-    let _log = log::start(settings.logs_json, settings.log_level, out);
+    let log = log::start(settings.logs_json, settings.log_level, out);
     let notices = [settings.warnings.clone(), prepare_capture(&settings)?].concat();
-    service::block_on(settings.threads, async {
+    let status = service::block_on(settings.threads, async {
         let service = Service::start(settings).await?;
         notices.iter().for_each(|notice| say(notice));
         let launch = prepare(&typed, agent.as_deref(), &routing, &service).await?;
@@ -66,11 +66,18 @@ pub(super) fn run(Options { command }: Options, sources: &Sources) -> Result<Exi
         let status = child::run(&launch).await?;
         // Nobody is left to hear the answer to a request that is still open.
         service.stop(tokio::time::sleep(child::LAST_WORDS)).await;
-        if !child::could_not_start(status) {
+        if !child::could_not_start(status.code) {
             summary::lines(&service.app, log_path.as_deref()).iter().for_each(|line| say(line));
         }
-        Ok(ExitCode::from(status))
-    })
+        Ok(status)
+    })?;
+    drop(log);
+    if status.was_interrupted {
+        // A shell leaves a loop only if Ctrl-C has killed its command, not if that merely exits.
+        #[cfg(unix)]
+        signal_hook::low_level::emulate_default_handler(signal_hook::consts::SIGINT)?;
+    }
+    Ok(ExitCode::from(status.code))
 }
 
 /// Points the command at the proxy, and tells the user what will become of its requests.

@@ -73,7 +73,11 @@ impl Server {
             return Self::new(text, Style::Root, "OLLAMA_HOST");
         }
         let (authority, path) = text.split_at(text.find('/').unwrap_or(text.len()));
+        let bracketed = format!("[{authority}]");
         let (host, port) = match authority.rsplit_once(':') {
+            _ if authority.parse::<std::net::Ipv6Addr>().is_ok() => {
+                (&*bracketed, OLLAMA_PORT.to_string())
+            }
             Some((host, port)) if !port.ends_with(']') => (host, port.to_owned()),
             _ => (authority, OLLAMA_PORT.to_string()),
         };
@@ -127,6 +131,7 @@ mod tests {
             ("OLLAMA_HOST", ":1", "http://localhost:1/v1", "http://p"),
             ("OLLAMA_HOST", "box.example.com", "http://box.example.com:11434/v1", "http://p"),
             ("OLLAMA_HOST", "[::1]/llm", "http://[::1]:11434/llm/v1", "http://p/llm"),
+            ("OLLAMA_HOST", "::", "http://[::]:11434/v1", "http://p"),
             ("OLLAMA_HOST", "https://h", "https://h/v1", "http://p"),
         ] {
             let all = Server::of_variables(&Variables::from_iter([(name, value)])).unwrap();

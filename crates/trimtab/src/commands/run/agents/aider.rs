@@ -43,7 +43,7 @@ struct Options<'a> {
     files: Vec<Yaml>,
 }
 
-pub(super) fn inspect(typed: &Invocation, has_upstream: bool) -> Result<Box<dyn Agent>> {
+pub(super) fn inspect(typed: &Invocation, _has_upstream: bool) -> Result<Box<dyn Agent>> {
     let folders = [Some(&*typed.home), typed.git_root(), Some(&*typed.folder)];
     let everywhere = |name: &str| Vec::from_iter(folders.iter().flatten().map(|it| it.join(name)));
     let config = typed.flag(&["-c", "--config"]).map(PathBuf::from);
@@ -75,11 +75,19 @@ pub(super) fn inspect(typed: &Invocation, has_upstream: bool) -> Result<Box<dyn 
     let servers = vec![("OPENAI_BASE_URL", Server::openai(&variables)?), anthropic, ollama];
     let model =
         typed.flag(&["--model"]).or(options.variables.get("AIDER_MODEL").map(str::to_owned));
-    let api = api_of(options.last("--model").as_deref(), &variables);
-    if let Some(model) = model.as_ref().filter(|_| api.is_none() && has_upstream) {
-        bail!(
-            "aider sends the model {model} to a provider of its own; name it as --model openai/NAME"
-        );
+    let in_use = options.last("--model");
+    let mut settings_files = everywhere(".aider.model.settings.yml");
+    settings_files.extend(options.last("--model-settings-file").map(PathBuf::from));
+    let mut api = api_of(in_use.as_deref(), &variables);
+    for path in settings_files {
+        let has_own_server = |entry: Yaml| {
+            let name = entry["name"].as_str();
+            (name == in_use.as_deref() || name == Some("aider/extra_params"))
+                && entry["extra_params"]["api_base"].as_str().is_some()
+        };
+        api.take_if(|_| {
+            files::yaml(&path).is_ok_and(|entries| entries.into_iter().any(has_own_server))
+        });
     }
     let (index, key_variable) = match api {
         Some(Vendor::Anthropic) => (1, "ANTHROPIC_API_KEY"),
@@ -119,7 +127,11 @@ fn api_of(model: Option<&str>, variables: &Variables) -> Option<Vendor> {
         None if ["claude", "sonnet", "opus", "haiku"].iter().any(|it| model.starts_with(it)) => {
             Some(Vendor::Anthropic)
         }
-        None => Some(Vendor::OpenAi),
+        // Other bare names are aliases for other providers, such as `deepseek` and `flash`.
+        None => ["gpt", "chatgpt", "o1", "o3", "o4", "3", "4"]
+            .iter()
+            .any(|it| model.starts_with(it))
+            .then_some(Vendor::OpenAi),
     }
 }
 
@@ -168,6 +180,12 @@ impl Agent for Aider {
     }
 
     fn point(&self, launch: &mut Launch) -> Result<()> {
+        if self.server.is_none() && launch.has_upstream() && launch.picked_model().is_none() {
+            bail!(
+                "aider would send its model's requests to a server of its own; give it --model \
+                 openai/NAME, for a model that has no api_base in its settings"
+            );
+        }
         self.set_env.iter().for_each(|(name, value)| launch.set(name, value));
         for (name, server) in &self.servers {
             let url = launch.url_for(server);

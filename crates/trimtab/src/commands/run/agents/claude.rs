@@ -19,8 +19,9 @@ const KEYS: [&str; 2] = ["ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY"];
 /// Each of these sends requests to a cloud's own API, whatever the base URL.
 const CLOUDS: [&str; 3] =
     ["CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY"];
-/// The models for subagents and small jobs, which a local server does not have.
-const OTHER_MODELS: [&str; 5] = [
+/// Subagents and small jobs have models of their own, which a local server does not have.
+const MODELS: [&str; 6] = [
+    "ANTHROPIC_MODEL",
     "ANTHROPIC_DEFAULT_HAIKU_MODEL",
     "ANTHROPIC_DEFAULT_SONNET_MODEL",
     "ANTHROPIC_DEFAULT_OPUS_MODEL",
@@ -125,6 +126,7 @@ fn settings_files(typed: &Invocation, own_folder: &Path) -> Vec<(PathBuf, bool)>
         ("user", users.clone()),
         ("project", project.join("settings.json")),
         ("local", project.join("settings.local.json")),
+        ("local", typed.git_root().unwrap_or(&typed.folder).join(".claude/settings.local.json")),
     ];
     let read = all.into_iter().filter(|(source, _)| wanted.contains(source));
     read.map(|(_, path)| (path.clone(), path != users)).collect()
@@ -170,15 +172,18 @@ impl Agent for Claude {
         if self.given.is_empty() {
             launch.give_stand_in(KEYS[0]);
         }
+        let mut overrides = vec![(BASE_URL, launch.url_for(&self.server))];
         if let Some(model) = &launch.local_model {
-            let name = model.name.clone();
-            launch.set_unless_set("ANTHROPIC_MODEL", &name);
-            OTHER_MODELS.iter().for_each(|variable| launch.set_unless_set(variable, &name));
+            let unset =
+                MODELS.into_iter().filter(|name| launch.typed.variables.get(name).is_none());
+            overrides.extend(unset.map(|name| (name, model.name.clone())));
         }
-        if self.from_files.iter().any(|(name, _)| name == BASE_URL) {
+        overrides.iter().for_each(|(name, value)| launch.set(name, value));
+        overrides.retain(|(name, _)| self.from_files.iter().any(|(set, _)| set == *name));
+        if !overrides.is_empty() {
             // Only `--settings` outranks those files, and it is read once.
             let mut settings = self.from_flag.clone();
-            files::merge(&mut settings, json!({"env": {BASE_URL: launch.url_for(&self.server)}}));
+            files::merge(&mut settings, json!({"env": Value::from_iter(overrides)}));
             let path = launch.settings_file(&settings)?;
             match launch.typed.flags(&["--settings"]).pop() {
                 Some((index, _)) => launch.replace_value(index, "--settings", &path),

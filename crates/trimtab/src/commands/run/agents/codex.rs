@@ -29,7 +29,8 @@ struct Codex {
 enum Provider {
     OpenAi,
     Local,
-    Custom(String),
+    /// With its id and its settings.
+    Custom(String, Value),
     /// Codex has no server and no credential of its own, so it gets those of the usual variables.
     Unset,
 }
@@ -76,7 +77,7 @@ pub(super) fn inspect(typed: &Invocation, _has_upstream: bool) -> Result<Box<dyn
             }
             _ => Credential::None,
         };
-        (Provider::Custom(id), server(&own["base_url"])?, credential)
+        (Provider::Custom(id, own.clone()), server(&own["base_url"])?, credential)
     } else {
         bail!(
             "it is not clear where Codex's provider {id:?} sends requests; give codex \
@@ -161,8 +162,13 @@ impl Agent for Codex {
             api: Vendor::OpenAi,
             credential: self.credential.clone(),
             given: self.given.clone(),
-            // They belong to a provider, and for another server Codex gets another provider.
-            headers: Vec::new(),
+            headers: match &self.provider {
+                Provider::Custom(_, own) => {
+                    let tables = [&own["http_headers"], &own["env_http_headers"]].into_iter();
+                    tables.flat_map(members).map(|(name, _)| name.to_owned()).collect()
+                }
+                _ => Vec::new(),
+            },
         }
     }
 
@@ -181,10 +187,16 @@ impl Agent for Codex {
                 launch.set("CODEX_OSS_BASE_URL", url);
                 Vec::new()
             }
-            (Provider::Custom(id), Payer::Own)
-                if !launch.has_upstream() || self.credential != Credential::None =>
+            // Codex resumes a session only with the provider that began it, so that stays if it can.
+            // The proxy withholds its key and its headers from another server, but not its query.
+            (Provider::Custom(id, own), payer)
+                if payer == Payer::Own || own["query_params"].is_null() =>
             {
-                vec![format!("model_providers.{id}.base_url={}", json!(url))]
+                let mut settings = vec![format!("model_providers.{id}.base_url={}", json!(url))];
+                if let Payer::Given(name) = payer {
+                    settings.push(format!(r#"model_providers.{id}.env_key="{name}""#));
+                }
+                settings
             }
             (Provider::OpenAi, _) if !launch.has_upstream() => {
                 vec![format!("openai_base_url={}", json!(url))]

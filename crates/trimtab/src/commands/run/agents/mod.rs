@@ -51,23 +51,45 @@ pub(super) fn inspect(typed: &Invocation, has_upstream: bool) -> Result<Option<B
     match AGENTS.iter().find(|(names, _)| names.contains(&typed.name().as_str())) {
         Some((_, inspect)) => inspect(typed, has_upstream).map(Some),
         None if has_upstream => Ok(None),
-        None => check_dotenv(typed).map(|()| None),
+        None => check_dotenv(typed).and_then(|()| check_wrapped(typed)).map(|()| None),
     }
 }
 
 /// Many programs read `.env` for the variables that are not set. Setting one would move such a
 /// program to the vendor, along with the key in that file.
 fn check_dotenv(typed: &Invocation) -> Result<()> {
-    let with_file = files::dotenv(&typed.folder.join(".env"))?.overridden_by(&typed.variables);
+    let mut nearest = typed.folder.ancestors().map(|folder| folder.join(".env"));
+    let path = nearest.find(|path| path.is_file()).unwrap_or_default();
+    let with_file = files::dotenv(&path)?.overridden_by(&typed.variables);
     let (without, with) =
         (Server::of_variables(&typed.variables)?, Server::of_variables(&with_file)?);
     let mut differing = without.iter().zip(&with).filter(|(without, with)| without != with);
     if let Some(((name, _), _)) = differing.next() {
         bail!(
-            ".env names a server in place of {name}, and it is not clear whether {} reads that \
+            "{} names a server in place of {name}, and it is not clear whether {} reads that \
              file; pass --upstream URL, or export {name}",
+            path.display(),
             typed.name()
         );
+    }
+    Ok(())
+}
+
+/// A script may start an agent that has a server of its own, from which the variables would move it.
+fn check_wrapped(typed: &Invocation) -> Result<()> {
+    let line = typed.arguments.join(" ".as_ref()).to_string_lossy().into_owned();
+    let usual = Server::of_variables(&typed.variables)?;
+    let is_named = |name: &&str| line.split([' ', ';', '/', '&', '|']).any(|word| word == *name);
+    for (names, inspect) in AGENTS.iter().filter(|(names, _)| names.iter().any(is_named)) {
+        let alone = Invocation { arguments: Vec::new(), ..typed.clone() };
+        let own = inspect(&alone, false).ok().and_then(|agent| agent.account().server);
+        if own.is_some_and(|own| usual.iter().all(|(_, server)| server.url != own)) {
+            bail!(
+                "this command seems to start {0}, whose settings name a server of its own; run {0} \
+                 itself after the `--`, or pass --upstream URL",
+                names[0]
+            );
+        }
     }
     Ok(())
 }

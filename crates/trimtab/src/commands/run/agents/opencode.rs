@@ -1,6 +1,6 @@
 //! opencode. `OPENCODE_CONFIG_CONTENT` outranks its files, so the proxy's URLs are added to that.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use jsonc_parser::ParseOptions;
@@ -36,26 +36,30 @@ struct Opencode {
 }
 
 pub(super) fn inspect(typed: &Invocation, _has_upstream: bool) -> Result<Box<dyn Agent>> {
-    let content = files::parse_json(typed.variables.get(CONTENT).unwrap_or_default(), CONTENT)?;
+    let content = files::parse_json(
+        &expand(typed.variables.get(CONTENT).unwrap_or_default(), typed, &typed.folder),
+        CONTENT,
+    )?;
     let named = typed.flag(MODEL_FLAGS).or(string(&content["model"]).map(str::to_owned));
     let mut settings = Value::Null;
     for path in settings_files(typed) {
-        files::merge(&mut settings, files::json(&path)?);
+        let text = expand(&files::text(&path)?, typed, path.parent().unwrap_or(&path));
+        files::merge(&mut settings, files::parse_json(&text, &path.display().to_string())?);
     }
     files::merge(&mut settings, content);
 
     let mut configured = Vec::new();
     for (id, provider) in members(&settings["provider"]) {
         let text = string(&provider["options"]["baseURL"]).or(string(&provider["api"]));
-        if let Some(text) = text.map(|it| expand(it, typed)).filter(|it| !it.is_empty()) {
+        if let Some(text) = text {
             let place = format!("the baseURL of opencode's provider {id}");
-            configured.push((id.to_owned(), Server::new(&text, Style::Versioned, &place)?));
+            configured.push((id.to_owned(), Server::new(text, Style::Versioned, &place)?));
         }
     }
     let default = format!("{}/v1", url::ANTHROPIC);
     let anthropic =
         Server::named_by(&typed.variables, &["ANTHROPIC_BASE_URL"], &default, Style::Versioned)?;
-    let model = named.clone().or(string(&settings["model"]).map(|it| expand(it, typed)));
+    let model = named.clone().or(string(&settings["model"]).map(str::to_owned));
     let first = || members(&settings["provider"]).next().map(|(id, _)| id);
     let provider = model.as_deref().and_then(|it| it.split('/').next()).or_else(first);
     let provider = provider.unwrap_or_default().to_owned();
@@ -71,10 +75,11 @@ pub(super) fn inspect(typed: &Invocation, _has_upstream: bool) -> Result<Box<dyn
     let saved_in = typed.own_folder("XDG_DATA_HOME", ".local/share").join("opencode/auth.json");
     let saved = &files::json(&saved_in)?[&provider];
     let credential = match string(&settings["provider"][&provider]["options"]["apiKey"]) {
-        Some(key) => {
-            Credential::stored(format!("opencode's provider {provider}"), Some(&expand(key, typed)))
-        }
-        None if saved.is_object() => Credential::stored(saved_in.display(), string(&saved["key"])),
+        Some(key) => Credential::stored(format!("opencode's provider {provider}"), Some(key)),
+        None if saved.is_object() => Credential::stored(
+            saved_in.display(),
+            string(&saved["key"]).or(string(&saved["access"])),
+        ),
         None if !["openai", "anthropic", ADDED].contains(&provider.as_str()) => Credential::None,
         None => given
             .iter()
@@ -118,8 +123,8 @@ fn settings_files(typed: &Invocation) -> Vec<PathBuf> {
     paths
 }
 
-/// Replaces `{env:NAME}` and `{file:PATH}`. What cannot be found stays, and so is no valid URL.
-fn expand(text: &str, typed: &Invocation) -> String {
+/// Replaces `{env:NAME}` and `{file:PATH}` in the text of a file in `folder`.
+fn expand(text: &str, typed: &Invocation, folder: &Path) -> String {
     let mut pieces = text.split('{');
     let start = pieces.next().unwrap_or_default().to_owned();
     pieces.fold(start, |expanded, piece| {
@@ -128,8 +133,10 @@ fn expand(text: &str, typed: &Invocation) -> String {
                 ("env", name) => typed.variables.get(name).unwrap_or_default().to_owned(),
                 ("file", path) => {
                     let path =
-                        path.strip_prefix("~/").map_or(path.into(), |it| typed.home.join(it));
-                    crate::text_file::read(&path).ok()?.trim().to_owned()
+                        path.strip_prefix("~/").map_or(folder.join(path), |it| typed.home.join(it));
+                    let quoted =
+                        Value::from(crate::text_file::read(&path).ok()?.trim()).to_string();
+                    quoted[1..quoted.len() - 1].to_owned()
                 }
                 _ => return None,
             };
@@ -182,7 +189,9 @@ impl Agent for Opencode {
 
         let url = launch.url_for(&self.anthropic);
         if launch.has_upstream() {
-            let moved = ["openai", "anthropic", &self.provider].into_iter();
+            // Subagents and small jobs may use any of the providers.
+            let configured = self.configured.iter().map(|(id, _)| id.as_str());
+            let moved = configured.chain(["openai", "anthropic", &self.provider]);
             moved.filter(|id| !["", ADDED].contains(id)).for_each(|id| option(id, "baseURL", &url));
         } else {
             for (id, server) in &self.configured {
