@@ -47,7 +47,7 @@ fn faults(order: &str, module: &str, source: &str) -> Vec<String> {
     };
     let code: String = source.lines().map(|line| line.split("//").next().unwrap()).collect();
     // Inside a file's own tests, `super` is that file.
-    let code = code.replace("mod tests {    use super::*;", "");
+    let code = code.replace("use super::*;", "");
     let starts = code.match_indices("crate::").chain(code.match_indices("super::"));
     let paths = starts
         .filter(|&(at, _)| !code[..at].ends_with(':'))

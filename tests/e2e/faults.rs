@@ -78,6 +78,82 @@ async fn a_stream_that_dies_delivers_what_it_had_and_looks_dead() {
 }
 
 #[tokio::test]
+async fn a_stream_is_recorded_once_and_by_how_it_ends() {
+    let error = chunk("data: {\"error\":{\"message\":\"overloaded\"}}\n\n") + "0\r\n\r\n";
+    for (last, outcome, ending) in [
+        (Some(chunk("data: [DONE]\n\n")), "untouched", json!("served")),
+        (Some(error), "upstream_error", json!("interrupted")),
+        (Some("garbled".into()), "failed", json!({"failed": "upstream_disconnected"})),
+        (Some(String::new()), "failed", json!({"failed": "upstream_timeout"})),
+        (None, "cancelled", json!("abandoned")),
+    ] {
+        let idle = if last.as_deref() == Some("") { "300ms" } else { "1m" };
+        let (proxy, mut server, body) = open_stream(&["--idle-timeout", idle]).await;
+        assert!(idle != "1m" || metric(&proxy, "requests_total", "").await == 0.0);
+        let _reading = last.is_some().then(|| tokio::spawn(body.collect()));
+        server.write_all(last.unwrap_or_default().as_bytes()).await.unwrap();
+        let recorded = async || {
+            admin(&proxy, "/status").await.json()["report"]["conversations"][0]["last"]["ending"]
+                .clone()
+        };
+        eventually(async || !recorded().await.is_null()).await;
+        assert_eq!(recorded().await, ending);
+        let counted = [
+            metric(&proxy, "requests_total", outcome).await,
+            metric(&proxy, "requests_total", "").await,
+        ];
+        assert_eq!(counted, [1.0; 2], "{outcome}");
+    }
+}
+
+#[tokio::test]
+async fn a_resend_that_breaks_has_mended_nothing() {
+    let (listener, url) = listen().await;
+    let proxy = Proxy::start(&url, &["--window", "8000"]).unwrap();
+    let upstream = async {
+        let refusal = "prompt is too long: 5200 tokens > 2000 maximum";
+        let head = format!(
+            "HTTP/1.1 400 No\r\nconnection: close\r\ncontent-length: {}\r\n\r\n",
+            refusal.len()
+        );
+        receive(&listener).await.write_all((head + refusal).as_bytes()).await.unwrap();
+        receive(&listener)
+            .await
+            .write_all(format!("{STREAM_HEAD}{}", chunk(EVENT)).as_bytes())
+            .await
+            .unwrap();
+    };
+    let (client, url) = (Client::default(), proxy.chat_url());
+    let asking = client.post(&url, &[], with(turns(40), "stream", true).to_string());
+    assert!(tokio::join!(upstream, soon(asking)).1.is_err());
+    assert_eq!(admin(&proxy, "/status").await.json()["report"]["totals"]["mended"], 0);
+    assert_eq!(metric(&proxy, "overflows_total", "unrecovered").await, 1.0);
+}
+
+#[tokio::test]
+async fn open_streams_do_not_use_up_the_room_for_bodies() {
+    let (proxy, _server, _body) = open_stream(&["--max-buffered-size", "1KB"]).await;
+    assert_eq!(metric(&proxy, "buffered_bytes", "").await, 0.0);
+}
+
+#[tokio::test]
+#[cfg(unix)]
+async fn a_reloaded_idle_timeout_lets_go_of_a_client_that_stops_reading() {
+    let (listener, url) = listen().await;
+    let folder = Folder::new();
+    let proxy = Proxy::start(&url, &["--config", &folder.write("config", "")]).unwrap();
+    folder.write("config", "idle_timeout = '1s'");
+    proxy.process.signal("HUP").unwrap();
+    logged(&proxy, "reloaded").await;
+    let mut client = connect(&proxy.url).await;
+    client.write_all(b"GET /v1/files/large HTTP/1.1\r\nhost: localhost\r\n\r\n").await.unwrap();
+    let (mut server, piece) = (receive(&listener).await, chunk(&"x".repeat(1 << 16)));
+    server.write_all(STREAM_HEAD.as_bytes()).await.unwrap();
+    soon(async { while server.write_all(piece.as_bytes()).await.is_ok() {} }).await;
+    assert_idle(&proxy).await;
+}
+
+#[tokio::test]
 async fn a_client_that_leaves_cancels_the_upstream_at_any_stage() {
     let (proxy, server, body) = open_stream(&[]).await;
     drop(body);

@@ -134,3 +134,12 @@ async fn a_name_that_a_web_page_could_own_does_not_reach_ollama_as_a_local_one()
         assert!(mock.last().header("host").unwrap().starts_with("127.0.0.1"));
     }
 }
+
+#[tokio::test]
+async fn the_metrics_have_a_series_for_every_format() {
+    let metrics = admin(&Proxy::start(NOWHERE, &[]).unwrap(), "/metrics").await.text();
+    assert!(
+        trimtab_core::Format::all()
+            .all(|it| metrics.contains(&format!("format=\"{}\"", it.label())))
+    );
+}

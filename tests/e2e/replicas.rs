@@ -140,3 +140,38 @@ async fn a_replica_that_starts_on_an_emptied_redis_makes_no_other_forget() {
     eventually(async || key() == before).await;
     assert_eq!(ask(&running, &turns(41)).await.figure("retries"), Some(0));
 }
+
+/// Each fixture holds the keys that a replica of that version left after `turns(40)` and `turns(41)`.
+/// Its model refused the first of them, and counts 1.5 times what a typical one does. The evidence
+/// was then made to expire in a century.
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn what_every_release_has_shared_opens_whole() {
+    for version in ["0.1", "0.2"] {
+        let path = format!("{}/fixtures/redis-{version}.json", env!("CARGO_MANIFEST_DIR"));
+        let fixture: Value = std::fs::read_to_string(path).unwrap().parse().unwrap();
+        let (redis, mock) = (Redis::start().await, Mock::accepting());
+        for (key, value) in fixture["keys"].as_object().unwrap() {
+            redis.command(&["SET", key, value.as_str().unwrap(), "EX", "1000"]);
+        }
+        // Records are filed under the upstream's URL, so the mock is reached as an outbound proxy.
+        let mut command = command("http://upstream.example.test");
+        let proxy = Proxy::spawn(command.env("HTTP_PROXY", mock.url()).args([
+            "--state",
+            &redis.url(),
+            PATIENT,
+        ]))
+        .unwrap();
+        let answer = ask(&proxy, &turns(41)).await;
+        let figures = ["budget", "dropped", "estimate"].map(|name| answer.figure(name));
+        assert_eq!(json!(figures), fixture["figures"], "{version}");
+        assert_eq!(answer.header("x-trimtab-budget-source"), "overflow_error");
+
+        let fresh = ask(&mock.proxy(&WINDOW), &json!({"model": "m", "messages": chat(2, 5)})).await;
+        let calibrated = ask(&proxy, &json!({"model": "m", "messages": chat(2, 5)})).await;
+        assert!(
+            10 * calibrated.figure("estimate").unwrap() > 13 * fresh.figure("estimate").unwrap()
+        );
+        assert_eq!(metric(&proxy, "store_errors_total", "").await, 0.0);
+    }
+}

@@ -153,3 +153,22 @@ fn an_attachment_that_costs_more_than_its_nominal_size_is_cut_once() {
         assert!(was_cut);
     }
 }
+
+#[test]
+fn a_server_that_may_truncate_can_miscount_like_any_other() {
+    let distortions: [(&str, Distortion); 3] = [
+        ("cache left out", &|tokens, before, _| tokens - before),
+        ("a spike", &|tokens, _, turn| tokens + if turn == 6 { 900 } else { 0 }),
+        ("a constant", &|_, _, _| 100),
+    ];
+    for (name, distortion) in distortions {
+        let bench = Bench { may_truncate: true, ..Bench::new(16_384) };
+        for sent in play(&bench, 1, 10..70, distortion) {
+            assert!(
+                sent.cuts.is_empty() && sent.budget.window == 16_384,
+                "{name}: {:?}",
+                sent.budget
+            );
+        }
+    }
+}

@@ -136,3 +136,31 @@ fn a_field_that_is_repeated_without_end_is_not_read_without_end() {
         Some(Unreadable::RepeatedField)
     );
 }
+
+#[test]
+fn a_late_error_that_quotes_the_users_text_teaches_no_window() {
+    let words = "This model's maximum context length is 512 tokens";
+    for (asked, expected) in [(format!("What does \"{words}\" mean?"), 128_000), ("Hi".into(), 512)]
+    {
+        let bench = Bench::new(128_000);
+        let exchange = bench.fit(&asking(asked));
+        bench
+            .fitter
+            .learn_error(exchange.delivered().receipt, Refusal::of(200, words.as_bytes()).as_ref());
+        assert_eq!(bench.fit(&asking("Next")).budget().window, expected);
+    }
+}
+
+#[test]
+fn a_resend_does_not_erase_what_another_request_learned_meanwhile() {
+    let bench = Bench::new(4_000);
+    let stream = |turns| json!({"model": "m", "messages": chat(turns, turns), "stream": true});
+    let (mut slow, mut quick) = (bench.fit(&stream(20)), bench.fit(&stream(1)));
+    for (exchange, error) in
+        [(&mut quick, "unknown field stream_options"), (&mut slow, "prompt is too long")]
+    {
+        assert!(exchange.refused(&Refusal::of(400, error.as_bytes()).unwrap()).resend);
+        exchange.delivered();
+    }
+    assert!(!bench.fit(&stream(2)).body().asks_usage);
+}

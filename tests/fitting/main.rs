@@ -34,6 +34,7 @@ struct Bench {
     api: Option<(Format, Api)>,
     takes_any_allowance: bool,
     distrusts_fallback: bool,
+    may_truncate: bool,
     now: SystemTime,
 }
 
@@ -69,6 +70,7 @@ impl Bench {
             api: None,
             takes_any_allowance: false,
             distrusts_fallback: false,
+            may_truncate: false,
             now: SystemTime::UNIX_EPOCH + Duration::from_secs(1_800_000_000),
         }
     }
@@ -86,6 +88,13 @@ impl Bench {
         self.exchange(body.to_string(), |_| Err("no".into())).estimate
     }
 
+    /// For a test that drives the exchange of a Chat request by itself.
+    fn fit(&self, body: &Value) -> trimtab_core::Exchange {
+        let caller = self.fitter.caller(self.caller.as_bytes());
+        let request = self.fitter.read(Format::Chat, caller, body.to_string().into()).unwrap();
+        self.fitter.fit(&request, Target::new("upstream", "m", self.window), &self.policy, self.now)
+    }
+
     fn exchange(&self, body: String, upstream: impl Fn(&Prompt) -> Answer) -> Sent {
         let is_chat = body.contains(r#""messages":"#);
         let (format, api) = self.api.unwrap_or(if is_chat {
@@ -100,6 +109,7 @@ impl Bench {
         let mut target = Target::new("upstream", request.model().unwrap_or_default(), self.window);
         target.profile.takes_any_allowance = self.takes_any_allowance;
         target.profile.distrusts_fallback = self.distrusts_fallback;
+        target.profile.may_truncate = self.may_truncate;
         let mut exchange = self.fitter.fit(&request, target, &self.policy, self.now);
         let mut events = Vec::new();
         loop {

@@ -247,7 +247,7 @@ fn a_stream_may_open_with_a_refusal_and_a_thread_is_left_alone() {
     ] {
         let opening =
             ReplyStart::of(Format::Messages, format!("{opening}data: {last}\n\n").as_bytes());
-        assert!(matches!(opening, ReplyStart::Error(Some(refusal)) if refusal.is_overflow()));
+        assert!(matches!(opening, ReplyStart::Error(Some(refusal)) if refusal.figures().is_some()));
     }
     let (fitter, body) =
         (Fitter::new(1), json!({"thread": {"type": "continue"}, "messages": chat(1, 0)}));

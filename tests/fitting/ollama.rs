@@ -64,5 +64,5 @@ fn a_stream_of_lines_is_read_however_it_is_split() {
         Format::Ollama,
         b"{\"error\":\"the input length exceeds the context length\"}\n",
     );
-    assert!(matches!(refusal, ReplyStart::Error(Some(refusal)) if refusal.is_overflow()));
+    assert!(matches!(refusal, ReplyStart::Error(Some(refusal)) if refusal.figures().is_some()));
 }

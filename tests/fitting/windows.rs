@@ -204,15 +204,11 @@ fn corpus_errors_are_classed_correctly() {
     for row in rows {
         let text = row["body"].as_str().or(row["message"].as_str()).unwrap();
         let refusal = Refusal::of(row["status"].as_u64().unwrap_or(400) as u16, text.as_bytes())
-            .filter(Refusal::is_overflow);
+            .and_then(|it| it.figures());
         assert_eq!(json!(refusal.is_some()), row["overflow"], "{text}");
-        assert_eq!(json!(refusal.as_ref().and_then(Refusal::limit)), row["window"], "{text}");
+        assert_eq!(json!(refusal.and_then(|it| it.0)), row["window"], "{text}");
         if row.get("prompt_is_lower_bound").or(row.get("prompt_is_estimate")).is_none() {
-            assert_eq!(
-                json!(refusal.as_ref().and_then(Refusal::prompt_tokens)),
-                row["prompt_tokens"],
-                "{text}"
-            );
+            assert_eq!(json!(refusal.and_then(|it| it.1)), row["prompt_tokens"], "{text}");
         }
     }
 }
@@ -246,7 +242,7 @@ fn the_limits_that_gateways_state_are_read() {
         (400, "litellm.ContextWindowExceededError: Model=m, Max Input Tokens=8192, Got=9000"),
         (403, "maximum context length is 8192 tokens"),
     ] {
-        assert_eq!(Refusal::of(status, text.as_bytes()).unwrap().limit(), Some(8_192));
+        assert_eq!(Refusal::of(status, text.as_bytes()).unwrap().figures().unwrap().0, Some(8_192));
     }
 }
 

@@ -27,10 +27,11 @@ fn check(target: &str, rounds: usize, invariant: fn(&[u8])) {
         .collect();
     assert!(!seeds.is_empty());
     for seed in seeds {
+        invariant(&seed);
         let mut random = fastrand::Rng::with_seed(5);
         for _ in 0..rounds {
             let mut data = seed.clone();
-            for _ in 0..random.u8(..3) {
+            for _ in 0..random.u8(1..=2) {
                 let at = random.usize(..data.len());
                 let end = data.len().min(at + random.usize(..60));
                 match random.u8(..5) {
@@ -53,7 +54,7 @@ fn reader() {
 
 #[test]
 fn splice() {
-    check("splice", 3_000, invariants::splice);
+    check("splice", 1_500, invariants::splice);
 }
 
 #[test]

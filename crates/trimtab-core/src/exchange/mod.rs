@@ -153,6 +153,11 @@ impl Exchange {
         self.context.request.body = Bytes::new();
     }
 
+    /// Whether this is no refusal at all, but a reply that filled the window after using its reserve.
+    pub fn is_reply(&self, refusal: &Refusal) -> bool {
+        recover::is_reply(&self.attempt, refusal)
+    }
+
     /// Whether cuts are made.
     pub fn mode(&self) -> Mode {
         self.context.policy.mode

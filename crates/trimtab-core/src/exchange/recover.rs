@@ -45,7 +45,7 @@ pub(super) fn after(
         Cause::Overflow(overflow) if overflow.is_suspected => {
             refused.suspect(beliefs, &mut recovery)
         }
-        Cause::Overflow(overflow) if overflow.completion >= last.budget.reserve.max(1) => {
+        _ if is_reply(last, refusal) => {
             recovery.is_reply = true;
             None
         }
@@ -59,6 +59,10 @@ pub(super) fn after(
     let next = next.filter(|_| may_resend);
     recovery.resend = next.is_some();
     (next, recovery)
+}
+
+pub(super) fn is_reply(attempt: &Attempt, refusal: &Refusal) -> bool {
+    matches!(&refusal.0, Cause::Overflow(overflow) if overflow.completion >= attempt.budget.reserve.max(1))
 }
 
 struct Refused<'a> {

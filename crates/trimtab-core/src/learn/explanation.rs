@@ -83,7 +83,8 @@ impl<'a> Count<'a> {
         let reported = f64::from(seen.count) + 1.3 * reasoning + 1.3 * media + tools;
         let usual = WANDER_SHARE * basis.expected().mean;
         let tolerance = match (seen.may_truncate, seen.sent.is_window_guessed()) {
-            (true, _) => 0.0,
+            // Such servers count exactly, so only noise that has been seen excuses a low count.
+            (true, _) => wander.min(usual),
             (_, true) => usual + wander.min(usual),
             _ => usual + wander,
         };
@@ -152,7 +153,7 @@ impl<'a> Count<'a> {
         let is_surplus = self.reported + self.tolerance >= prefix.mean - surplus
             && fall > self.tolerance
             && (self.needs_proof() || fall > surplus / 2.0);
-        if surplus > 0.0 && is_surplus && !self.seen.may_truncate {
+        if surplus > 0.0 && is_surplus {
             return Explanation::SpikeEnded;
         }
         if fall + f64::from(unexplained.deficit) <= self.tolerance {
@@ -211,7 +212,8 @@ impl<'a> Count<'a> {
             let possible = (added - reply) / 2.0 - stray(0.0)..=1.2 * added + CACHE_BLOCK;
             let matches = (reported - added).abs() <= stray(added)
                 || is_below_any_window && possible.contains(&reported);
-            matches && !self.seen.may_truncate
+            // Where the newest messages would fill most of a window, a truncation gives the same count.
+            matches && (!self.seen.may_truncate || is_below_any_window || reported < LEAST_WINDOW)
         }
     }
 

@@ -34,7 +34,6 @@ impl Observation<'_> {
         self.evidence.would_hold(basis.estimate.upper(2.0) as u32)
             && basis.anchor.is_some()
             && f64::from(self.count) < 0.8 * basis.estimate.mean
-            && !self.may_truncate
     }
 
     pub(super) fn is_impossible(&self) -> bool {

@@ -178,10 +178,11 @@ impl Trust {
         }
     }
 
-    /// By how many tokens an honest count may stray. A known window has the benefit of the doubt at first.
+    /// By how many tokens an honest count may stray. Where nothing suggests a truncation, counts
+    /// have the benefit of the doubt at first.
     fn wander(&self, seen: &Observation) -> f64 {
         let Recent { agreements, rise, dip, .. } = self.recent;
         let assumed = (ASSUMED_WANDER * WANDER_DECAY.powi(agreements)).max(3.0 * dip);
-        rise.max(if seen.sent.is_window_guessed() { 0.0 } else { assumed })
+        rise.max(if seen.sent.is_window_guessed() || seen.may_truncate { 0.0 } else { assumed })
     }
 }

@@ -66,6 +66,7 @@ impl Overflow {
 
 impl Refusal {
     /// Whether a response with this status is worth reading for a refusal.
+    #[doc(hidden)]
     pub fn is_possible(status: u16) -> bool {
         status >= 400 && !matches!(status, 401 | 407 | 429)
     }
@@ -113,19 +114,11 @@ impl Refusal {
         Self(Cause::Overflow(Overflow { limit, prompt, completion, ..Overflow::default() }))
     }
 
-    /// Whether the error says that the prompt was too long.
-    pub fn is_overflow(&self) -> bool {
-        matches!(&self.0, Cause::Overflow(overflow) if !overflow.is_suspected)
-    }
-
-    /// The limit in tokens that the error states.
-    pub fn limit(&self) -> Option<u32> {
-        if let Cause::Overflow(overflow) = &self.0 { overflow.limit } else { None }
-    }
-
-    /// The size of the prompt, if the error presents it as an exact count.
-    pub fn prompt_tokens(&self) -> Option<u32> {
-        if let Cause::Overflow(overflow) = &self.0 { overflow.prompt } else { None }
+    /// What an error says that is surely an overflow: the limit, and the prompt's exact size.
+    #[doc(hidden)]
+    pub fn figures(&self) -> Option<(Option<u32>, Option<u32>)> {
+        let Cause::Overflow(overflow) = &self.0 else { return None };
+        (!overflow.is_suspected).then_some((overflow.limit, overflow.prompt))
     }
 }
 
@@ -201,7 +194,7 @@ mod tests {
             json!({"error": {"message": "Provider returned error", "metadata": {"raw": nested.to_string()}}}).to_string(),
         ] {
             let refusal = Refusal::of(400, body.as_bytes()).unwrap();
-            assert_eq!((refusal.limit(), refusal.prompt_tokens()), (Some(8_192), Some(9_000)), "{body}");
+            assert_eq!(refusal.figures().unwrap(), (Some(8_192), Some(9_000)), "{body}");
         }
         assert_eq!(Refusal::of(429, message.as_bytes()), None);
     }
@@ -214,11 +207,7 @@ mod tests {
             "Cannot truncate prompt with n_keep (9000) >= n_ctx (4096)",
         ] {
             let refusal = Refusal::of(400, message.as_bytes()).unwrap();
-            assert_eq!(
-                (refusal.limit(), refusal.prompt_tokens()),
-                (Some(4_096), None),
-                "{message}"
-            );
+            assert_eq!(refusal.figures().unwrap(), (Some(4_096), None), "{message}");
         }
     }
 

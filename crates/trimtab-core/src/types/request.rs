@@ -72,6 +72,7 @@ impl Request {
     }
 
     /// Who sent it.
+    #[doc(hidden)]
     pub fn caller(&self) -> Caller {
         self.caller
     }
@@ -82,11 +83,13 @@ impl Request {
     }
 
     /// The window that it asks the server to run with, as Ollama's `num_ctx` does.
+    #[doc(hidden)]
     pub fn window(&self) -> Option<u32> {
         self.window.map(NonZeroU32::get)
     }
 
     /// About the memory that reading has taken, besides the body.
+    #[doc(hidden)]
     pub fn heap_size(&self) -> usize {
         self.transcript.heap_size()
     }

@@ -56,6 +56,7 @@ impl Format {
     }
 
     /// The format of a saved request body, and that body. A bare list of messages is made into one.
+    #[doc(hidden)]
     pub fn of_saved(json: &str) -> Option<(Self, String)> {
         let is_list = json.trim_start().starts_with('[');
         // Later formats are told by what is peculiar to them, and Chat takes the rest.
@@ -67,21 +68,25 @@ impl Format {
     }
 
     /// The field of a request that holds its messages.
+    #[doc(hidden)]
     pub fn list(self) -> &'static str {
         self.wire().list()
     }
 
     /// A stable name, for metrics.
+    #[doc(hidden)]
     pub fn label(self) -> &'static str {
         self.wire().label()
     }
 
     /// An error in this API's envelope. `code` is `context_length_exceeded` for an overflow.
+    #[doc(hidden)]
     pub fn error_body(self, status: u16, code: &str, message: &str) -> String {
         self.wire().error_body(status, code, message)
     }
 
     /// For an API whose clients heed an overflow only inside a stream, the events that tell of one.
+    #[doc(hidden)]
     pub fn overflow_stream(self, message: &str) -> Option<String> {
         self.wire().overflow_stream(message)
     }

@@ -58,33 +58,59 @@ pub fn splice(data: &[u8]) {
     policy.oversize = Some(if options & 1 == 0 { Oversize::Forward } else { Oversize::Clip });
     policy.keep_first = options & 2 == 0;
     for (format, list) in FORMATS.into_iter().zip(["messages", "input", "messages", "messages"]) {
-        let Ok(request) = FITTER.read(format, FITTER.caller(b""), Bytes::copy_from_slice(body))
+        let fitter = Fitter::new(7);
+        let Ok(request) = fitter.read(format, fitter.caller(b""), Bytes::copy_from_slice(body))
         else {
             continue;
         };
-        let mut exchange =
-            FITTER.fit(&request, target(4 * u32::from(size) + 1), &policy, SystemTime::UNIX_EPOCH);
-        if options & 4 != 0 {
-            exchange.refused(
-                &Refusal::of(400, b"The block is bound to a different conversation").unwrap(),
+        // Later rounds meet the plan, the anchor and the calibration that earlier ones left.
+        for round in 0..3 {
+            let window = 4 * u32::from(size) + 1;
+            let mut exchange =
+                fitter.fit(&request, target(window), &policy, SystemTime::UNIX_EPOCH);
+            if options & 4 != 0 && round == 0 {
+                exchange.refused(
+                    &Refusal::of(400, b"The block is bound to a different conversation").unwrap(),
+                );
+            }
+            let sent = exchange.body();
+            assert!(sent.is_edited || sent.pieces.concat() == body);
+            assert!(fitter.read(format, fitter.caller(b""), sent.pieces.concat().into()).is_ok());
+            check_splice(format, list, body, &sent.pieces.concat(), exchange.cuts().dropped);
+            // From nothing to nearly twice the estimate.
+            let count = u64::from(exchange.estimate()) * u64::from(options >> 3) / 16;
+            let usage = format!(r#"{{"usage":{{"prompt_tokens":{count}}}}}"#);
+            fitter.learn(
+                exchange.delivered().receipt,
+                Usage::of_reply(Format::Chat, usage.as_bytes()).as_ref(),
             );
         }
-        let outgoing = exchange.body();
-        let sent = outgoing.pieces.concat();
-        assert!(outgoing.is_edited || sent == body);
-        assert!(FITTER.read(format, FITTER.caller(b""), sent.clone().into()).is_ok());
-        let Ok(Value::Object(original)) = serde_json::from_slice(body) else { continue };
-        let sent: Value = serde_json::from_slice(&sent).expect("a splice is JSON");
-        let length = |list: &Value| list.as_array().map_or(1, Vec::len);
-        assert_eq!(length(&sent[list]) + exchange.cuts().dropped as usize, length(&original[list]));
-        let [before, after] = [&original[list], &sent[list]].map(|it| pairings(format, it));
-        for (id, _) in before.iter().filter(|(_, uses)| uses[..] == [Use::Call, Use::Result]) {
-            assert!(after.get(id).is_none_or(|uses| uses.len() == 2), "{id} has lost its pair");
-        }
-        let is_editable =
-            |key: &str| key == list || key == "stream_options" || key.starts_with("max_");
-        assert!(original.iter().all(|(key, value)| is_editable(key) || sent[key] == *value));
     }
+}
+
+fn check_splice(format: Format, list: &str, body: &[u8], sent: &[u8], dropped: u32) {
+    let Ok(Value::Object(original)) = serde_json::from_slice(body) else { return };
+    let sent: Value = serde_json::from_slice(sent).expect("a splice is JSON");
+    let length = |list: &Value| list.as_array().map_or(1, Vec::len);
+    assert_eq!(length(&sent[list]) + dropped as usize, length(&original[list]));
+    let [before, after] = [&original[list], &sent[list]].map(|it| pairings(format, it));
+    for (id, _) in before.iter().filter(|(_, uses)| uses[..] == [Use::Call, Use::Result]) {
+        assert!(after.get(id).is_none_or(|uses| uses.len() == 2), "{id} has lost its pair");
+    }
+    if format == Format::Ollama && pairs_by_position(&original[list]) {
+        assert!(pairs_by_position(&sent[list]), "a call or a result stands alone");
+    }
+    let is_editable = |key: &str| key == list || key == "stream_options" || key.starts_with("max_");
+    assert!(original.iter().all(|(key, value)| is_editable(key) || sent[key] == *value));
+}
+
+/// Ollama's calls have no ids: each reply is followed by as many results as it has calls.
+fn pairs_by_position(messages: &Value) -> bool {
+    let messages = messages.as_array().map_or(&[][..], Vec::as_slice);
+    messages.chunk_by(|_, next| next["role"] == "tool").all(|step| {
+        let calls = step[0]["tool_calls"].as_array().map_or(0, Vec::len);
+        step[0]["role"] != "tool" && calls == step.len() - 1
+    })
 }
 
 #[derive(PartialEq)]
@@ -100,7 +126,6 @@ fn pairings(format: Format, messages: &Value) -> HashMap<&str, Vec<Use>> {
         let calls = message["tool_calls"].as_array().into_iter().flatten().map(|call| &call["id"]);
         let mut found: Vec<_> = calls.map(|id| (id, Use::Call)).collect();
         if matches!(format, Format::Messages | Format::Ollama) {
-            // Ollama's calls have no ids.
             let blocks = message["content"].as_array().filter(|_| format == Format::Messages);
             found = Vec::from_iter(blocks.into_iter().flatten().filter_map(|block| {
                 match block["type"].as_str()? {

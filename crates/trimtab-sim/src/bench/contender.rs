@@ -1,7 +1,7 @@
 //! The proxies that are compared.
 
-use std::net::{TcpListener, TcpStream};
-use std::path::Path;
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use tokio::task::JoinHandle;
 
-use crate::http::{Client, Server};
+use crate::http::Client;
 use crate::proxy::{Process, Proxy};
 
 const PAGE_INTERVAL: Duration = Duration::from_secs(1);
@@ -43,8 +43,25 @@ impl Kind {
     }
 
     pub(super) fn is_installed(self) -> bool {
-        let has_it = |folder: std::path::PathBuf| folder.join(self.name()).is_file();
+        let has_it = |folder: PathBuf| folder.join(self.name()).is_file();
         std::env::var_os("PATH").is_some_and(|path| std::env::split_paths(&path).any(has_it))
+    }
+}
+
+/// The upstream, as the contenders reach it.
+pub(super) struct Backend {
+    pub(super) address: SocketAddr,
+    /// Set if it speaks TLS.
+    pub(super) ca_file: Option<PathBuf>,
+}
+
+impl Backend {
+    fn scheme(&self) -> &'static str {
+        if self.ca_file.is_some() { "https" } else { "http" }
+    }
+
+    pub(super) fn url(&self) -> String {
+        format!("{}://{}", self.scheme(), self.address)
     }
 }
 
@@ -77,12 +94,14 @@ impl Drop for OpenPage {
 }
 
 impl Contender {
-    pub(super) fn direct(backend: &Server) -> Self {
+    pub(super) fn direct(backend: &Backend) -> Self {
         Self { url: backend.url(), kind: Kind::Direct, process: None, _page: None }
     }
 
-    pub(super) fn trimtab(backend: &Server, window: &str, threads: &str) -> Result<Self> {
-        let proxy = Proxy::start(&backend.url(), &["--threads", threads, "--window", window])?;
+    pub(super) fn trimtab(backend: &Backend, window: &str, threads: &str) -> Result<Self> {
+        let ca_file = backend.ca_file.as_deref().and_then(Path::to_str).unwrap_or_default();
+        let flags = ["--threads", threads, "--window", window, "--ca-file", ca_file];
+        let proxy = Proxy::start(&backend.url(), &flags)?;
         let page = OpenPage::new(proxy.admin_url);
         Ok(Self {
             url: proxy.url,
@@ -94,7 +113,7 @@ impl Contender {
 
     pub(super) async fn start(
         kind: Kind,
-        backend: &Server,
+        backend: &Backend,
         window: &str,
         folder: &Path,
     ) -> Result<Self> {
@@ -135,7 +154,7 @@ impl Contender {
 }
 
 /// One worker, keep-alive on both sides, bodies in memory and no response buffering.
-fn nginx(port: u16, backend: &Server, folder: &Path) -> Result<Command> {
+fn nginx(port: u16, backend: &Backend, folder: &Path) -> Result<Command> {
     let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
         .map(|name| format!("{name}_temp_path {name};"))
         .concat();
@@ -147,10 +166,11 @@ fn nginx(port: u16, backend: &Server, folder: &Path) -> Result<Command> {
            upstream backend {{ server {}; keepalive 64; keepalive_requests 1000000; }}
            server {{
              listen 127.0.0.1:{port};
-             location / {{ proxy_pass http://backend; proxy_http_version 1.1; proxy_set_header Connection \"\"; proxy_buffering off; }}
+             location / {{ proxy_pass {}://backend; proxy_http_version 1.1; proxy_set_header Connection \"\"; proxy_buffering off; }}
            }}
          }}",
-        backend.address
+        backend.address,
+        backend.scheme()
     );
     std::fs::write(folder.join("nginx.conf"), config)?;
     let mut command = Command::new(if Path::new("/usr/sbin/nginx").exists() {
@@ -162,7 +182,7 @@ fn nginx(port: u16, backend: &Server, folder: &Path) -> Result<Command> {
     Ok(command)
 }
 
-fn litellm(port: u16, backend: &Server, folder: &Path) -> Result<Command> {
+fn litellm(port: u16, backend: &Backend, folder: &Path) -> Result<Command> {
     let config = folder.join("litellm.yaml");
     let parameters =
         format!("{{model: openai/bench, api_base: \"{}/v1\", api_key: none}}", backend.url());
@@ -178,7 +198,7 @@ fn litellm(port: u16, backend: &Server, folder: &Path) -> Result<Command> {
 }
 
 /// CliffCompaction, which is given nine tenths of the budget as its threshold.
-fn cliff(port: u16, backend: &Server, window: u32, folder: &Path) -> Command {
+fn cliff(port: u16, backend: &Backend, window: u32, folder: &Path) -> Command {
     let threshold = (window - window / 8) / 10 * 9;
     let mut command = Command::new("cliff");
     command.args(["serve", "--host", "127.0.0.1", "--port", &port.to_string()]);

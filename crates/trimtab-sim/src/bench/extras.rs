@@ -8,9 +8,9 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use http_body_util::BodyExt;
 
 use super::backend::PACE;
-use super::contender::{Contender, ROOMY};
+use super::contender::{Backend, Contender, ROOMY};
 use super::load::{Case, Load, Measures, Shape};
-use crate::http::{Client, Server};
+use crate::http::Client;
 use crate::quantile;
 
 const OPEN_STREAMS: usize = 5_000;
@@ -18,7 +18,7 @@ const LIVE_CONVERSATIONS: usize = 10_000;
 const SMALL_STREAM: &str =
     r#"{"model":"bench","stream":true,"messages":[{"role":"user","content":"Hello"}]}"#;
 
-pub(super) async fn run(load: &Load<'_>, backend: &Server) -> Result<()> {
+pub(super) async fn run(load: &Load<'_>, backend: &Backend) -> Result<()> {
     let trimtab = |threads| Contender::trimtab(backend, ROOMY, threads);
     println!("\n| trimtab alone | |\n|---|--:|");
 
@@ -84,7 +84,7 @@ pub(super) async fn run(load: &Load<'_>, backend: &Server) -> Result<()> {
 }
 
 /// CPU seconds a request.
-async fn cost_of_recall(load: &Load<'_>, backend: &Server, size: usize) -> Result<f64> {
+async fn cost_of_recall(load: &Load<'_>, backend: &Backend, size: usize) -> Result<f64> {
     let case = Case { shape: Shape::Recalling, size, conversations: 1, rounds: 48 };
     let mut entry = [(Contender::trimtab(backend, &case.window(), "1")?, Measures::default())];
     load.run(case, &mut entry).await?;

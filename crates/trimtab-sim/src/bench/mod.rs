@@ -5,6 +5,7 @@ mod contender;
 mod extras;
 mod load;
 mod offline;
+mod tls;
 mod whole;
 mod workload;
 
@@ -13,11 +14,11 @@ use std::path::Path;
 use anyhow::Result;
 use clap::Args;
 
-use self::contender::{Contender, Kind};
+use self::contender::{Backend, Contender, Kind};
 use self::load::{Case, Load, Measures, Shape};
 use self::workload::Material;
 use crate::corpus::{self, Conversation};
-use crate::http::{Client, Server};
+use crate::http::Client;
 use crate::quantile;
 use crate::upstream::Api;
 
@@ -38,10 +39,11 @@ const SHAPES: [(&str, Shape); 5] = [
 ];
 
 const SESSIONS: &str = "sessions.jsonl.gz";
-/// A name, a file of the corpus and a window.
-const WHOLE: [(&str, &str, u32); 2] = [
-    ("whole agent sessions at 32k", SESSIONS, 32_768),
-    ("whole chats at 8k", "questions.jsonl.gz", 8_192),
+/// A name, a file of the corpus, a window, and whether the upstream speaks TLS.
+const WHOLE: [(&str, &str, u32, bool); 3] = [
+    ("whole agent sessions at 32k", SESSIONS, 32_768, false),
+    ("whole agent sessions at 32k, over TLS", SESSIONS, 32_768, true),
+    ("whole chats at 8k", "questions.jsonl.gz", 8_192, false),
 ];
 const USUAL: [Kind; 3] = [Kind::Nginx, Kind::Direct, Kind::Trimtab];
 
@@ -63,7 +65,13 @@ pub struct Options {
 
 pub async fn run(options: &Options) -> Result<()> {
     let material = Material::new(&options.corpus.load()?, options.api)?;
-    let (backend, folder) = (backend::start()?, tempfile::tempdir()?);
+    let (server, folder) = (backend::start()?, tempfile::tempdir()?);
+    let (backend, ca_file) =
+        (Backend { address: server.address, ca_file: None }, folder.path().join("ca.pem"));
+    let secure = Backend {
+        address: tls::in_front_of(server.address, &ca_file).await?,
+        ca_file: Some(ca_file),
+    };
     let connections = options.connections.get();
     let load = Load {
         material: &material,
@@ -93,13 +101,15 @@ pub async fn run(options: &Options) -> Result<()> {
         }
         print(&name, &entries)?;
     }
-    for (name, file, window) in WHOLE.into_iter().filter(|(name, ..)| is_wanted(name)) {
+    for (name, file, window, is_secure) in WHOLE.into_iter().filter(|(name, ..)| is_wanted(name)) {
         let mut conversations: Vec<Conversation> = options.corpus.load_from(file)?;
         conversations
             .iter_mut()
             .for_each(|it| it.messages = corpus::restate::as_chat(&it.messages));
         let kinds = USUAL.into_iter().chain(has_peer(Kind::Cliff).then_some(Kind::Cliff));
-        let mut entries = field.start(&Vec::from_iter(kinds), &window.to_string()).await?;
+        let kinds = if is_secure { vec![Kind::Nginx, Kind::Trimtab] } else { kinds.collect() };
+        let field = Field { backend: if is_secure { &secure } else { &backend }, ..field };
+        let mut entries = field.start(&kinds, &window.to_string()).await?;
         whole::play(&load, &conversations, window, &mut entries).await?;
         print(name, &entries)?;
     }
@@ -125,7 +135,7 @@ fn cases() -> impl Iterator<Item = (String, Case)> {
 }
 
 struct Field<'a> {
-    backend: &'a Server,
+    backend: &'a Backend,
     folder: &'a Path,
 }
 

@@ -147,7 +147,9 @@ impl Tap {
             Watch::Stream { reader, .. } => (reader.outcome(), reader.usage().cloned()),
             Watch::Nothing => (ReplyStart::Reply, None),
         };
-        if let ReplyStart::Error(refusal) = outcome {
+        if let ReplyStart::Error(refusal) = outcome
+            && !refusal.as_ref().is_some_and(|it| in_flight.exchange().is_reply(it))
+        {
             return in_flight.interrupted(refusal.as_ref(), usage);
         }
         // A reply that was cut short says nothing by having no usage.

@@ -72,7 +72,7 @@ impl<'a> Earlier<'a> {
     }
 
     /// Newest message first.
-    pub(super) fn read(&self, query: &Query) -> (Vec<Passage>, Vec<Hit>) {
+    pub(super) fn read(&self, query: &mut Query) -> (Vec<Passage>, Vec<Hit>) {
         let transcript = &self.request.transcript;
         let (mut passages, mut hits, mut left) = (Vec::new(), Vec::<Hit>::new(), MAX_READ_BYTES);
         let mut newest_hit: Vec<Option<usize>> = vec![None; query.len()];
@@ -81,8 +81,8 @@ impl<'a> Earlier<'a> {
         let mut matches: foldhash::HashSet<_> =
             asked.filter(|it| it.len() <= MAX_QUESTION_BYTES).collect();
         matches.reserve(self.request.body.len().min(MAX_READ_BYTES) / BYTES_A_MATCH);
-        for &(position, is_sent) in self.items.iter().filter(|_| query.len() > 0) {
-            if left == 0 || passages.len() == MAX_PASSAGES {
+        for &(position, is_sent) in &self.items {
+            if left == 0 || query.len() == 0 || passages.len() == MAX_PASSAGES {
                 break;
             }
             for source in self.prose(position).rev() {

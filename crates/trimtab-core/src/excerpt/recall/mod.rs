@@ -49,8 +49,8 @@ impl Matches {
             return None;
         }
         let typed = Source::all(request, carrier).rev().filter(|it| !scan::is_markup(it.bytes));
-        let query = Query::new(typed.take(MAX_QUESTION_TEXTS).flat_map(|it| ends(it.bytes)));
-        let (mut passages, hits) = earlier.read(&query);
+        let mut query = Query::new(typed.take(MAX_QUESTION_TEXTS).flat_map(|it| ends(it.bytes)));
+        let (mut passages, hits) = earlier.read(&mut query);
         let whole_weight = rank::score(&mut passages, &hits, query.len());
         let best = |is_sent| {
             passages
