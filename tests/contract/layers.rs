@@ -7,7 +7,7 @@ const CORE: &str = "base::simd base::hash base::cache base::unreadable base::esc
     types::policy types::budget types::target types::event types::warning types::transcript types::request types::usage \
     types::addition types::plan \
     wire::vocabulary wire::media wire::builder wire::content wire read overflow reply edit estimate excerpt \
-    plan::planner plan::reduce plan::reuse plan::cut plan::room plan \
+    plan::planner plan::entry plan::classify plan::reduce plan::reuse plan::cut plan::images plan::room plan \
     learn::sample learn::evidence learn::sent learn::observation learn::explanation learn::trust learn::knowledge learn \
     store report exchange::context exchange::attempt exchange::compaction exchange::receipt exchange fitter loss";
 
@@ -78,6 +78,10 @@ fn no_module_imports_against_the_order() {
             let path = file.strip_prefix(&root).unwrap().with_extension("");
             let parts = path.iter().map(|it| it.to_str().unwrap()).filter(|&it| it != "mod");
             let module = parts.collect::<Vec<_>>().join("::");
+            // It prints source code for the core.
+            if module == "priors" {
+                continue;
+            }
             found.extend(faults(order, &module, &std::fs::read_to_string(&file).unwrap()));
         }
         assert_eq!(found, [""; 0]);

@@ -81,9 +81,9 @@ async fn a_stream_that_dies_delivers_what_it_had_and_looks_dead() {
 async fn a_stream_is_recorded_once_and_by_how_it_ends() {
     let error = chunk("data: {\"error\":{\"message\":\"overloaded\"}}\n\n") + "0\r\n\r\n";
     for (last, outcome, ending) in [
-        (Some(chunk("data: [DONE]\n\n")), "untouched", json!("served")),
+        (Some(chunk("data: [DONE]\n\n") + "0\r\n\r\n"), "untouched", json!("served")),
         (Some(error), "upstream_error", json!("interrupted")),
-        (Some("garbled".into()), "failed", json!({"failed": "upstream_disconnected"})),
+        (Some("garbled\r\n".into()), "failed", json!({"failed": "upstream_disconnected"})),
         (Some(String::new()), "failed", json!({"failed": "upstream_timeout"})),
         (None, "cancelled", json!("abandoned")),
     ] {
