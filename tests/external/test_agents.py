@@ -29,11 +29,11 @@ AGENTS = {
 
 INSIDE = """
 ip link set lo up
-"$BINARIES/trimtab-sim" serve --port 18080 --window 32768 --lenient --steps "$STEPS" --call "$TOOL" \
+"$BINARIES/trimtab-sim" serve --port 18080 --window "$WINDOW" --lenient --steps "$STEPS" --call "$TOOL" \
   --arguments "$ARGUMENTS" --record ../record >../url &
 trap "kill $!" EXIT
 until [ -s ../url ]; do sleep 0.1; done
-"$BINARIES/trimtab" run --upstream http://127.0.0.1:18080 --window 32768 "$@"
+"$BINARIES/trimtab" run --upstream http://127.0.0.1:18080 --window "$WINDOW" "$@"
 status=$?
 sleep 0.2
 exit $status
@@ -56,7 +56,7 @@ def search_path(name):
     return path
 
 
-def run(name, folder, *flags):
+def run(name, folder, *flags, window=32768, steps=STEPS):
     path, work = search_path(name), folder / "work"
     work.mkdir()
     for rules in ("AGENTS.md", "CLAUDE.md", "QWEN.md"):
@@ -65,8 +65,8 @@ def run(name, folder, *flags):
         (work / f"chapter_{number}.txt").write_text(chapter(number))
     subprocess.run(["git", "init", "-q"], cwd=work, check=True)
     tool, arguments, own = AGENTS[name]
-    variables = {"PATH": path, "HOME": str(folder), "BINARIES": str(BINARIES), "STEPS": str(STEPS), "TOOL": tool}
-    variables |= {"ARGUMENTS": json.dumps(arguments), "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+    variables = {"PATH": path, "HOME": str(folder), "BINARIES": str(BINARIES), "STEPS": str(steps), "TOOL": tool}
+    variables |= {"WINDOW": str(window), "ARGUMENTS": json.dumps(arguments), "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
     # aider has no tools, so its steps are turns of a chat. They are small, because it rewrites the turn before
     # and sends its files again each time, which no prefix survives.
     turns = range(STEPS + 1 if name == "aider" else 0)

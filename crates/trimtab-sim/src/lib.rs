@@ -1,5 +1,6 @@
 //! Development tools for trimtab. Nothing here is part of the product, or stable.
 
+pub mod agents;
 mod api;
 pub mod bench;
 pub mod corpus;

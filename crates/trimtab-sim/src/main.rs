@@ -1,6 +1,6 @@
 use anyhow::Result;
 use clap::Parser;
-use trimtab_sim::{bench, loss, priors, scoreboard, soak, upstream};
+use trimtab_sim::{agents, bench, loss, priors, scoreboard, soak, upstream};
 
 /// Development tools for trimtab. All traffic stays on loopback.
 #[derive(Parser)]
@@ -11,6 +11,8 @@ enum Command {
     Scoreboard(scoreboard::Options),
     /// Replay agents' sessions as Messages, against an upstream that binds signatures
     Sessions(scoreboard::sessions::Options),
+    /// Replay agents behind their own prompts and tools, and measure what they would work without
+    Agents(agents::Options),
     /// Measure what the model no longer sees after a cut
     Loss(loss::Options),
     /// Compare estimates with the counts that a provider reported
@@ -29,6 +31,7 @@ async fn main() -> Result<()> {
         Command::Serve(options) => upstream::serve(options).await,
         Command::Scoreboard(options) => scoreboard::run(&options).await,
         Command::Sessions(options) => scoreboard::sessions::run(&options).await,
+        Command::Agents(options) => agents::run(&options).await,
         Command::Loss(options) => loss::run(&options).await,
         Command::Estimates(options) => scoreboard::estimates::run(&options).await,
         Command::FitPriors(options) => priors::run(&options),

@@ -143,7 +143,9 @@ impl Counter {
         let kind = match name {
             "system" | "developer" => Kind::System,
             "user" => Kind::User,
-            "tool" | "function" | "function_call_output" => Kind::Result,
+            "tool" | "function" | "function_call_output" | "custom_tool_call_output" => {
+                Kind::Result
+            }
             "reasoning" => Kind::Reasoning,
             _ => Kind::Assistant,
         };
@@ -156,12 +158,13 @@ impl Counter {
         );
         let mut calls: Vec<&Value> =
             message["tool_calls"].as_array().into_iter().flatten().collect();
-        calls.extend(Some(message).filter(|_| name == "function_call"));
+        calls
+            .extend(Some(message).filter(|_| matches!(name, "function_call" | "custom_tool_call")));
         calls.extend(message.get("function_call").filter(|call| call.is_object()));
 
         let mut texts = vec![text_of(content)];
         for function in calls.iter().map(|call| call.get("function").unwrap_or(call)) {
-            let arguments = &function["arguments"];
+            let arguments = function.get("input").unwrap_or(&function["arguments"]);
             let arguments =
                 if arguments.is_object() { arguments.to_string() } else { text_of(arguments) };
             texts.extend([text_of(&function["name"]), arguments]);
@@ -174,7 +177,7 @@ impl Counter {
             .count();
         let framing = match (kind, name) {
             (Kind::Result, _) => PER_MESSAGE + PER_RESULT,
-            (Kind::Reasoning, _) | (_, "function_call") => 0,
+            (Kind::Reasoning, _) | (_, "function_call" | "custom_tool_call") => 0,
             _ => PER_MESSAGE,
         };
         let id = |of: &&Value| {

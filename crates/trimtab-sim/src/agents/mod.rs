@@ -1,0 +1,73 @@
+//! Replays real agents' sessions in their own API, behind their own system prompt and tools, and
+//! measures word for word what the model is not sent. That is what it could know, not how well it works.
+
+mod preamble;
+mod quotes;
+mod replay;
+mod session;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+
+pub use self::replay::{Score, score};
+use crate::corpus;
+
+#[derive(Args, Clone, Default)]
+pub struct Options {
+    /// Here a folder with sessions.jsonl.gz and codex.jsonl.gz
+    #[command(flatten)]
+    pub corpus: corpus::Options,
+    /// A folder with a request of each agent, from tests/external/record_prompts.py. Without it,
+    /// made-up prompts and tools of about the same sizes stand in
+    #[arg(long)]
+    pub prompts: Option<PathBuf>,
+    #[arg(long, value_delimiter = ',', default_value = "claude,codex")]
+    pub agents: Vec<Agent>,
+    #[arg(long, value_delimiter = ',', default_value = "16384,32768,65536")]
+    pub windows: Vec<u32>,
+    /// Score a sliding window, which knows every size exactly, in place of the proxy
+    #[arg(long)]
+    pub sliding: bool,
+    /// Flags for the proxy
+    #[arg(last = true)]
+    pub flags: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum Agent {
+    Claude,
+    Codex,
+}
+
+pub async fn run(options: &Options) -> Result<()> {
+    if options.prompts.is_none() {
+        println!("The system prompts and tools are stand-ins.\n");
+    }
+    println!(
+        "| agent | prompt and tools | window | requests | refused | blind edits | question lost | \
+         typed text lost | replies cut off | prefill |"
+    );
+    for &agent in &options.agents {
+        for &window in &options.windows {
+            let score = score(options, agent, window).await?;
+            let shares = [
+                score.refused,
+                score.blind_edits,
+                score.question_lost,
+                score.typed_lost,
+                score.cut_off,
+            ]
+            .map(|it| format!("{:.2}% of {}", it.percent(), it.whole));
+            println!(
+                "| {agent:?} | {} | {window} | {} | {} | {:.0} |",
+                score.fixed_tokens,
+                score.refused.whole,
+                shares.join(" | "),
+                score.prefill.percent() / 100.0
+            );
+        }
+    }
+    Ok(())
+}
