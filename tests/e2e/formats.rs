@@ -95,6 +95,23 @@ fn ollama() -> Mock {
 }
 
 #[tokio::test]
+async fn a_cloud_model_runs_on_its_own_window_whatever_is_asked_for() {
+    let info = json!({"general.architecture": "gptoss", "gptoss.context_length": 131_072});
+    let mock = Mock::new(move |request| match request.path() {
+        "/api/show" => {
+            http::json(200, &json!({"remote_host": "https://cloud.example", "model_info": info}))
+        }
+        "/api/ps" => http::json(200, &json!({"models": []})),
+        "/api/chat" => http::json(200, &json!({"done": true})),
+        _ => http::json(404, &json!({})),
+    });
+    let (proxy, mut body) = (mock.proxy(&[]), turns(200));
+    body["options"] = json!({"num_ctx": 8_192});
+    let answer = post(&proxy, "/api/chat", &[], &body).await;
+    assert_eq!((answer.figure("budget"), answer.figure("dropped")), (Some(114_688), Some(0)));
+}
+
+#[tokio::test]
 async fn each_request_runs_on_the_window_that_it_asks_for() {
     let mock = ollama();
     let proxy = mock.proxy(&[]);

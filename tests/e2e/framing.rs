@@ -22,6 +22,7 @@ async fn a_reply_is_relayed_and_learned_from_however_it_is_framed() {
         format!("HTTP/1.1 200 OK|Connection: close|Content-Length: 30||{REPLY}"),
         format!("HTTP/1.1 200 OK|connection: close|content-length: 30, 30||{REPLY}"),
         format!("HTTP/1.0 200 OK||{REPLY}"),
+        format!("HTTP/1.1 200 OK|connection: close|x-spaced : a||{REPLY}"),
         format!(
             "HTTP/1.1 100 Continue||HTTP/1.1 103 Early Hints|link: a||HTTP/1.1 200 OK||{REPLY}"
         ),

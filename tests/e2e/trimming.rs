@@ -113,7 +113,7 @@ async fn results_of_named_tools_are_not_cleared() {
     let sent = mock.last().json();
     assert_eq!(
         (&sent["messages"][2], &sent["messages"][4]["content"]),
-        (&messages[2], &json!("[Old tool result content cleared] Run the call again if needed."))
+        (&messages[2], &json!("[Old tool result content cleared]"))
     );
 }
 

@@ -5,14 +5,17 @@ mod estimates;
 mod events;
 mod excerpts;
 mod false_alarms;
+mod growing;
 mod identity;
+mod in_force;
 mod messages;
 mod ollama;
+mod priorities;
 mod promises;
 mod responses;
 mod unknown;
+mod validity;
 mod windows;
-mod worth;
 
 use std::time::{Duration, SystemTime};
 

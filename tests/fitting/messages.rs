@@ -171,7 +171,7 @@ fn what_the_request_means_is_the_last_to_go() {
     let body =
         json!({"messages": messages, "thinking": {"type": "enabled", "budget_tokens": 1_024}});
     let sent = bench(4_000).exchange(body.to_string(), strictly(false));
-    assert!(sent.cuts.dropped > 80 && sent.sample == Some(Sample::Searched));
+    assert!(sent.cuts.dropped > 70 && sent.sample.is_some());
     let kept = sent.json()["messages"].to_string();
     assert!(
         sent.json()["messages"][1] == messages[1]

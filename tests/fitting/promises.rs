@@ -109,14 +109,15 @@ fn every_request_is_whole_or_validly_cut() {
 #[test]
 fn what_is_not_edited_keeps_its_bytes() {
     let old = format!(
-        r#"{{"role":"user","content":"{}"}} , {{"role":"assistant","content":"ok"}} ,"#,
-        prose(1, 200)
+        r#"{{"role":"user","content":"{0}"}} , {{"role":"assistant","content":"{0}"}} ,"#,
+        prose(1, 60)
     );
     let head =
         r#" { "seed":9007199254740993, "z":1e400, "enable_thinking" : false, "messages": [ "#;
-    let tail = r#"{ "content":"caf\u00e9 \ud83d", "role":"user", "x":{"b":1,"a":18446744073709551617} } ] , "a":0.10 } "#;
-    let mut bench = Bench::new(100);
-    bench.policy.keep_first = false;
+    let tail = r#"{ "content":"caf\u00e9 \ud83d TASK", "role":"user", "x":{"b":1,"a":18446744073709551617} } ] , "a":0.10 } "#;
+    let tail = tail.replace("TASK", &prose(2, 40));
+    let mut bench = Bench::new(200);
+    (bench.policy.keep_first, bench.policy.notes) = (false, 0.0);
     let sent = bench.exchange(format!(r#"{head}{old}{tail}"#), |_| Err("no".into()));
     assert_eq!(String::from_utf8(sent.bytes).unwrap(), format!("{head}{tail}"));
 }

@@ -97,11 +97,17 @@ impl<'a> Route<'a> {
             .or_else(|| self.question().map(|_| Found::unasked(&self.upstream.url, self.model)))
             .unwrap_or_default();
         let trained = found.window.map_or(u32::MAX, |window| window.tokens);
-        let requested =
-            self.requested.map(|tokens| Window::new(tokens.min(trained), Source::Request));
+        // Ollama's cloud runs a model with its whole window, whatever the request asks for.
+        let is_cloud = found.kind == Kind::OllamaCloud;
+        let requested = self
+            .requested
+            .filter(|_| !is_cloud)
+            .map(|tokens| Window::new(tokens.min(trained), Source::Request));
         let window = requested.or(self.configured).or(found.window);
         let mut target = Target::new(self.upstream.url.as_str(), self.model, window);
-        target.profile.may_truncate = found.kind == Kind::Ollama || self.vendor == Vendor::Ollama;
+        target.profile.may_truncate =
+            found.kind == Kind::Ollama || self.vendor == Vendor::Ollama && !is_cloud;
+        target.profile.shows_all_tools = found.kind.is_self_hosted();
         target.profile.distrusts_fallback =
             !self.has_set_fallback && self.upstream.url.is_vendors_own();
         target.profile.summarises = self.is_summary_path;

@@ -11,7 +11,7 @@ use std::sync::{Arc, LazyLock};
 
 pub(crate) use self::recounts::Recounts;
 use crate::base::hash::join;
-use crate::base::patch::Patch;
+use crate::base::patch::{self, Patch};
 use crate::base::rates::nominal;
 use crate::base::simd::vectorized;
 use crate::base::text::{self, Counts, Feature, TEXT_FEATURES};
@@ -20,10 +20,13 @@ use crate::types::plan::{Fate, Plan};
 use crate::types::request::Request;
 use crate::types::transcript::{Item, TextKind};
 
-/// What a cleared tool result says, as a JSON string and as the inside of one.
-const CLEARED_VALUE: &str = "\"[Old tool result content cleared] Run the call again if needed.\"";
+/// What a cleared tool result says, as a JSON string and as the inside of one. It does not invite
+/// the model to repeat the call, which may have changed something.
+const CLEARED_VALUE: &str = "\"[Old tool result content cleared]\"";
 const CLEARED: &str = CLEARED_VALUE.split_at(CLEARED_VALUE.len() - 1).0.split_at(1).1;
 static CLEARED_COUNTS: LazyLock<Counts> = LazyLock::new(|| text::counts_of(CLEARED.as_bytes()));
+
+const IMAGE_REMOVED: &str = "[Old image removed to fit the size limit of requests]";
 
 /// The most bytes that are counted again only to be taken away.
 const MAX_RECOUNTED: usize = 256 << 10;
@@ -38,6 +41,10 @@ pub(crate) struct Edit<'a> {
     pub(crate) added: &'a [Arc<Addition>],
     /// The items before this index lose their signed reasoning.
     pub(crate) stripped_before: usize,
+    /// The items before this index lose their images.
+    pub(crate) images_from: usize,
+    /// The server does not show the model the items before this index.
+    pub(crate) first_shown: usize,
 }
 
 /// The edits that `plan` makes of these items, in order, with the stretches that it leaves alone.
@@ -49,12 +56,15 @@ pub(crate) fn edits<'a>(
     let (lead, additions) = (request.transcript.lead(), plan.additions());
     let before =
         move |index: usize| additions.partition_point(|it| lead + (it.carrier as usize) < index);
+    let first_shown = request.transcript.first_shown();
     plan.stretches(lead, items).map(move |(items, fate)| Edit {
         request,
         added: &additions[before(items.start)..before(items.end)],
         items,
         fate,
         stripped_before: lead + plan.stripped_before(),
+        images_from: lead + plan.images_from(),
+        first_shown,
     })
 }
 
@@ -63,19 +73,34 @@ pub(crate) fn patches(request: &Request, plan: &Plan) -> Vec<Patch> {
     let (transcript, mut patches) = (&request.transcript, Vec::new());
     let lead = transcript.lead();
     edits(request, plan, lead..transcript.len()).for_each(|edit| edit.patches(plan, &mut patches));
+    let old_images =
+        transcript.images().take_while(|&(index, ..)| index < lead + plan.images_from());
+    // One that lies in something dropped or cleared overlaps an earlier patch, which wins.
+    patches.extend(old_images.filter(|&(index, ..)| index >= lead).map(|(_, place, text)| {
+        Patch::new(request.span(place), format!(r#"{{"type":"{text}","text":"{IMAGE_REMOVED}"}}"#))
+    }));
     if !patches.is_empty() {
         patches.extend(request.format.wire().amends(request, &patches));
     }
     patches
 }
 
+/// The size of the body that a plan leaves, in bytes.
+pub(crate) fn size(request: &Request, plan: &Plan) -> usize {
+    patch::apply(&request.body, patches(request, plan)).iter().map(|piece| piece.len()).sum()
+}
+
 /// Identifies all that a plan changes, except by recalls; 0 if that is nothing.
 pub(crate) fn digest(request: &Request, plan: &Plan) -> u64 {
     let lead = request.transcript.lead();
     let digests = edits(request, plan, lead..lead + plan.cut()).filter_map(|edit| edit.digest());
-    let marks = [plan.stripped_before() as u64, u64::from(plan.revision) << 32]
-        .into_iter()
-        .filter(|&it| it > 0);
+    let marks = [
+        plan.stripped_before() as u64,
+        u64::from(plan.revision) << 32,
+        (plan.images_from() as u64) << 24,
+    ]
+    .into_iter()
+    .filter(|&it| it > 0);
     digests.chain(marks).chain(plan.notes().map(|it| it.digest)).fold(0, join)
 }
 
@@ -88,7 +113,8 @@ pub(crate) fn digest_of_prefix(plan: &Plan, length: usize) -> u64 {
 impl Edit<'_> {
     /// Adds the counts of what is sent of its items.
     pub(crate) fn count(&self, sum: &mut Counts, recounts: Option<&Recounts>) {
-        let items = self.request.transcript.range(self.items.clone());
+        let shown = self.first_shown.clamp(self.items.start, self.items.end)..self.items.end;
+        let items = self.request.transcript.range(shown.clone());
         self.added.iter().for_each(|addition| addition.counts.add_to(sum));
         match self.fate {
             Fate::Dropped => {}
@@ -96,7 +122,7 @@ impl Edit<'_> {
                 *sum += &item.counts;
             }),
             _ => {
-                for (index, item) in self.items.clone().zip(items) {
+                for (index, item) in shown.clone().zip(items) {
                     let count = || self.rewritten_counts(item);
                     *sum += &match (self.fate, recounts) {
                         (Fate::Clipped(share), Some(known)) => known.get_or(index, share, count),
@@ -104,6 +130,15 @@ impl Edit<'_> {
                     };
                 }
             }
+        }
+        if matches!(self.fate, Fate::Kept | Fate::Clipped(_)) {
+            let old = self
+                .request
+                .transcript
+                .range(shown.start..self.images_from.clamp(shown.start, shown.end));
+            let images =
+                old.fold(0_u32, |sum, item| sum.saturating_add(item.counts.get(Feature::Images)));
+            sum[Feature::Images] = sum[Feature::Images].saturating_sub(images);
         }
         for item in self.stripped_items() {
             let thoughts = self.request.transcript.texts_of(item).iter();
@@ -128,7 +163,7 @@ impl Edit<'_> {
     fn stripped_items(&self) -> impl Iterator<Item = &Item> {
         let end =
             if self.fate == Fate::Dropped { 0 } else { self.items.end.min(self.stripped_before) };
-        (self.items.start..end)
+        (self.items.start.max(self.first_shown)..end)
             .filter(|&at| self.strips_reasoning(at))
             .map(|at| &self.request.transcript[at])
     }

@@ -60,7 +60,8 @@ pub(crate) struct Estimator<'a> {
 impl<'a> Estimator<'a> {
     pub(crate) fn estimate(&self, plan: &Plan) -> Basis {
         let transcript = &self.request.transcript;
-        let uncut_from = transcript.lead() + plan.cut();
+        // A count from before a summary holds all that the summary has since hidden.
+        let uncut_from = (transcript.lead() + plan.cut()).max(transcript.first_shown() + 1);
         let mut ends = transcript.earlier_ends().take_while(|&length| length >= uncut_from);
         let anchored = ends.find_map(|length| self.anchored(plan, length));
         anchored.unwrap_or_else(|| self.unanchored(self.whole(plan)))
@@ -118,8 +119,16 @@ impl<'a> Estimator<'a> {
         }
         let mut counts = Counts::default();
         let stripped_before = if self.strips_reasoning { index + 1 } else { 0 };
-        Edit { request: self.request, items: index..index + 1, fate, added: &[], stripped_before }
-            .count(&mut counts, self.recounts);
+        Edit {
+            request: self.request,
+            items: index..index + 1,
+            fate,
+            added: &[],
+            stripped_before,
+            images_from: 0,
+            first_shown: 0,
+        }
+        .count(&mut counts, self.recounts);
         if Some(index) < self.request.transcript.newest_user() {
             let reasoning = std::mem::take(&mut counts[Feature::OpenReasoning]);
             counts.charge(Feature::PastReasoning, reasoning);

@@ -7,11 +7,12 @@ use crate::base::patch::Patch;
 use crate::edit::allowance;
 use crate::estimate::{Estimate, Estimator};
 use crate::learn::{Evidence, Quirks};
-use crate::plan::{self, Candidate, Planner};
+use crate::plan::{self, Candidate, Planner, UserText};
 use crate::store::Ceiling;
 use crate::types::budget::{Budget, Source, Window};
 use crate::types::plan::{Plan, UNCUT};
 use crate::types::policy::Oversize;
+use crate::types::transcript::Role;
 
 /// What an attempt takes to be true of the upstream.
 #[derive(Clone, Copy)]
@@ -22,6 +23,10 @@ pub(super) struct Beliefs {
     pub(super) ceiling: Option<Ceiling>,
     /// A refused size and the window tried below it. Only a delivery makes them evidence.
     pub(super) trial: Option<(u32, u32)>,
+    /// A limit on the body's bytes that is being tried. Only a delivery makes it evidence.
+    pub(super) size_trial: Option<usize>,
+    /// The upstream has refused this request as too long.
+    pub(super) has_overflowed: bool,
     pub(super) resends: u32,
 }
 
@@ -48,6 +53,8 @@ impl Beliefs {
             evidence,
             ceiling: ceiling.filter(|it| context.now < it.expires),
             trial: None,
+            size_trial: None,
+            has_overflowed: false,
             resends: 0,
         }
     }
@@ -125,16 +132,26 @@ impl Beliefs {
             && self.resends == 0
             && self.ceiling.is_none()
             && !self.evidence.has_findings();
+        // A client that resends its history would fail on every later turn too. With no history,
+        // an error is the honest answer.
+        let transcript = &context.request.transcript;
+        let has_history =
+            || transcript.range(0..transcript.len()).any(|it| it.role == Role::Assistant);
+        let user_text = match context.policy.oversize {
+            Some(Oversize::Clip) => UserText::Clip,
+            None if may_truncate && !budget.capped => UserText::ClipBeyond(budget.window),
+            None if may_truncate || self.has_overflowed && has_history() => UserText::Clip,
+            _ => UserText::Forward,
+        };
         self.with_estimator(context, |estimator| {
             work(&Planner {
                 estimator,
                 policy: &context.policy,
                 budget: budget.effective_budget,
                 stored_plans: &|key| context.memory.plans.get(&key),
-                may_clip_user: context
-                    .policy
-                    .oversize
-                    .map_or(may_truncate, |it| it == Oversize::Clip),
+                derived_budget: budget.derived_budget,
+                user_text,
+                max_size: self.size_trial.or(self.evidence.max_size()),
                 may_risk,
                 is_erratic: context.trust.is_erratic(),
                 is_summary: context.is_summary,
@@ -147,6 +164,13 @@ impl Attempt {
     /// Starts from the plan of the attempt `before`, or else from the conversation's last.
     pub(super) fn new(context: &Context, beliefs: Beliefs, before: Option<&Candidate>) -> Self {
         let budget = beliefs.budget(context);
+        if let Some(first) = context.retried().filter(|_| beliefs.resends == 0) {
+            let chosen =
+                beliefs.with_planner(context, &budget, |planner| planner.under(&first.plan));
+            let attempt = Self::of(context, beliefs, budget, chosen);
+            let allowance = first.lowered_allowance.or(context.request.allowance()).unwrap_or(0);
+            return Self { lowered_allowance: first.lowered_allowance, allowance, ..attempt };
+        }
         let last = context.earlier.as_ref().and_then(|(_, it)| it.plan.as_ref());
         let start = before.map(|it| &it.plan).filter(|plan| plan.is_cut()).or(last);
         let mut chosen =
@@ -163,7 +187,14 @@ impl Attempt {
     ) -> Self {
         let (request, is_trimming) = (&context.request, context.is_trimming());
         let sent = if is_trimming { chosen.basis.estimate } else { chosen.original };
-        let left = (f64::from(budget.window) - sent.upper(context.policy.margin)) as u32;
+        let left_of = |prompt: f64| (f64::from(budget.window) - prompt) as u32;
+        // A request that is sent without its margin keeps its reserve.
+        let is_within = sent.mean <= f64::from(budget.derived_budget);
+        let left = left_of(sent.upper(context.policy.margin)).max(if is_within {
+            budget.reserve
+        } else {
+            0
+        });
         let asked = request.allowance().unwrap_or(0);
         let may_lower = is_trimming
             && budget.source != Source::Fallback
@@ -176,6 +207,13 @@ impl Attempt {
 
     pub(super) fn sent_plan(&self, context: &Context) -> &Arc<Plan> {
         if context.is_trimming() { &self.chosen.plan } else { &UNCUT }
+    }
+
+    /// Whether the request was sent whole though its margin did not fit.
+    pub(super) fn is_risked(&self, context: &Context) -> bool {
+        let budget = f64::from(self.budget.effective_budget);
+        !self.chosen.plan.is_cut()
+            && (self.sent.mean..self.sent.upper(context.policy.margin)).contains(&budget)
     }
 
     pub(super) fn has_moved(&self, context: &Context) -> bool {

@@ -2,14 +2,29 @@
 
 use std::sync::Arc;
 
+use memchr::memmem;
+
 use crate::base::hash::join;
 use crate::estimate::{Calibration, PRIOR};
 use crate::learn::{Quirks, Trust};
-use crate::store::{Account, Conversation, Memory, Model, Shared, entry};
+use crate::store::{Account, Conversation, Edits, Memory, Model, Shared, entry};
 use crate::types::budget::{Source, Window};
 use crate::types::policy::{Mode, Policy};
 use crate::types::request::Request;
 use crate::types::target::Profile;
+use crate::types::transcript::Role;
+
+/// How agents ask for the summary that will replace their history, in a text of up to so many bytes.
+const SUMMARY_REQUESTS: [&str; 7] = [
+    "summary of the conversation",
+    "summary of this conversation",
+    "summary of our conversation",
+    "summarize the conversation",
+    "summarise the conversation",
+    "handoff summary",
+    "<summary> block",
+];
+const MAX_SUMMARY_REQUEST: usize = 32 << 10;
 
 #[derive(Clone)]
 pub(super) struct Context {
@@ -38,12 +53,13 @@ pub(super) struct Context {
 impl Context {
     pub(super) fn new(
         memory: Arc<Memory>,
-        request: Request,
+        mut request: Request,
         model_key: u64,
         profile: Profile,
         policy: Policy,
         now: u64,
     ) -> Self {
+        request.load_deferred_tools(profile.shows_all_tools);
         let scope = request.scope(model_key);
         let earlier = request.transcript.earlier_settled_ends().find_map(|length| {
             let key = join(scope, request.transcript.identity(length));
@@ -74,6 +90,7 @@ impl Context {
         context.is_summary = profile.summarises
             || context.request.asks_summary
             || context.takes_tools_away()
+            || context.asks_for_summary()
             || context.follows_call_to_compact();
         context
     }
@@ -84,6 +101,32 @@ impl Context {
         self.earlier.as_ref().is_some_and(|(_, conversation)| conversation.offers_tools)
             && !self.request.offers_tools()
             && transcript.newest_user() >= Some(transcript.settled())
+    }
+
+    /// Some agents keep their tools, and say it in words.
+    fn asks_for_summary(&self) -> bool {
+        let (request, transcript) = (&self.request, &self.request.transcript);
+        let is_agents = request.offers_tools() && transcript.has_calls();
+        let newest = transcript.newest_user().filter(|&at| is_agents && at >= transcript.settled());
+        let last_text = newest.and_then(|at| transcript.prose_of(&transcript[at]).last());
+        last_text.filter(|text| text.place.len() <= MAX_SUMMARY_REQUEST).is_some_and(|text| {
+            let text = request.body[request.span(&text.place)].to_ascii_lowercase();
+            SUMMARY_REQUESTS.iter().any(|words| memmem::find(&text, words.as_bytes()).is_some())
+        })
+    }
+
+    /// How the request that this one retries was changed. The retry may add the start of a reply.
+    pub(super) fn retried(&self) -> Option<Edits> {
+        let transcript = &self.request.transcript;
+        let has_prefill = transcript.last().is_some_and(|it| it.role == Role::Assistant);
+        let lengths = [transcript.len(), transcript.len() - usize::from(has_prefill)];
+        let mut lengths = lengths.into_iter().filter(|_| self.request.is_retry);
+        lengths.find_map(|length| self.memory.recent_edits.get(&self.retry_key(length)))
+    }
+
+    /// Stands for the caller and the first `length` items, on any model.
+    pub(super) fn retry_key(&self, length: usize) -> u64 {
+        join(self.request.caller.0, self.request.transcript.content(length))
     }
 
     fn follows_call_to_compact(&self) -> bool {

@@ -3,6 +3,7 @@
 use super::attempt::{Attempt, Beliefs};
 use super::context::Context;
 use super::receipt::Receipt;
+use crate::edit;
 use crate::learn::{self, Sample};
 use crate::overflow::{Cause, Overflow, Refusal};
 use crate::plan;
@@ -42,6 +43,14 @@ pub(super) fn after(
     let beliefs = Beliefs { resends: last.beliefs.resends + 1, ..last.beliefs };
     let may_resend = beliefs.resends <= MAX_RESENDS;
     let next = match &refusal.0 {
+        // The margin was there for this. Such a refusal says nothing new about the window.
+        Cause::Overflow(Overflow { limit: None, completion: 0, .. })
+            if last.beliefs.resends == 0
+                && last.is_risked(context)
+                && let Some(next) = refused.with_margin(beliefs, &mut recovery) =>
+        {
+            Some(next)
+        }
         Cause::Overflow(overflow) if overflow.is_suspected => {
             refused.suspect(beliefs, &mut recovery)
         }
@@ -52,6 +61,7 @@ pub(super) fn after(
         Cause::Overflow(overflow) => {
             refused.overflowed(overflow, beliefs, may_resend, &mut recovery)
         }
+        Cause::TooLarge => refused.in_fewer_bytes(beliefs),
         Cause::UsageOption => refused.without_asking(beliefs),
         Cause::SignedReasoning => refused.replanned(beliefs, true),
         Cause::MissingReasoning => refused.replanned(beliefs, false),
@@ -71,6 +81,31 @@ struct Refused<'a> {
 }
 
 impl Refused<'_> {
+    fn with_margin(&self, beliefs: Beliefs, recovery: &mut Recovery) -> Option<Attempt> {
+        let next = Some(Attempt::new(self.context, beliefs, None));
+        let next = next.filter(|it| it.chosen.plan.is_cut() && self.context.is_trimming())?;
+        recovery.event = Some(self.overflow_event(&beliefs, None, None, true));
+        Some(next)
+    }
+
+    /// Such an error seldom states the limit, so that is guessed, and more boldly with each resend.
+    fn in_fewer_bytes(&self, mut beliefs: Beliefs) -> Option<Attempt> {
+        let Self { context, attempt: last } = self;
+        let size = |attempt: &Attempt| edit::size(&context.request, attempt.sent_plan(context));
+        let (refused, share) = (size(last), BACK_OFF.get(last.beliefs.resends as usize)?);
+        let limit = (share * refused as f64) as usize;
+        beliefs.size_trial = Some(limit);
+        let mut next = Attempt::new(context, beliefs, Some(&last.chosen));
+        if size(&next) > limit {
+            // There were too few images to take out, so this conversation gets a smaller window.
+            let prompt = next.sent.mean * limit as f64 / size(&next) as f64;
+            let tokens = (prompt as u32).saturating_add(next.budget.reserve.min(prompt as u32 / 7));
+            beliefs.ceiling = Some(Ceiling { tokens: tokens.max(1), expires: context.expiry() });
+            next = Attempt::new(context, beliefs, Some(&next.chosen));
+        }
+        (size(&next) <= limit).then_some(next)
+    }
+
     fn without_asking(&self, mut beliefs: Beliefs) -> Option<Attempt> {
         let Self { context, attempt } = self;
         attempt.usage_request(context)?;
@@ -81,8 +116,8 @@ impl Refused<'_> {
     /// The same cuts, for an upstream that binds reasoning to the history or one that wants it back.
     fn replanned(&self, mut beliefs: Beliefs, binds_reasoning: bool) -> Option<Attempt> {
         let Self { context, attempt: Attempt { budget, chosen, .. } } = self;
-        // Where it binds, an earlier cut that is now forgotten can be what voids a whole request.
-        if !context.is_trimming() || !chosen.plan.is_cut() && !beliefs.quirks.binds_reasoning {
+        // A request that is whole is tried too: an earlier cut, now forgotten, may have voided its signatures.
+        if !context.is_trimming() {
             return None;
         }
         beliefs.quirks.binds_reasoning = binds_reasoning;
@@ -128,6 +163,7 @@ impl Refused<'_> {
         recovery: &mut Recovery,
     ) -> Option<Attempt> {
         let context = self.context;
+        beliefs.has_overflowed = true;
         let mut receipt = Receipt::new(context, self.attempt);
         receipt.sent.was_accepted = false;
         let limit = {
@@ -199,7 +235,8 @@ impl Refused<'_> {
             let tokens = (tokens as u32).min(beliefs.ceiling.map_or(u32::MAX, |it| it.tokens));
             beliefs.ceiling = Some(Ceiling { tokens: tokens.max(1), expires });
         };
-        match (limit, overflow.guess) {
+        let counted_along = if overflow.is_tier { last.allowance } else { 0 };
+        match (limit, overflow.guess.map(|guess| guess.saturating_sub(counted_along))) {
             (None, _) if !overflow.is_shared_cache => {
                 let guess = beliefs.evidence.guess_below(refused, round);
                 if has_unmeasured_media {

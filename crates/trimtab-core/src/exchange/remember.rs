@@ -8,7 +8,7 @@ use super::context::Context;
 use super::receipt::Receipt;
 use crate::base::hash::join;
 use crate::plan::Candidate;
-use crate::store::{Conversation, Footprint, News};
+use crate::store::{Conversation, Edits, Footprint, News};
 use crate::types::event::Event;
 
 /// What came of a request that the upstream accepted.
@@ -29,6 +29,11 @@ pub(super) fn delivery(context: &Context, attempt: &Attempt) -> Delivery {
         let evidence = &mut receipt.account.lock().evidence;
         evidence.refresh(context.base_window(), context.now);
         evidence.note_bounds(refused, guess, context.expiry());
+    }
+    if let Some(bytes) = beliefs.size_trial {
+        let evidence = &mut receipt.account.lock().evidence;
+        evidence.refresh(context.base_window(), context.now);
+        evidence.note_max_size(bytes, context.expiry());
     }
     receipt.model.lock().knowledge.quirks.confirm(context.quirks, beliefs.quirks);
 
@@ -85,6 +90,13 @@ fn remember(context: &Context, attempt: &Attempt) {
     let (memory, plan) = (&context.memory, &attempt.chosen.plan);
     if attempt.chosen.is_new && !context.is_summary {
         memory.plans.insert(join(context.scope, plan.identity()), Arc::clone(plan));
+    }
+    if context.request.format.wire().has_exact_retries() {
+        let edits = Edits {
+            plan: Arc::clone(attempt.sent_plan(context)),
+            lowered_allowance: attempt.lowered_allowance,
+        };
+        memory.recent_edits.insert(context.retry_key(context.request.transcript.len()), edits);
     }
     // The entry moves along with its conversation, so another that opens alike does not find it.
     let key = context.conversation_key();

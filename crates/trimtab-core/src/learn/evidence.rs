@@ -25,6 +25,15 @@ pub(crate) struct Evidence {
     stated: Option<Stated>,
     bounded: Option<Bounded>,
     truncated: Option<Truncated>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    body: Option<BodyLimit>,
+}
+
+/// The upstream refused a body for its size, and took one of at most so many bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+struct BodyLimit {
+    bytes: usize,
+    expires: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -60,6 +69,7 @@ impl Evidence {
         self.stated.take_if(|it| it.expires <= now);
         self.bounded.take_if(|it| it.expires <= now);
         self.truncated.take_if(|it| it.expires <= now);
+        self.body.take_if(|it| it.expires <= now);
     }
 
     pub(crate) fn window(&self, base: Window) -> Window {
@@ -102,7 +112,19 @@ impl Evidence {
     }
 
     pub(crate) fn has_findings(&self) -> bool {
-        self.stated.is_some() || self.bounded.is_some() || self.truncated.is_some()
+        self.stated.is_some()
+            || self.bounded.is_some()
+            || self.truncated.is_some()
+            || self.body.is_some()
+    }
+
+    /// The largest body that the upstream is believed to take, in bytes.
+    pub(crate) fn max_size(&self) -> Option<usize> {
+        self.body.map(|it| it.bytes)
+    }
+
+    pub(crate) fn note_max_size(&mut self, bytes: usize, expires: u64) {
+        self.body = Some(BodyLimit { bytes, expires });
     }
 
     pub(crate) fn note_limit(&mut self, limit: u32, limits_input_only: bool, expires: u64) {

@@ -34,6 +34,8 @@ pub struct Refusal(pub(crate) Cause);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Cause {
     Overflow(Overflow),
+    /// The body has more bytes than the upstream takes.
+    TooLarge,
     /// The upstream does not take the option that asks a stream for usage.
     UsageOption,
     /// Reasoning is signed over messages that have since been cut.
@@ -51,6 +53,8 @@ pub(crate) struct Overflow {
     pub(crate) prompt: Option<u32>,
     pub(crate) guess: Option<u32>,
     pub(crate) is_shared_cache: bool,
+    /// The limit is on the tokens of a minute, and the guess includes the output allowance.
+    pub(crate) is_tier: bool,
     /// The wording is unknown and only speaks of size, so a smaller request is the test.
     pub(crate) is_suspected: bool,
     /// The window filled up during the reply, after this many tokens of it.
@@ -68,11 +72,11 @@ impl Refusal {
     /// Whether a response with this status is worth reading for a refusal.
     #[doc(hidden)]
     pub fn is_possible(status: u16) -> bool {
-        status >= 400 && !matches!(status, 401 | 407 | 429)
+        status >= 400 && !matches!(status, 401 | 407)
     }
 
     /// Reads the body of an error, or the data of an error event in a stream with status 200.
-    /// Rate limits and all other errors give `None`.
+    /// Ordinary rate limits and all other errors give `None`.
     pub fn of(status: u16, body: &[u8]) -> Option<Self> {
         if status != 200 && !Self::is_possible(status) {
             return None;
@@ -84,10 +88,14 @@ impl Refusal {
             .filter_map(|(meaning, pattern)| Some((*meaning, pattern.captures(&text)?)))
             .collect();
         let means = |wanted| found.iter().any(|(meaning, _)| *meaning == wanted);
-        let cause = if means(Meaning::LookAlike) {
+        let cause = if let Some(overflow) = beyond_tier(&found) {
+            Cause::Overflow(overflow)
+        } else if means(Meaning::LookAlike) || status == 429 {
             return None;
         } else if means(Meaning::Overflow) {
             Cause::Overflow(figures(&found))
+        } else if status == 413 && !means(Meaning::Size) || means(Meaning::TooLarge) {
+            Cause::TooLarge
         } else if means(Meaning::SharedCache) {
             Cause::Overflow(Overflow { is_shared_cache: true, ..Overflow::default() })
         } else if means(Meaning::SignedReasoning) {
@@ -118,8 +126,14 @@ impl Refusal {
     #[doc(hidden)]
     pub fn figures(&self) -> Option<(Option<u32>, Option<u32>)> {
         let Cause::Overflow(overflow) = &self.0 else { return None };
-        (!overflow.is_suspected).then_some((overflow.limit, overflow.prompt))
+        (!overflow.is_suspected && !overflow.is_tier).then_some((overflow.limit, overflow.prompt))
     }
+}
+
+fn beyond_tier(found: &[(Meaning, Captures)]) -> Option<Overflow> {
+    let row = found.iter().position(|(meaning, _)| *meaning == Meaning::BeyondTier)?;
+    let overflow = Overflow { is_tier: true, ..figures(&found[row..=row]) };
+    (overflow.guess? > overflow.limit?).then_some(overflow)
 }
 
 fn figures(found: &[(Meaning, Captures)]) -> Overflow {

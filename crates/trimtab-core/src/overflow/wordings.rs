@@ -16,6 +16,10 @@ pub(super) enum Meaning {
     Overflow,
     /// An overflow that other requests may have caused, which says nothing about the window.
     SharedCache,
+    /// One request is larger than a whole minute's allowance, so waiting would not help.
+    BeyondTier,
+    /// The body has too many bytes.
+    TooLarge,
     /// Supplies figures, but is no sign of an overflow by itself.
     Figures,
     UsageOption,
@@ -30,8 +34,13 @@ pub(super) enum Meaning {
 use Meaning::*;
 
 pub(super) const WORDINGS: &[(Meaning, &str)] = &[
+    (
+        BeyondTier,
+        r"(?:tokens per min\w*|\bI?TPM\b)\W+(?:\(?I?TPM\W+)?limit:? {window},? requested:? {guess}",
+    ),
     (LookAlike, r"rate.?limit|throttl|quota|tokens per (min|hour|day)|\bTP[MD]\b|credits"),
     (LookAlike, r"string too long|array too long|text bytes|too many images"),
+    (TooLarge, r"request_too_large|(entity|payload|body) (is )?too large|to buffer the request"),
     (UsageOption, r"stream_?options|include_usage"),
     (SignedReasoning, r"bound to a different conversation|invalid .?signature.? in .?thinking"),
     (MissingReasoning, r"must be passed back|expected .?thinking.? or .?redacted_thinking"),
@@ -100,7 +109,7 @@ pub(super) const WORDINGS: &[(Meaning, &str)] = &[
         Overflow,
         r"(exceed\w*|longer than|greater than|too (long|large) for) (\S+ ){0,4}context.(window|length|size|limit)",
     ),
-    (Overflow, r"context.(window|length|size|limit) (\S+ ){0,2}(exceed|overflow)"),
+    (Overflow, r"context.(window|length|size|limit) (\S+ ){0,2}(exceed|overflow|full\b)"),
     (
         Size,
         r"tokens|token.(count|limit|budget)|context|length|too (long|large|big)|上下文|长度|过长",

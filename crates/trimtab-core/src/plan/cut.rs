@@ -1,30 +1,26 @@
 //! Makes a new plan: reduces the history at its measured costs, and takes notes of what goes.
 
-use super::planner::{Candidate, Planner};
-use super::reduce::{self, Entry, Limits};
+use super::classify::History;
+use super::entry::{Entry, Priority};
+use super::planner::{Candidate, Planner, UserText};
+use super::reduce::{Limits, reduce};
 use crate::base::rates::Vector;
 use crate::base::text::Feature;
 use crate::edit::Recounts;
 use crate::estimate::{Estimator, SURPRISE};
 use crate::excerpt::{self, notes};
 use crate::types::plan::{Fate, Plan};
-use crate::types::transcript::{Call, Role, Worth};
+use crate::types::transcript::Role;
 
 /// A plan's margin is known only once it is made, so it is remade up to this many times.
 const MAX_ROUNDS: usize = 5;
 /// A plan is also remade if its notes leave this share of the room unused.
 const UNUSED: f64 = 0.1;
-/// Their newest step holds the agent's only copy of its plan.
-const PLAN_TOOLS: [&str; 8] = [
-    "TodoWrite",
-    "todo_write",
-    "todowrite",
-    "write_todos",
-    "update_todo_list",
-    "todo",
-    "update_plan",
-    "ExitPlanMode",
-];
+/// A user's text that is too long is clipped to this share of what there is for it.
+const CLIPPED: f64 = 0.97;
+/// What an earlier cut had to take of the higher priorities comes back once they need no more than
+/// this share of the room, as when one huge step has passed.
+const RESTORED: f64 = 0.6;
 
 pub(super) fn further(planner: &Planner, from: Candidate) -> Candidate {
     let recounts = Recounts::default();
@@ -49,42 +45,75 @@ fn reduce_and_note(planner: &Planner, from: Candidate, before: &Vector) -> Candi
     let correction = planner.correction(&from, before);
     let budget = f64::from(planner.budget);
     let fixed = correction * estimator.fixed_cost();
+    let (room, ceiling) =
+        (budget - fixed, budget * estimate.mean / estimate.upper(planner.policy.margin) - fixed);
     let mut limits = Limits {
         budget,
         trim_to: if planner.is_summary { 1.0 } else { planner.policy.trim_to },
-        room: budget - fixed,
-        ceiling: budget * estimate.mean / estimate.upper(planner.policy.margin) - fixed,
+        room,
+        ceiling,
+        beyond_cap: (planner.budget < planner.derived_budget)
+            .then(|| f64::from(planner.derived_budget) - fixed),
         notes: 0.0,
-        may_clip_user: planner.may_clip_user,
+        user_clip: match planner.user_text {
+            UserText::Forward => None,
+            // The user's own words are clipped when they are too long, not when they merely might be.
+            UserText::Clip => Some((room, CLIPPED * ceiling)),
+            UserText::ClipBeyond(window) => Some((f64::from(window) - fixed, CLIPPED * room)),
+        },
         may_risk: planner.may_risk && estimator.calibration.is_young(),
     };
     let lead = estimator.request.transcript.lead();
-    let price = |at, fate| correction * estimator.item_cost(lead + at, fate);
-    let start = entries(planner, &from.plan, correction);
+    let first_shown = estimator.request.transcript.first_shown();
+    let price = |at, fate| {
+        if lead + at < first_shown {
+            0.0
+        } else {
+            correction * estimator.item_cost(lead + at, fate)
+        }
+    };
+    let classes = History::new(
+        estimator.request,
+        planner.policy,
+        &from.plan,
+        &price,
+        room,
+        estimator.strips_reasoning,
+    );
+    let start = starting_point(&classes, &price, room);
 
     let most_notes = (planner.policy.notes * limits.room).min(notes::MAX_TOKENS);
     if most_notes >= excerpt::MIN_TOKENS {
         // What a cut without notes would lose tells how much room they can use.
         let mut entries = start.clone();
-        reduce::extend(&mut entries, limits, planner.policy, &price);
+        reduce(&mut entries, limits, planner.policy, &price);
         limits.notes = most_notes.min(correction * notes::demand(estimator, &fates(&entries)));
     }
     let (mut further, mut may_relax) = (None, true);
     for _ in 0..MAX_ROUNDS {
         let mut entries = start.clone();
-        let outcome = reduce::extend(&mut entries, limits, planner.policy, &price);
-        let for_notes = outcome.for_notes.min(most_notes);
+        let for_notes = reduce(&mut entries, limits, planner.policy, &price).min(most_notes);
         let mut history: f64 = entries.iter().map(|entry| entry.cost).sum();
-        let has_moved = entries.iter().zip(&start).any(|(now, before)| now.fate != before.fate);
+        let has_moved = !from
+            .plan
+            .fates(lead, lead..lead + entries.len())
+            .map(|(_, fate)| fate)
+            .eq(fates(&entries));
         if has_moved || !from.plan.additions().is_empty() {
             let fates = fates(&entries);
             let mut plan = Plan::new(
                 &estimator.request.transcript,
                 &fates,
                 planner.estimator.strips_reasoning,
+                from.plan.images_from(),
             );
             plan.set_additions(notes::take(estimator, &fates, for_notes / correction));
-            plan.has_cut_opening = outcome.has_cut_opening;
+            plan.has_cut_opening = entries.iter().any(|it| {
+                it.role == Role::User
+                    && it.fate != Fate::Kept
+                    && matches!(it.priority, Priority::Opening | Priority::Task)
+            });
+            plan.has_lost_instructions = classes.loses_instruction(&entries);
             plan.revision = if has_moved { 0 } else { from.plan.next_revision() };
             for (at, entry) in entries.iter().enumerate().filter(|(_, it)| it.fate != Fate::Kept) {
                 plan.tokens.add(entry.fate, (price(at, Fate::Kept) - entry.cost).round() as u32);
@@ -110,42 +139,17 @@ fn reduce_and_note(planner: &Planner, from: Candidate, before: &Vector) -> Candi
     further.unwrap_or(from)
 }
 
-fn entries(planner: &Planner, plan: &Plan, correction: f64) -> Vec<Entry> {
-    let transcript = &planner.estimator.request.transcript;
-    let lead = transcript.lead();
-    let kept_tools: Vec<u32> =
-        planner.policy.keep_tools.iter().map(|name| Call::short_hash(name.as_bytes())).collect();
-    let needs_thought =
-        planner.estimator.request.needs_first_thought && !planner.estimator.strips_reasoning;
-    let first_reply = needs_thought.then(|| transcript.first_reply_of_turn()).flatten();
-    let first_thought = first_reply.filter(|&at| transcript[at].is_signed);
-    let entry = |(index, fate): (usize, Fate)| {
-        let item = &transcript[index];
-        Entry {
-            role: item.role,
-            step: item.step as usize - lead,
-            fate,
-            cost: correction * planner.estimator.item_cost(index, fate),
-            worth: if Some(index) == first_thought { Worth::Needed } else { item.worth },
-            may_clear: item.role == Role::Tool
-                && !(item.value.is_empty() && transcript.prose_of(item).next().is_none())
-                && !transcript.call_of(item).is_some_and(|call| kept_tools.contains(&call.tool)),
-        }
-    };
-    let mut entries = Vec::with_capacity(transcript.len() - lead);
-    plan.fates(lead, lead..transcript.len()).for_each(|it| entries.push(entry(it)));
-    if !transcript.has_calls() {
-        return entries;
-    }
-    let mut wanted =
-        [kept_tools, PLAN_TOOLS.map(|name| Call::short_hash(name.as_bytes())).into()].concat();
-    for (entry, item) in
-        entries.iter_mut().rev().zip(transcript.range(lead..transcript.len()).rev())
+/// The entries to cut further from: as the last plan left them, or else all whole again.
+fn starting_point(history: &History, price: &dyn Fn(usize, Fate) -> f64, room: f64) -> Vec<Entry> {
+    let mut entries = history.entries();
+    let lasting = || entries.iter().enumerate().filter(|(_, it)| it.priority >= Priority::Opening);
+    let has_suffered =
+        lasting().any(|(_, it)| it.fate != Fate::Kept && it.priority < Priority::Needed);
+    if has_suffered
+        && lasting().map(|(at, _)| price(at, Fate::Kept)).sum::<f64>() <= RESTORED * room
     {
-        if let Some(call) = transcript.call_of(item).filter(|call| wanted.contains(&call.tool)) {
-            wanted.retain(|&tool| tool != call.tool);
-            entry.may_clear = false;
-            entry.worth = if entry.worth == Worth::Ordinary { Worth::Held } else { entry.worth };
+        for (at, entry) in entries.iter_mut().enumerate() {
+            (entry.fate, entry.cost) = (Fate::Kept, price(at, Fate::Kept));
         }
     }
     entries

@@ -3,10 +3,14 @@
 //! [`plan`] goes through three stages, and none of them calls an earlier one:
 //!
 //! 1. [`reuse`] finds what would be sent with no new cut: the whole request, or its last plan.
-//! 2. [`room`] decides whether that leaves enough room, and if not has [`cut`] make a new plan.
+//! 2. [`room`] decides whether that leaves enough room, and if not has [`cut`] make a new plan:
+//!    [`classify`] gives each item a priority, and [`reduce`] takes out the lowest.
 //! 3. [`room`] spends what is free on recall.
 
+mod classify;
 mod cut;
+mod entry;
+mod images;
 mod planner;
 mod reduce;
 mod reuse;
@@ -14,7 +18,7 @@ mod room;
 
 use std::sync::Arc;
 
-pub(crate) use self::planner::{Candidate, Planner};
+pub(crate) use self::planner::{Candidate, Planner, UserText};
 use crate::types::plan::Plan;
 
 /// `last` is the plan of the conversation's previous request.
@@ -22,6 +26,7 @@ pub(crate) fn plan(planner: &Planner, last: Option<&Arc<Plan>>) -> Candidate {
     let reused = reuse::candidate(planner, last.filter(|_| !planner.is_summary));
     let is_whole = !reused.plan.is_cut() && planner.fits_as_it_is(&reused);
     let chosen = if is_whole { reused } else { room::divide(planner, reused) };
+    let chosen = images::shed(planner, &chosen).unwrap_or(chosen);
     let needs_care = planner.estimator.strips_reasoning && !chosen.plan.is_cut();
     match last.filter(|last| needs_care && planner.applies(last)) {
         Some(last) if last.messages.is_empty() && !planner.is_summary => planner.under(last),

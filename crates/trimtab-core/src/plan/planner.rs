@@ -22,13 +22,26 @@ pub(crate) struct Planner<'a> {
     pub(crate) budget: u32,
     /// Looks up a plan that was made for another branch of the conversation.
     pub(crate) stored_plans: &'a dyn Fn(u64) -> Option<Arc<Plan>>,
-    pub(crate) may_clip_user: bool,
+    /// The budget that there would be without a cap.
+    pub(crate) derived_budget: u32,
+    pub(crate) user_text: UserText,
+    /// The largest body that the upstream is believed to take, in bytes.
+    pub(crate) max_size: Option<usize>,
     /// A refusal could be mended by a resend, so a request that only might not fit can be tried whole.
     pub(crate) may_risk: bool,
     /// The upstream has lately reported counts that were false.
     pub(crate) is_erratic: bool,
     /// The request asks for a summary, so it is given all that fits.
     pub(crate) is_summary: bool,
+}
+
+/// What happens to the user's newest message if it does not fit by itself.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum UserText {
+    Forward,
+    Clip,
+    /// It may take the reply's reserve too, and is clipped only if this window cannot hold it.
+    ClipBeyond(u32),
 }
 
 /// A plan with its estimates.
@@ -49,11 +62,10 @@ impl Planner<'_> {
         estimate.upper(self.policy.margin) <= f64::from(self.budget)
     }
 
-    /// Whether an uncut request may be sent. After false counts the margin means nothing, so the
-    /// request is then tried on the best guess alone.
+    /// Whether an uncut request may be sent. Where a refusal could be mended, no conversation is
+    /// first cut for the margin alone.
     pub(super) fn fits_as_it_is(&self, uncut: &Candidate) -> bool {
-        self.fits(uncut.original)
-            || self.may_risk && self.is_erratic && uncut.original.mean <= f64::from(self.budget)
+        self.fits(uncut.original) || self.may_risk && uncut.original.mean <= f64::from(self.budget)
     }
 
     /// An uncut request's size if the counts that are in doubt turn out to be false. One unusually
@@ -68,7 +80,7 @@ impl Planner<'_> {
     }
 
     pub(super) fn applies(&self, plan: &Plan) -> bool {
-        plan.applies_to(&self.estimator.request.transcript, self.may_clip_user)
+        plan.applies_to(&self.estimator.request.transcript, self.user_text != UserText::Forward)
     }
 
     /// The budget less tools and the system prompt.
@@ -84,7 +96,7 @@ impl Planner<'_> {
     }
 
     /// Prices a plan that was made earlier.
-    pub(super) fn under(&self, plan: &Arc<Plan>) -> Candidate {
+    pub(crate) fn under(&self, plan: &Arc<Plan>) -> Candidate {
         let plan = &plan.for_branch(&self.estimator.request.transcript);
         let (calibration, counts) = (self.estimator.calibration, plan.removed.clone().into());
         let recalled = plan.recalled_tokens();
@@ -116,11 +128,16 @@ impl Planner<'_> {
 
     /// The same cuts and notes, with no recalls, and no signed reasoning if the upstream binds that.
     pub(super) fn without_recalls(&self, candidate: &Candidate) -> Candidate {
+        self.with_images_from(candidate, candidate.plan.images_from())
+    }
+
+    /// Like [`Self::without_recalls`], and without the images before this position.
+    pub(super) fn with_images_from(&self, candidate: &Candidate, images_from: usize) -> Candidate {
         let (transcript, old) = (&self.estimator.request.transcript, &candidate.plan);
         let lead = transcript.lead();
         let fates: Vec<Fate> =
             old.fates(lead, lead..transcript.len()).map(|(_, fate)| fate).collect();
-        let mut plan = Plan::new(transcript, &fates, self.estimator.strips_reasoning);
+        let mut plan = Plan::new(transcript, &fates, self.estimator.strips_reasoning, images_from);
         plan.set_additions(old.notes().cloned());
         (plan.tokens, plan.revision) = (old.tokens, old.next_revision());
         self.finish(candidate, &self.estimator.whole(old), plan)

@@ -13,6 +13,9 @@ const OUTGROWN: f64 = 1.25;
 /// It need not fit.
 pub(super) fn candidate(planner: &Planner, last: Option<&Arc<Plan>>) -> Candidate {
     let candidate = planner.under(last.filter(|plan| may_reuse(planner, plan)).unwrap_or(&UNCUT));
+    if candidate.plan.images_from() > 0 && planner.max_size.is_some() {
+        return candidate;
+    }
     if candidate.plan.is_cut() {
         return whole_again(planner, candidate.original).unwrap_or(candidate);
     }

@@ -66,7 +66,6 @@ impl Reader {
         request.frame.counts[Feature::DefaultSystem] = u32::from(!has_system);
         request.searches |= request.model().is_some_and(|model| model.ends_with(":online"));
         let landmarks = request.transcript.landmarks();
-        request.searches |= landmarks.iter().any(|it| matches!(it, Landmark::Summary(_)));
         let last =
             request.transcript.messages().last().map(|it| Landmark::SummaryRequest(it.place.start));
         request.asks_summary |= landmarks.last() == last.as_ref();
@@ -104,6 +103,7 @@ impl Reader {
             }
             Field::Thinking => cursor.skip().map(|()| request.needs_first_thought = true)?,
             Field::Summary => cursor.skip().map(|()| request.asks_summary = true)?,
+            Field::Retry => cursor.skip().map(|()| request.is_retry = true)?,
             Field::StreamOptions => request.stream_options = Some(cursor.span()?),
             Field::Allowance => {
                 let start = cursor.start();

@@ -1,9 +1,7 @@
 //! Tells when fitting costs a model what it needs.
 
 use super::fitted::Fitted;
-use crate::types::plan::Fate;
 use crate::types::policy::Mode;
-use crate::types::transcript::Worth;
 use crate::types::warning::Warning;
 
 /// One huge result is clipped in any window. So many in a row are a sign of too small a one.
@@ -11,17 +9,13 @@ const CLIPPED_STEPS: u8 = 3;
 
 /// `clipped_steps` counts the conversation's latest requests in a row whose fresh results were clipped.
 pub(crate) fn of(fitted: &Fitted, clipped_steps: u8) -> Vec<Warning> {
-    let (transcript, plan) = (&fitted.estimator.request.transcript, &fitted.chosen.plan);
+    let plan = &fitted.chosen.plan;
     let budget = f64::from(fitted.budget.effective_budget);
     let has_no_room = fitted.sent.mean > budget && fitted.estimator.fixed_cost() > budget;
     let is_new = fitted.chosen.is_new && fitted.policy.mode == Mode::Trim && !has_no_room;
-    let (lead, cut) = (transcript.lead(), if is_new { plan.cut() } else { 0 });
-    let is_lost = |(at, fate): (usize, Fate)| {
-        fate == Fate::Dropped && matches!(transcript[at].worth, Worth::Lasting | Worth::Needed)
-    };
     let warnings = [
         (Warning::NoRoom, has_no_room),
-        (Warning::LastingDropped, plan.fates(lead, lead..lead + cut).any(is_lost)),
+        (Warning::InstructionsDropped, is_new && plan.has_lost_instructions),
         (Warning::OpeningCut, is_new && plan.has_cut_opening),
         (Warning::ResultsClipped, is_new && clipped_steps >= CLIPPED_STEPS),
     ];

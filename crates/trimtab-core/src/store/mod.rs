@@ -28,6 +28,7 @@ const MAX_ACCOUNTS: usize = 32_768;
 const MAX_PLANS: usize = 16_384;
 const MAX_CONVERSATIONS: usize = 32_768;
 const MAX_COMPACTION_CALLS: usize = 1_024;
+const MAX_RECENT_EDITS: usize = 8_192;
 const MAX_ANCHORS: usize = 65_536;
 /// Conversations and anchors that only a first request has left.
 const MAX_FIRST_REQUESTS: usize = 32_768;
@@ -43,6 +44,7 @@ pub(crate) struct Memory {
     pub(crate) conversations: Tiered<Conversation>,
     pub(crate) plans: Cache<u64, Arc<Plan>, ByWeight>,
     pub(crate) anchors: Tiered<Anchor>,
+    pub(crate) recent_edits: Cache<u64, Edits, ByWeight>,
     pub(crate) compaction_calls: Cache<u64, CompactionCall>,
 }
 
@@ -80,6 +82,13 @@ pub(crate) struct Conversation {
     pub(crate) clipped_steps: u8,
 }
 
+/// How a request was changed, for a retry on another model that must be changed alike.
+#[derive(Clone)]
+pub(crate) struct Edits {
+    pub(crate) plan: Arc<Plan>,
+    pub(crate) lowered_allowance: Option<u32>,
+}
+
 /// A conversation whose client has been told to compact it.
 #[derive(Clone, Copy)]
 pub(crate) struct CompactionCall {
@@ -104,6 +113,12 @@ impl Weigh for Arc<Plan> {
     }
 }
 
+impl Weigh for Edits {
+    fn weight(&self) -> u64 {
+        self.plan.weight()
+    }
+}
+
 impl Weigh for Conversation {
     fn weight(&self) -> u64 {
         self.plan.as_ref().map_or(1, Weigh::weight)
@@ -116,6 +131,7 @@ impl Memory {
             models: cache::bounded(MAX_MODELS),
             accounts: cache::bounded(MAX_ACCOUNTS),
             conversations: Tiered::new(MAX_CONVERSATIONS, MAX_FIRST_REQUESTS),
+            recent_edits: cache::weighed(MAX_RECENT_EDITS),
             plans: cache::weighed(MAX_PLANS),
             compaction_calls: cache::bounded(MAX_COMPACTION_CALLS),
             anchors: Tiered::new(MAX_ANCHORS, MAX_FIRST_REQUESTS),

@@ -95,6 +95,9 @@ pub(crate) struct Plan {
     /// Signed reasoning is taken out of the items before this position.
     #[serde(rename = "unsigned")]
     stripped_before: u32,
+    /// Images are taken out of the items before this position.
+    #[serde(default)]
+    images_from: u32,
     /// The conversation's identity at the cut.
     identity: u64,
     /// Whether the history goes on with a new turn after the cut.
@@ -118,6 +121,8 @@ pub(crate) struct Plan {
     pub(crate) revision: u32,
     #[serde(skip)]
     pub(crate) has_cut_opening: bool,
+    #[serde(skip)]
+    pub(crate) has_lost_instructions: bool,
     /// Set if the notes are known to quote all that could be recalled, as in most agents' runs.
     #[serde(skip)]
     pub(crate) has_nothing_to_recall: bool,
@@ -125,9 +130,14 @@ pub(crate) struct Plan {
 
 impl Plan {
     /// `fates` has one entry for each item of the history.
-    pub(crate) fn new(transcript: &Transcript, fates: &[Fate], strips_reasoning: bool) -> Self {
+    pub(crate) fn new(
+        transcript: &Transcript,
+        fates: &[Fate],
+        strips_reasoning: bool,
+        images_from: usize,
+    ) -> Self {
         let lead = transcript.lead();
-        let mut plan = Self::default();
+        let mut plan = Self { images_from: images_from as u32, ..Self::default() };
         let mut start = 0;
         for run in fates.chunk_by(|a, b| a == b) {
             let (fate, end) = (run[0], start + run.len() as u32);
@@ -140,6 +150,12 @@ impl Plan {
             }
             start = end;
         }
+        let mut pictured: Vec<usize> = transcript.images().map(|(index, ..)| index).collect();
+        pictured.dedup();
+        let loses_image = |index: &&usize| {
+            (lead..lead + images_from).contains(index) && fates[**index - lead] == Fate::Kept
+        };
+        plan.messages.clipped += pictured.iter().filter(loses_image).count() as u32;
         let last_signed = (0..fates.len()).rfind(|&at| transcript[lead + at].is_signed);
         if let Some(last) = last_signed.filter(|_| strips_reasoning) {
             plan.stripped_before = last as u32 + 1;
@@ -155,11 +171,19 @@ impl Plan {
 
     /// The position from which all items are sent as they are.
     pub(crate) fn cut(&self) -> usize {
-        self.runs.last().map_or(0, |(range, _)| range.end).max(self.stripped_before) as usize
+        self.runs
+            .last()
+            .map_or(0, |(range, _)| range.end)
+            .max(self.stripped_before)
+            .max(self.images_from) as usize
     }
 
     pub(crate) fn stripped_before(&self) -> usize {
         self.stripped_before as usize
+    }
+
+    pub(crate) fn images_from(&self) -> usize {
+        self.images_from as usize
     }
 
     pub(crate) fn identity(&self) -> u64 {
@@ -269,15 +293,18 @@ impl Plan {
             let run = self.runs.get(run).filter(|(range, _)| lead + range.start as usize <= index);
             run.map_or(Fate::Kept, |&(_, fate)| fate)
         };
-        let keeps_ending = (transcript.ending()..cut)
-            .all(|at| matches!(fate_of(at), Fate::Kept | Fate::Clipped(_)));
+        let keeps_ending = lead + self.images_from() <= transcript.ending()
+            && (transcript.ending()..cut)
+                .all(|at| matches!(fate_of(at), Fate::Kept | Fate::Clipped(_)));
         let keeps_question = transcript.newest_user().is_none_or(|index| match fate_of(index) {
             Fate::Clipped(_) => may_clip_user,
             fate => fate == Fate::Kept,
         });
-        let keeps_steps = transcript
-            .range(cut..len)
-            .all(|item| item.step as usize >= cut || fate_of(item.step as usize) != Fate::Dropped);
+        let keeps_steps = transcript.range(cut..len).all(|item| {
+            let mut needed =
+                transcript.call_of(item).map(|call| call.item).into_iter().chain([item.step]);
+            needed.all(|at| fate_of(at as usize) != Fate::Dropped)
+        });
         let keeps_order = fate_of(cut - 1) != Fate::Dropped
             || resumes_with_turn(transcript, cut) == self.resumes_with_turn;
         keeps_ending

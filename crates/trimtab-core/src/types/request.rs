@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::transcript::{Place, Transcript};
+use super::transcript::{Landmark, Place, Transcript};
 use crate::base::hash::join;
 use crate::base::json::Span;
 use crate::base::text::{Counts, Feature};
@@ -48,13 +48,15 @@ pub struct Request {
     /// Figures that must stay under the allowance, such as a budget for thinking.
     pub(crate) bound: Vec<(u32, Span)>,
     pub(crate) stream_options: Option<Span>,
-    /// The server will add search results to the prompt, or skip part of it.
+    /// The server will add search results to the prompt.
     pub(crate) searches: bool,
     /// The turn in progress is invalid without the reasoning that it opened with.
     pub(crate) needs_first_thought: bool,
     /// It asks for a summary that will stand for its history.
     pub(crate) asks_summary: bool,
     pub(crate) forbids_calls: bool,
+    /// It repeats a request to another model, and must be cut just as that one was.
+    pub(crate) is_retry: bool,
     pub(crate) window: Option<NonZeroU32>,
     pub(crate) model: Option<String>,
     pub(crate) is_stream: bool,
@@ -97,6 +99,18 @@ impl Request {
     /// Stands for the caller, the model and the window that the request asks for, if any.
     pub(crate) fn scope(&self, model_key: u64) -> u64 {
         self.window().map(u64::from).into_iter().fold(join(model_key, self.caller.0), join)
+    }
+
+    /// Counts the deferred tools that the history has loaded, or `all` for a server that defers none.
+    pub(crate) fn load_deferred_tools(&mut self, all: bool) {
+        let loaded = self.transcript.landmarks().iter().filter_map(|landmark| match landmark {
+            Landmark::ToolReference(_, name) => Some(*name),
+            _ => None,
+        });
+        let loaded: foldhash::HashSet<u32> = loaded.collect();
+        let deferred = std::mem::take(&mut self.frame.deferred);
+        let shown = deferred.iter().filter(|(name, _)| all || loaded.contains(name));
+        shown.for_each(|(_, counts)| self.frame.counts += counts);
     }
 
     pub(crate) fn offers_tools(&self) -> bool {
@@ -142,11 +156,16 @@ pub(crate) struct Fixed {
     pub(crate) counts: Counts,
     /// 0 where there is nothing.
     pub(crate) hash: u64,
+    /// Tools that the model is not shown until they are loaded, by the hashes of their names.
+    pub(crate) deferred: Arc<[(u32, Counts)]>,
 }
 
 impl Fixed {
     pub(crate) fn add(&mut self, other: &Self) {
         self.counts += &other.counts;
         self.hash = self.hash.wrapping_add(other.hash);
+        if !other.deferred.is_empty() {
+            self.deferred = Arc::clone(&other.deferred);
+        }
     }
 }

@@ -30,6 +30,8 @@ pub struct Profile {
     /// The server refuses every overflow, so a request that only the fallback window rules out is
     /// tried whole.
     pub distrusts_fallback: bool,
+    /// The server shows the model every tool, even one that the request marks as deferred.
+    pub shows_all_tools: bool,
     /// The endpoint answers every request with a summary of its history.
     pub summarises: bool,
 }

@@ -4,12 +4,12 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 #[non_exhaustive]
 pub enum Warning {
-    /// Items that are not history had to be dropped.
+    /// System messages or settings had to be dropped.
     #[error(
-        "items that define tools, change settings or are unknown fill the budget by themselves, so \
+        "system messages, settings and unknown items nearly fill the budget by themselves, so \
          the oldest of them are dropped; use a larger window or start a new conversation"
     )]
-    LastingDropped,
+    InstructionsDropped,
     /// No history fits at all.
     #[error(
         "the system prompt and tools alone leave no room in the window, whatever is cut; use a \

@@ -6,7 +6,7 @@ use crate::base::json::{Cursor, Result, Span};
 use crate::base::rates::nominal;
 use crate::base::text::{self, Counts, Feature};
 use crate::types::transcript::{
-    Call, Draft, Drafts, Landmark, Place, Role, Text, TextKind, Tie, Worth,
+    Call, Draft, Drafts, Landmark, Nature, Place, Role, Text, TextKind, Tie,
 };
 
 const MAX_MENTIONS: usize = 8;
@@ -63,13 +63,9 @@ impl<'a> MessageBuilder<'a> {
         if self.has_answers {
             self.draft.value = 0..0;
         }
-        // Only what takes no turn in the conversation can stay by itself.
-        self.draft.worth = match (self.draft.worth, role) {
-            (Worth::Ordinary, _) => Worth::Ordinary,
-            (_, Role::System) => Worth::Lasting,
-            (Worth::Needed, _) => Worth::Needed,
-            _ => Worth::Held,
-        };
+        if role == Role::System && self.draft.nature == Nature::Unknown {
+            self.draft.nature = Nature::Setting;
+        }
         let (ends, items) = (self.mark(), &mut self.drafts.items);
         for earlier in items.iter_mut().filter(|it| it.role != Role::Tool) {
             earlier.role = role;
@@ -95,7 +91,7 @@ impl<'a> MessageBuilder<'a> {
                 blocks,
                 counts,
                 is_signed,
-                worth: self.draft.worth,
+                nature: self.draft.nature,
                 mentions: std::mem::take(&mut self.draft.mentions),
                 ends: mark,
                 ..Draft::default()
@@ -180,7 +176,7 @@ impl<'a> MessageBuilder<'a> {
         if !cursor.clone().is_set()? {
             return cursor.skip();
         }
-        self.draft.worth = Worth::Lasting;
+        self.draft.nature = Nature::Setting;
         let start = cursor.start();
         cursor.structure(&mut self.draft.counts)?;
         self.identify(&cursor.bytes()[start..cursor.position()]);

@@ -6,10 +6,13 @@ use super::media::{self, Detail};
 use super::vocabulary::{is_id, is_known, names_call};
 use crate::base::json::{Cursor, Result, Span};
 use crate::base::text::Feature;
-use crate::types::transcript::{Call, Draft, Landmark, Place, Role, TextKind, Tie, Worth};
+use crate::types::transcript::{Call, Draft, Landmark, Nature, Place, Role, TextKind, Tie};
 
 /// A shorter string in a field of unknown meaning is a name or a setting, and no prose.
 const MIN_LOOSE_TEXT: usize = 128;
+
+/// A smaller part holds an image's address, and not its data.
+const MIN_IMAGE: usize = 1_024;
 
 /// What a part's keys have shown it to be.
 #[derive(Default)]
@@ -24,6 +27,7 @@ struct Part<'a> {
     is_type_first: bool,
     image_url: &'a [u8],
     detail: Detail,
+    is_running: bool,
 }
 
 impl MessageBuilder<'_> {
@@ -126,8 +130,9 @@ impl MessageBuilder<'_> {
             let tie = Tie::Answers(part.reference.map_or(0, |(_, id)| Call::short_hash(id)));
             let mut result =
                 Draft { role: Role::Tool, tie, blocks, value: part.value, ..Draft::default() };
+            result.is_running = part.is_running;
             if std::mem::take(&mut self.loads_tool) {
-                (result.value, result.worth) = (0..0, Worth::Needed);
+                (result.value, result.nature) = (0..0, Nature::Setting);
             }
             self.split_off(result, mark, before);
             return Ok(());
@@ -138,12 +143,18 @@ impl MessageBuilder<'_> {
             (self.has_answers || answers, self.has_others || !answers);
         // What a server's own tool did is history like any other, but its text is signed or cited.
         let is_servers = part.kind.ends_with(b"_tool_use") || part.kind.ends_with(b"_tool_result");
+        if std::mem::take(&mut self.loads_tool) {
+            self.draft.nature = Nature::Setting;
+        }
         if part.kind == b"compaction" {
-            self.draft.worth = Worth::Needed;
-            self.landmark(Landmark::Summary(blocks.start));
+            // One whose content is null has failed, and changes nothing.
+            if part.value.len() > "null".len() {
+                self.draft.nature = Nature::Setting;
+                self.landmark(Landmark::Summary(blocks.start));
+            }
         } else if is_unknown {
-            if !is_servers && self.draft.worth == Worth::Ordinary {
-                self.draft.worth = Worth::Held;
+            if !is_servers && self.draft.nature == Nature::Plain {
+                self.draft.nature = Nature::Unknown;
             }
             self.mention_call(part.call);
         }
@@ -171,7 +182,7 @@ impl MessageBuilder<'_> {
         if cursor.peek() != b'{' {
             return self.loose(cursor).map(|()| part);
         }
-        let mark = self.mark();
+        let (start, mark) = (cursor.position(), self.mark());
         cursor.object(|cursor, key| {
             part.is_type_first |= part.keys == 0 && key == b"type";
             part.keys += 1;
@@ -181,7 +192,21 @@ impl MessageBuilder<'_> {
         if matches!(part.kind, b"base64" | b"image" | b"audio") {
             self.protect_since(mark);
         }
-        self.loads_tool |= part.kind == b"tool_reference";
+        let place = self.place(start..cursor.position());
+        match part.kind {
+            b"tool_reference" => {
+                self.loads_tool = true;
+                self.landmark(Landmark::ToolReference(place.start, part.call.tool));
+            }
+            b"document" | b"search_result" => self.landmark(Landmark::Source(place.start)),
+            b"image" | b"image_url" if place.len() >= MIN_IMAGE => {
+                self.landmark(Landmark::Image(place, "text"))
+            }
+            b"input_image" if place.len() >= MIN_IMAGE => {
+                self.landmark(Landmark::Image(place, "input_text"))
+            }
+            _ => {}
+        }
         self.draft.is_signed |= part.kind == b"redacted_thinking";
         if !part.image_url.is_empty() {
             self.identify(part.image_url);
@@ -216,9 +241,16 @@ impl MessageBuilder<'_> {
             b"data" if part.kind == b"redacted_thinking" => self.signature(cursor),
             // Media that is given by its address or id.
             b"source" if is_remote(cursor.clone()) => self.opaque(cursor, media::FILE),
-            b"cache_control" if cursor.peek() == b'{' => {
-                cursor.span().map(|mark| self.landmark(Landmark::CacheMark(self.place(mark))))
+            b"cache_control" if cursor.peek() == b'{' => self.cache_mark(cursor, "cache_control"),
+            b"prompt_cache_breakpoint" if cursor.peek() == b'{' => {
+                self.cache_mark(cursor, "prompt_cache_breakpoint")
             }
+            // The model is not shown the text that its own citations repeat.
+            b"citations" if cursor.peek() == b'[' => {
+                cursor.span().map(|list| self.landmark(Landmark::Citations(self.place(list))))
+            }
+            b"tool_name" => self.text(cursor).map(|name| part.call.tool = Call::short_hash(name)),
+            b"status" => self.text(cursor).map(|status| part.is_running = status == b"running"),
             b"input_audio" | b"audio_url" => self.opaque(cursor, media::AUDIO),
             b"video_url" | b"input_video" => self.opaque(cursor, media::VIDEO),
             b"file" | b"file_data" | b"file_id" | b"file_url" | b"document_url" => {
@@ -235,6 +267,10 @@ impl MessageBuilder<'_> {
             }
             _ => self.loose(cursor),
         }
+    }
+
+    fn cache_mark(&mut self, cursor: &mut Cursor, key: &'static str) -> Result<()> {
+        cursor.span().map(|mark| self.landmark(Landmark::CacheMark(self.place(mark), key)))
     }
 
     fn inner_content(&mut self, cursor: &mut Cursor) -> Result<Place> {

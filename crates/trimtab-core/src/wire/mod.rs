@@ -4,6 +4,7 @@ pub(crate) mod allowance;
 mod builder;
 mod chat;
 mod content;
+mod marks;
 mod media;
 mod messages;
 mod ollama;
@@ -119,6 +120,8 @@ pub(crate) enum Field {
     Thinking,
     /// It asks for a summary that will stand for the history.
     Summary,
+    /// It repeats a request to another model, and must reach the upstream just as that one did.
+    Retry,
     /// It forbids calls, which also changes how the template renders tools.
     NoCalls,
     /// The window that the server is to run with.
@@ -168,8 +171,13 @@ pub(crate) trait Wire: Sync {
     }
 
     /// The patches that make up for what `patches` take away besides content.
-    fn amends(&self, _request: &Request, _patches: &[Patch]) -> Vec<Patch> {
-        Vec::new()
+    fn amends(&self, request: &Request, patches: &[Patch]) -> Vec<Patch> {
+        marks::restore(request, patches, "text")
+    }
+
+    /// Whether a request can be a [`Field::Retry`] of another.
+    fn has_exact_retries(&self) -> bool {
+        false
     }
 
     /// Whether clients move cache marks between tools, whose bytes then do not identify them.

@@ -20,7 +20,8 @@ pub(super) fn is_known(kind: &[u8]) -> bool {
     ];
     let stem = kind.strip_prefix(b"input_").or(kind.strip_prefix(b"output_")).unwrap_or(kind);
     let stem = stem.strip_suffix(b"_url").or(stem.strip_suffix(b"_text")).unwrap_or(stem);
-    matches!(stem, b"" | b"summary") || WORDS.iter().any(|word| word.as_bytes() == stem)
+    matches!(stem, b"" | b"summary" | b"fallback")
+        || WORDS.iter().any(|word| word.as_bytes() == stem)
 }
 
 pub(super) fn is_id(key: &[u8]) -> bool {

@@ -21,6 +21,8 @@ pub(crate) enum Kind {
     Sglang,
     LlamaCpp,
     Ollama,
+    /// An Ollama that passes the model on to its makers' service, which ignores `num_ctx`.
+    OllamaCloud,
     /// It has Ollama's pages, as LocalAI and Lemonade do, but has given no proof of being Ollama.
     OllamaLike,
     /// It lists models as its own, so their names say nothing.
@@ -32,6 +34,7 @@ pub(crate) enum Kind {
 impl Kind {
     pub(crate) fn name(self) -> &'static str {
         match self {
+            Self::OllamaCloud => "Ollama's cloud",
             Self::OllamaLike => "a server with Ollama's API",
             Self::Unknown | Self::OwnModels => "an OpenAI-compatible server",
             Self::OpenAi => "OpenAI, or a gateway that lists its models",
@@ -178,9 +181,13 @@ pub(super) fn trained(shown: &Value) -> Option<Answer> {
     let facts = &shown["model_info"];
     let own =
         facts["general.architecture"].as_str().map(|name| &facts[format!("{name}.context_length")]);
-    let any =
-        facts.as_object()?.iter().find(|(key, _)| key.ends_with(".context_length")).map(|it| it.1);
-    Some(Answer::new(Kind::Ollama, Some(own.and_then(tokens).or_else(|| tokens(any?))?)))
+    let mut all = facts.as_object().into_iter().flatten();
+    let any = all.find(|(key, _)| key.ends_with(".context_length")).map(|it| it.1);
+    let window = own.and_then(tokens).or_else(|| tokens(any?));
+    if shown["remote_host"].as_str().is_some_and(|host| !host.is_empty()) {
+        return Some(Answer::new(Kind::OllamaCloud, window));
+    }
+    Some(Answer::new(Kind::Ollama, Some(window?)))
 }
 
 /// LM Studio's `GET /api/v1/models`.

@@ -57,6 +57,7 @@ impl Found {
     ) -> (Self, Asked) {
         let (Answer { kind, window, .. }, has_failed) = probe.ask_trained(model).await;
         match window.map(|tokens| Window::new(tokens, Source::ProviderModelInfo)) {
+            None if kind == Kind::OllamaCloud => (Self { kind, window: None }, Asked::Nothing),
             window @ Some(_) => (Self { kind, window }, Asked::Found),
             None => {
                 (last.unwrap_or_default(), if has_failed { Asked::Failed } else { Asked::Nothing })
@@ -79,10 +80,7 @@ impl Found {
                 window.input_limit = input_limit;
                 Some(window)
             }
-            // Its cloud models run elsewhere, with their full windows.
-            None if kind == Kind::Ollama && !model.ends_with("cloud") => {
-                Some(Window::new(OLLAMA_DEFAULT, Source::Fallback))
-            }
+            None if kind == Kind::Ollama => Some(Window::new(OLLAMA_DEFAULT, Source::Fallback)),
             None if kind.is_self_hosted() => None,
             None => {
                 let provider = kind.provider().or(catalog::provider_at(url.host()));

@@ -47,6 +47,13 @@ impl Probe {
     pub(super) async fn ask(&self, model: &str, known: Kind, may_load: bool) -> (Answer, bool) {
         let (mut answer, has_failed) = self.survey(model, known).await;
         answer.window.take_if(|_| self.is_contested && answer.kind == Kind::Ollama);
+        if answer.kind == Kind::Ollama
+            && answer.window.is_none()
+            && let (cloud @ Answer { kind: Kind::OllamaCloud, .. }, _) =
+                self.ask_trained(model).await
+        {
+            return (cloud, false);
+        }
         let retried = match answer {
             Answer { kind: Kind::Ollama | Kind::OllamaLike, window: None, .. } if may_load => {
                 self.load(model).await;

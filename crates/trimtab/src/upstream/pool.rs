@@ -86,8 +86,11 @@ impl Pool {
         let has_received = Arc::clone(&transport.has_received);
         let io = TokioIo::new(transport);
         if !is_http2 {
-            let (sender, driver) =
-                http1::Builder::new().max_buf_size(READ_AHEAD).handshake(io).await?;
+            let (sender, driver) = http1::Builder::new()
+                .max_buf_size(READ_AHEAD)
+                .allow_spaces_after_header_name_in_responses(true)
+                .handshake(io)
+                .await?;
             let driver: Driver = Box::pin(driver.with_upgrades());
             return Ok(Connection::Exclusive(Exclusive {
                 sender,

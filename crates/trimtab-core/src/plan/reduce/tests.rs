@@ -1,53 +1,68 @@
 use super::*;
+use crate::plan::entry::Position;
+use crate::types::transcript::Role;
 
 const CLEARED: f64 = 10.0;
 
-/// Roles by their initial; a `t` belongs to the step before it.
+/// Roles by their initial. A `t` is a result of the step before it, and a `k` one that is never
+/// cleared. An `m` is markup in the user's role, an `o` a message of the opening, and a `d` a decision.
 fn history(messages: impl IntoIterator<Item = (char, u32)>) -> Vec<Entry> {
     let mut step = 0;
     let entry = |(index, (initial, cost)): (usize, (char, u32))| {
-        let role = match initial {
-            's' => Role::System,
-            'u' => Role::User,
-            'a' => Role::Assistant,
-            _ => Role::Tool,
+        let (role, priority) = match initial {
+            's' => (Role::System, Priority::InForce),
+            'u' | 'm' => (Role::User, Priority::History),
+            'o' => (Role::User, Priority::Opening),
+            'a' => (Role::Assistant, Priority::History),
+            'd' => (Role::Tool, Priority::Decision),
+            _ => (Role::Tool, Priority::History),
         };
         step = if role == Role::Tool { step } else { index };
-        Entry {
-            role,
-            step,
-            fate: Fate::Kept,
-            cost: cost.into(),
-            may_clear: initial == 't',
-            worth: Worth::Ordinary,
-        }
+        let position = Position { opens_turn: "uo".contains(initial), ..Position::default() };
+        let (may_clear, cost) = (initial == 't', cost.into());
+        Entry { role, position, step, call: None, priority, may_clear, fate: Fate::Kept, cost }
     };
-    messages.into_iter().enumerate().map(entry).collect()
+    let mut entries: Vec<Entry> = messages.into_iter().enumerate().map(entry).collect();
+    let newest_user = entries.iter().rposition(|entry| entry.role == Role::User);
+    for index in (step..entries.len()).chain(newest_user) {
+        entries[index].priority = Priority::Needed;
+    }
+    entries
 }
 
 fn repeat(messages: &[(char, u32)], times: usize) -> Vec<(char, u32)> {
     messages.repeat(times)
 }
 
-/// One character an entry: its role's initial if kept, `-` dropped, `_` cleared, `%` clipped.
-fn cut(mut entries: Vec<Entry>, budget: u32, policy: &Policy) -> String {
+fn cut(entries: Vec<Entry>, budget: u32, policy: &Policy) -> String {
+    cut_in_turn(entries, &[budget], policy)
+}
+
+/// Cuts to each budget, starting from what the one before has left. The result has one character an
+/// entry: its role's initial if kept, `-` dropped, `_` cleared, `%` clipped.
+fn cut_in_turn(mut entries: Vec<Entry>, budgets: &[u32], policy: &Policy) -> String {
     let whole: Vec<f64> = entries.iter().map(|entry| entry.cost).collect();
-    let budget = f64::from(budget);
-    let limits = Limits {
-        budget,
-        trim_to: policy.trim_to,
-        room: budget,
-        ceiling: budget,
-        notes: 0.0,
-        may_clip_user: false,
-        may_risk: false,
-    };
-    // As with real text, nothing very short can be clipped.
     let price = |index: usize, fate| match fate {
+        Fate::Kept => whole[index],
+        // As with real text, nothing very short can be clipped.
         Fate::Clipped(share) => (whole[index] * f64::from(share)).max(30.0),
-        _ => CLEARED,
+        Fate::Cleared => CLEARED,
+        Fate::Dropped => 0.0,
     };
-    extend(&mut entries, limits, policy, &price);
+    for budget in budgets.iter().copied().map(f64::from) {
+        let limits = Limits {
+            budget,
+            trim_to: policy.trim_to,
+            room: budget,
+            ceiling: budget,
+            beyond_cap: None,
+            notes: 0.0,
+            user_clip: None,
+            may_risk: false,
+        };
+        reduce(&mut entries, limits, policy, &price);
+        assert!(entries.iter().enumerate().all(|(index, it)| it.cost == price(index, it.fate)));
+    }
     let symbol = |entry: &Entry| match (entry.fate, entry.role) {
         (Fate::Dropped, _) => '-',
         (Fate::Cleared, _) => '_',
@@ -113,7 +128,7 @@ fn an_agent_run_keeps_its_task_and_whole_steps() {
 fn the_first_exchange_outlasts_later_ones() {
     let chat = |task| {
         [
-            vec![('u', task), ('a', 9), ('t', 9), ('a', 20)],
+            vec![('o', task), ('a', 9), ('t', 9), ('a', 20)],
             repeat(&[('u', 100), ('a', 100)], 5),
             vec![('u', 9)],
         ]
@@ -135,9 +150,9 @@ fn a_huge_old_message_does_not_take_earlier_turns_along() {
 }
 
 #[test]
-fn the_newest_system_messages_outlive_their_turns() {
+fn system_messages_outlive_their_turns() {
     let chat = [repeat(&[('u', 200), ('a', 200), ('s', 60)], 4), vec![('u', 400)]].concat();
-    assert_eq!(cut(history(chat), 1_000, &to_the_brim()), "--------suasu");
+    assert_eq!(cut(history(chat), 1_000, &to_the_brim()), "--s--s--s--su");
 }
 
 #[test]
@@ -152,6 +167,32 @@ fn a_final_result_above_the_target_leaves_some_history() {
 
 #[test]
 fn a_greeting_goes_before_any_turn() {
-    let chat = [('a', 5), ('a', 5), ('u', 50), ('a', 45), ('u', 900)];
+    let chat = [('a', 50), ('a', 50), ('u', 50), ('a', 45), ('u', 900)];
     assert_eq!(cut(history(chat), 1_000, &to_the_brim()), "--uau");
+}
+
+#[test]
+fn a_later_cut_goes_on_from_an_earlier_one() {
+    let run = || history([vec![('u', 10)], repeat(&[('a', 10), ('t', 190)], 6)].concat());
+    assert_eq!(cut_in_turn(run(), &[1_000, 2_000], &to_the_brim()), "ua_a_atatatat");
+    assert_eq!(cut_in_turn(run(), &[1_000, 500], &to_the_brim()), "ua_a_a_a_atat");
+    assert_eq!(cut_in_turn(run(), &[1_000, 500, 230], &to_the_brim()), "u--------a_at");
+}
+
+#[test]
+fn each_priority_goes_only_once_those_below_it_have() {
+    let run = || {
+        history([
+            ('o', 20),
+            ('s', 20),
+            ('a', 5),
+            ('d', 20),
+            ('a', 5),
+            ('m', 20),
+            ('a', 5),
+            ('u', 20),
+        ])
+    };
+    let seen = [115, 95, 69, 39].map(|budget| cut(run(), budget, &to_the_brim()));
+    assert_eq!(seen, ["usatauau", "usat--au", "us----au", "-------u"]);
 }

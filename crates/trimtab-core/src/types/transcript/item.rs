@@ -26,17 +26,17 @@ pub enum Role {
     Tool,
 }
 
-/// How hard an item is to part with.
+/// What its format says that an item is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Worth {
+pub(crate) enum Nature {
+    /// Text, reasoning, media, calls or a result.
     #[default]
-    Ordinary,
-    /// It holds something that is not understood, so its step outlasts ordinary ones.
-    Held,
-    /// The request means something else without it, so its step is the last to go.
-    Needed,
-    /// It is not history: it defines tools, changes settings or is unknown. It stays by itself.
-    Lasting,
+    Plain,
+    /// It is part of the history, and holds something that is not understood.
+    Unknown,
+    /// It sets something that holds from then on: it loads a tool, changes a setting, or stands for
+    /// all that came before. An item that is no message and is not understood is taken for one.
+    Setting,
 }
 
 /// One element of the list.
@@ -61,7 +61,7 @@ pub(crate) struct Item {
     pub(crate) identity: u64,
     /// The chain of [`Transcript::content`](super::Transcript::content) up to here.
     pub(crate) content: u64,
-    /// The earliest item that this one cannot be parted from, or its own index.
+    /// The first item of its step, which is a run of items that stay or go together.
     pub(crate) step: u32,
     /// The user message that opened this item's turn.
     pub(crate) turn: Option<u32>,
@@ -69,7 +69,11 @@ pub(crate) struct Item {
     pub(super) answers: Option<u32>,
     pub(crate) needs_next: bool,
     pub(crate) is_signed: bool,
-    pub(crate) worth: Worth,
+    /// It is a result that leaves its call open for more.
+    pub(crate) is_running: bool,
+    /// It is a system message that may stand only between a user's turn and a reply.
+    pub(crate) is_before_reply: bool,
+    pub(crate) nature: Nature,
     /// Where its calls and its texts stand among the transcript's.
     pub(super) calls: Range<u32>,
     pub(super) texts: Range<u32>,
@@ -117,8 +121,16 @@ pub(crate) struct Drafts {
 /// Something that few messages have.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Landmark {
-    /// The value of a mark that asks for all before it to be cached.
-    CacheMark(Place),
+    /// The value of a mark that asks for all before it to be cached, and the mark's key.
+    CacheMark(Place, &'static str),
+    /// A part that holds an image's data, and the type of a text part that could take its place.
+    Image(Place, &'static str),
+    /// A document or search result at this offset, which replies cite by its position among all.
+    Source(u32),
+    /// A list of such citations.
+    Citations(Place),
+    /// A block at this offset loads the tool with this name.
+    ToolReference(u32, u32),
     /// A block at this offset stands for all before it, which the server does not read.
     Summary(u32),
     /// An item at this offset asks for a summary.
@@ -126,10 +138,15 @@ pub(crate) enum Landmark {
 }
 
 impl Landmark {
-    pub(super) fn start(&self) -> u32 {
+    pub(crate) fn start(&self) -> u32 {
         match self {
-            Self::CacheMark(place) => place.start,
-            Self::Summary(start) | Self::SummaryRequest(start) => *start,
+            Self::CacheMark(place, _) | Self::Image(place, _) | Self::Citations(place) => {
+                place.start
+            }
+            Self::Source(start)
+            | Self::ToolReference(start, _)
+            | Self::Summary(start)
+            | Self::SummaryRequest(start) => *start,
         }
     }
 }
@@ -147,7 +164,8 @@ pub(crate) struct Draft {
     /// The item is invalid without the one after it.
     pub(crate) needs_next: bool,
     pub(crate) is_signed: bool,
-    pub(crate) worth: Worth,
+    pub(crate) nature: Nature,
+    pub(crate) is_running: bool,
     /// Ids in what is not understood. It goes with any call that has one of them.
     pub(crate) mentions: Vec<u32>,
     /// How many of the message's calls and texts have been found by the end of this item.
@@ -164,8 +182,8 @@ pub(crate) enum Tie {
     Answers(u32),
     /// It is one of several items that can make up a single reply.
     Reply,
-    /// It may stand only where it does, after the item before it.
-    Previous,
+    /// It may stand only between a user's turn and a reply.
+    BeforeReply,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

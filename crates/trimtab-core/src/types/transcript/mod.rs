@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 pub use item::Role;
 pub(crate) use item::{
-    Call, Draft, Drafts, Item, Landmark, Message, Place, Text, TextKind, Tie, Worth,
+    Call, Draft, Drafts, Item, Landmark, Message, Nature, Place, Text, TextKind, Tie,
 };
 
 use crate::base::hash::join;
@@ -16,8 +16,10 @@ use crate::base::text::Packed;
 /// Longer conversations are left unread.
 pub(crate) const MAX_ITEMS: usize = 100_000;
 
-/// How far back, in items and in calls, a tool result looks for its call.
-const MAX_CALL_DISTANCE: usize = 256;
+/// How many calls back a result looks for its own.
+const MAX_CALLS_BACK: usize = 4_096;
+/// No step is stretched over more items than this to take in one that belongs to it.
+const MAX_STEP: usize = 256;
 
 /// How far back the previous request of a conversation is looked for.
 const MAX_EARLIER_ENDS: usize = 48;
@@ -61,6 +63,29 @@ impl Transcript {
 
     pub(crate) fn landmarks(&self) -> &[Landmark] {
         &self.landmarks
+    }
+
+    /// The index of the item that a landmark stands in.
+    pub(crate) fn item_at(&self, landmark: &Landmark) -> usize {
+        let offset = landmark.start();
+        let items =
+            self.messages[self.messages.partition_point(|it| it.place.end <= offset)].items.clone();
+        items.clone().find(|&at| offset < self[at as usize].blocks.end).unwrap_or(items.end - 1)
+            as usize
+    }
+
+    /// Each part that holds an image's data, with its item's index and the type of a text part.
+    pub(crate) fn images(&self) -> impl Iterator<Item = (usize, &Place, &'static str)> {
+        self.landmarks.iter().filter_map(|landmark| match landmark {
+            Landmark::Image(place, text) => Some((self.item_at(landmark), place, *text)),
+            _ => None,
+        })
+    }
+
+    /// The first item that the model sees of the history. A summary hides all before it.
+    pub(crate) fn first_shown(&self) -> usize {
+        let summary = self.landmarks.iter().rfind(|it| matches!(it, Landmark::Summary(_)));
+        summary.map_or(0, |it| self.item_at(it)).max(self.lead)
     }
 
     pub(crate) fn message_of(&self, item: &Item) -> &Message {
@@ -187,11 +212,12 @@ impl Transcript {
         let content = if is_leading { self.lead_content() } else { self.content(index) };
         let own_identity = if draft.role == Role::System { 0 } else { draft.text_hash };
         let (step, answers) = self.bind(draft);
-        let mentioned = draft.mentions.iter().filter_map(|&id| Some(self.call_with(id)?.0)).min();
+        let mentioned =
+            draft.mentions.iter().filter_map(|&id| Some(self.call_with(id, MAX_STEP)?.0));
+        let mentioned = mentioned.filter(|&step| index - step <= MAX_STEP).min();
         let step = mentioned.map_or(step, |mentioned| mentioned.min(step));
-        let is_bound = draft.worth == Worth::Lasting && step < index;
-        let bound_worth =
-            if matches!(draft.tie, Tie::Previous) { Worth::Needed } else { Worth::Held };
+        // What is not understood, and names a call, is a note about that call and no setting.
+        let is_note = draft.role == Role::System && mentioned.is_some();
         let item = Item {
             role: draft.role,
             message: self.messages.len() as u32,
@@ -207,7 +233,9 @@ impl Transcript {
             answers,
             needs_next: draft.needs_next,
             is_signed: draft.is_signed,
-            worth: if is_bound { bound_worth } else { draft.worth },
+            is_running: draft.is_running,
+            is_before_reply: matches!(draft.tie, Tie::BeforeReply),
+            nature: if is_note { Nature::Unknown } else { draft.nature },
             calls: self.last().map_or(0, |last| last.calls.end)..(calls + draft.ends.0) as u32,
             texts: self.last().map_or(0, |last| last.texts.end)..(texts + draft.ends.1) as u32,
             counts: Packed::from(&draft.counts),
@@ -254,14 +282,19 @@ impl Transcript {
         &self.calls[item.calls.start as usize..item.calls.end as usize]
     }
 
-    /// The step of the nearest call with this id, and where that call stands.
-    fn call_with(&self, id: u32) -> Option<(usize, Option<u32>)> {
-        let earlier = &self.calls[..self.last()?.calls.end as usize];
-        let mut nearest = earlier.iter().enumerate().rev().take(MAX_CALL_DISTANCE);
-        let (at, call) = nearest.find(|(_, call)| id != 0 && call.id == id)?;
+    /// The step of the nearest call with this id among the last so many, and where that call stands.
+    fn call_with(&self, id: u32, calls_back: usize) -> Option<(usize, u32)> {
+        let earlier = &self.calls[..self.last().filter(|_| id != 0)?.calls.end as usize];
+        let (at, call) =
+            earlier.iter().enumerate().rev().take(calls_back).find(|(_, call)| call.id == id)?;
         let item = call.item as usize;
-        let is_near = item >= self.len().saturating_sub(MAX_CALL_DISTANCE).max(self.lead);
-        is_near.then(|| (self[item].step as usize, Some(at as u32)))
+        (item >= self.lead).then(|| (self[item].step as usize, at as u32))
+    }
+
+    /// Whether the model has not begun another step since the one that starts at `step`.
+    fn is_newest_reply(&self, step: usize) -> bool {
+        let newest = self.items.iter().rev().take(MAX_STEP).find(|it| it.role == Role::Assistant);
+        newest.is_some_and(|reply| reply.step as usize == step)
     }
 
     /// The first item of the step that a new item belongs to and, for a result, its call.
@@ -273,11 +306,13 @@ impl Transcript {
         let step = previous.step as usize;
         match draft.tie {
             // Ids repeat or are missing, so the nearest match wins and position is the fallback.
-            Tie::Answers(id) => self
-                .call_with(id)
-                .unwrap_or_else(|| (step, self[step].calls.clone().nth(index - step - 1))),
+            Tie::Answers(id) => match self.call_with(id, MAX_CALLS_BACK) {
+                Some((own, call)) if self.is_newest_reply(own) => (own, Some(call)),
+                // A result that comes steps later must not tie up all the steps between.
+                Some((_, call)) => (step, Some(call)),
+                None => (step, self[step].calls.clone().nth(index - step - 1)),
+            },
             Tie::Reply if previous.role == Role::Assistant => (step, None),
-            Tie::Previous => (step, None),
             _ if previous.needs_next => (step, None),
             _ => (index, None),
         }

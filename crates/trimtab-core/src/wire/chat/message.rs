@@ -3,7 +3,7 @@
 use crate::base::json::{Cursor, Result};
 use crate::base::text::Feature;
 use crate::base::unreadable::Unreadable;
-use crate::types::transcript::{Call, Role, Tie, Worth};
+use crate::types::transcript::{Call, Nature, Role, Tie};
 use crate::wire::{MessageBuilder, vocabulary};
 
 pub(super) fn read(cursor: &mut Cursor, mut message: MessageBuilder) -> Result<()> {
@@ -30,7 +30,7 @@ pub(super) fn read(cursor: &mut Cursor, mut message: MessageBuilder) -> Result<(
         () if answers != 0 => Role::Tool,
         () if message.draft.counts[Feature::Calls] > 0 => Role::Assistant,
         () => {
-            message.draft.worth = Worth::Lasting;
+            message.draft.nature = Nature::Setting;
             Role::System
         }
     });

@@ -1,6 +1,6 @@
 //! Anthropic's Messages API.
 
-mod marks;
+mod citations;
 mod reply;
 
 use std::sync::LazyLock;
@@ -8,13 +8,13 @@ use std::sync::LazyLock;
 use memchr::memmem::Finder;
 use serde_json::json;
 
-use super::{Field, MessageBuilder, Sign, Wire, thinking, vocabulary};
+use super::{Field, MessageBuilder, Sign, Wire, marks, thinking, vocabulary};
 use crate::base::json::{Cursor, Result, Span};
 use crate::base::patch::Patch;
 use crate::base::text::Feature;
 use crate::base::unreadable::Unreadable;
 use crate::types::request::Request;
-use crate::types::transcript::{Role, Tie};
+use crate::types::transcript::{Nature, Role, Tie};
 use crate::types::usage::Usage;
 
 static REPORT_KEYS: LazyLock<[Finder; 2]> =
@@ -65,6 +65,7 @@ impl Wire for Messages {
             b"tool_choice" if kind_of(&value) == b"none" => Field::NoCalls,
             b"thinking" if kind_of(&value) == b"enabled" => Field::Thinking,
             b"compaction" if !matches!(value.raw()?, b"null" | b"false") => Field::Summary,
+            b"fallback_credit_token" if value.is_set()? => Field::Retry,
             b"mcp_servers" if value.is_set()? => Field::Search,
             b"thread" if kind_of(&value) == b"continue" => {
                 return Err(Unreadable::OnServer("thread"));
@@ -81,13 +82,15 @@ impl Wire for Messages {
                 Err(Unreadable::RepeatedField)
             }
             b"content" => message.content(cursor),
+            b"output_config" if cursor.clone().is_set()? => {
+                message.draft.nature = Nature::Setting;
+                cursor.raw().map(|setting| message.identify(setting))
+            }
             _ => cursor.skip(),
         })?;
-        // A system message must follow a user's turn and precede a reply, which holds if it shares
-        // the fate of that turn.
         let role = vocabulary::role(role).unwrap_or(Role::System);
         message.draft.counts[Feature::Messages] = 1;
-        message.finish(role, if role == Role::System { Tie::Previous } else { Tie::None });
+        message.finish(role, if role == Role::System { Tie::BeforeReply } else { Tie::None });
         Ok(())
     }
 
@@ -96,7 +99,13 @@ impl Wire for Messages {
     }
 
     fn amends(&self, request: &Request, patches: &[Patch]) -> Vec<Patch> {
-        marks::restore(request, patches)
+        let mut amends = marks::restore(request, patches, "text");
+        amends.extend(citations::remove_stale(request, patches));
+        amends
+    }
+
+    fn has_exact_retries(&self) -> bool {
+        true
     }
 
     fn marks_tools(&self) -> bool {

@@ -3,7 +3,7 @@
 use crate::base::json::{Cursor, Result};
 use crate::base::text::Feature;
 use crate::base::unreadable::Unreadable;
-use crate::types::transcript::{Call, Role, Tie, Worth};
+use crate::types::transcript::{Call, Nature, Role, Tie};
 use crate::wire::{MessageBuilder, media, vocabulary};
 
 pub(super) fn read(cursor: &mut Cursor, mut message: MessageBuilder) -> Result<()> {
@@ -22,7 +22,7 @@ pub(super) fn read(cursor: &mut Cursor, mut message: MessageBuilder) -> Result<(
         _ => cursor.skip(),
     })?;
     let role = vocabulary::role(role).unwrap_or_else(|| {
-        message.draft.worth = Worth::Lasting;
+        message.draft.nature = Nature::Setting;
         Role::System
     });
     message.draft.counts[Feature::Messages] = 1;

@@ -5,7 +5,7 @@ use crate::base::json::{Cursor, Result};
 use crate::base::rates::nominal;
 use crate::base::text::Feature;
 use crate::base::unreadable::Unreadable;
-use crate::types::transcript::{Call, Landmark, Role, Tie, Worth};
+use crate::types::transcript::{Call, Landmark, Nature, Role, Tie};
 use crate::wire::{MessageBuilder, vocabulary};
 
 pub(super) fn read(cursor: &mut Cursor, mut item: MessageBuilder) -> Result<()> {
@@ -75,18 +75,18 @@ pub(super) fn read(cursor: &mut Cursor, mut item: MessageBuilder) -> Result<()> 
         }
         _ if has_call_id || references.iter().any(|(key, _)| vocabulary::names_call(key)) => {
             // It is a call, a result or a note about one.
-            item.draft.worth = Worth::Held;
+            item.draft.nature = Nature::Unknown;
             item.mention_call(Call { id: call_id, ..Call::default() });
             (if role.is_empty() && tool != 0 { Role::Assistant } else { Role::Tool }, Tie::None)
         }
         // Such as tools, settings, and a compaction that stands for all the history before it.
         _ => {
-            item.draft.worth = Worth::Lasting;
+            item.draft.nature = Nature::Setting;
             item.draft.mentions.extend((id != 0).then_some(id));
             (Role::System, Tie::None)
         }
     };
-    if item.draft.worth != Worth::Ordinary {
+    if item.draft.nature != Nature::Plain {
         references.into_iter().for_each(|(key, id)| _ = item.mention(key, id));
     }
     // Only these take any text as their content. The others have a shape of their own.
@@ -94,7 +94,7 @@ pub(super) fn read(cursor: &mut Cursor, mut item: MessageBuilder) -> Result<()> 
     if !is_message && !matches!(kind, b"function_call_output" | b"custom_tool_call_output") {
         item.draft.value = 0..0;
         // The definitions that a search for tools returns are no text to cut.
-        if role != Role::Tool || item.draft.worth == Worth::Lasting {
+        if role != Role::Tool || item.draft.nature == Nature::Setting {
             item.protect_since((0, 0));
         }
     }

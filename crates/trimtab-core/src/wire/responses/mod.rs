@@ -8,9 +8,11 @@ use std::sync::LazyLock;
 use memchr::memmem::Finder;
 use serde_json::json;
 
-use super::{Field, MessageBuilder, Sign, Wire, openai};
+use super::{Field, MessageBuilder, Sign, Wire, marks, openai};
 use crate::base::json::{Cursor, Result};
+use crate::base::patch::Patch;
 use crate::base::unreadable::Unreadable::OnServer;
+use crate::types::request::Request;
 use crate::types::usage::Usage;
 
 static REPORT_KEYS: LazyLock<[Finder; 1]> = LazyLock::new(|| [Finder::new(b"\"usage\"")]);
@@ -60,6 +62,10 @@ impl Wire for Responses {
 
     fn message(&self, cursor: &mut Cursor, message: MessageBuilder) -> Result<()> {
         item::read(cursor, message)
+    }
+
+    fn amends(&self, request: &Request, patches: &[Patch]) -> Vec<Patch> {
+        marks::restore(request, patches, "input_text")
     }
 
     fn min_allowance(&self) -> u32 {

@@ -1,0 +1,151 @@
+//! Finds what the user has asked for, and what the conversation was set up with.
+
+use std::ops::Range;
+
+use super::{History, tools};
+use crate::base::escape;
+use crate::types::transcript::Role;
+
+/// A typed message of fewer bytes leans on what came before it, as "Do B." and "go on" do.
+const SUBSTANTIAL: usize = 200;
+/// In a chat, a message is no longer the subject once so many shorter ones have followed it.
+const MAX_CHAT_FOLLOW_UPS: usize = 3;
+/// Clients wrap what they add to a user's message in tags. Some wrap the user's own words in these.
+const USERS_TAGS: &str =
+    "task user_query user_message userRequest query question feedback answer command-args";
+
+/// The first task is looked for among so many of the user's messages.
+const MAX_OPENING_TURNS: usize = 6;
+/// A first message this many times shorter than the second is a greeting.
+const GREETING: f64 = 4.0;
+/// A reply of up to so many tokens is a bare acknowledgement, of a message of at least the second size.
+const ACKNOWLEDGEMENT: f64 = 48.0;
+const ACKNOWLEDGED: f64 = 256.0;
+/// Where more messages are answered so briefly, that is just how the conversation goes.
+const MAX_ACKNOWLEDGED: usize = 4;
+
+/// A message that holds the user's own words, and the turn that it opens.
+pub(super) struct Typed {
+    pub(super) at: usize,
+    is_substantial: bool,
+    /// The client has put its own rules or environment in the same message.
+    has_markup: bool,
+    /// All that follows, up to the next such message.
+    rest: Range<usize>,
+}
+
+pub(super) fn typed(history: &History) -> Vec<Typed> {
+    let (mut all, mut end) = (Vec::new(), history.len());
+    for (at, _) in history.newest_first().filter(|(_, item)| item.role == Role::User) {
+        let (own, markup) =
+            history.texts(at).map(split).fold((0, 0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
+        if (own > 0 || markup == 0) && !tools::is_skill_text(history, at) {
+            let rest = at + 1..std::mem::replace(&mut end, at);
+            all.push(Typed {
+                at,
+                is_substantial: own >= SUBSTANTIAL,
+                has_markup: markup > 0,
+                rest,
+            });
+        }
+    }
+    all.reverse();
+    // Of several messages before the first reply, only the last is the user's.
+    let unanswered = all.iter().take_while(|typed| !typed.has(history, Role::Assistant)).count();
+    all.drain(..unanswered.min(all.len().saturating_sub(1)));
+    all
+}
+
+/// How many bytes of a text the user typed, and how many are the client's markup.
+fn split(inside: &[u8]) -> (usize, usize) {
+    if escape::characters(inside).find(|it| !it.is_whitespace()) != Some('<') {
+        return (inside.len(), 0);
+    }
+    let text: String = escape::characters(inside).collect();
+    let (mut rest, mut own, mut markup) = (text.trim(), 0, 0);
+    while let Some(tag) = rest.strip_prefix('<').and_then(|it| it.split(['>', ' ', '\n']).next())
+        && let Some((element, after)) = rest.split_once(&format!("</{tag}>"))
+    {
+        *if USERS_TAGS.split(' ').any(|it| it == tag) { &mut own } else { &mut markup } +=
+            element.len();
+        rest = after.trim_start();
+    }
+    (own + rest.len(), markup)
+}
+
+impl Typed {
+    fn has(&self, history: &History, role: Role) -> bool {
+        self.rest.clone().any(|at| history.item(at).role == role)
+    }
+
+    /// Whether it only hands over material, as a message with files does in aider.
+    fn is_material(&self, history: &History) -> bool {
+        let reply = || self.rest.clone().map(|at| history.whole_cost(at)).sum::<f64>();
+        self.rest.len() == 1
+            && reply() <= ACKNOWLEDGEMENT
+            && history.whole_cost(self.at) >= ACKNOWLEDGED
+    }
+}
+
+/// The typed messages from the newest substantial one on, or all if none is substantial.
+fn current<'a>(history: &'a History) -> &'a [Typed] {
+    let all = &history.typed;
+    let current = &all[all.iter().rposition(|it| it.is_substantial).unwrap_or(0)..];
+    let is_work = current.iter().any(|it| it.has(history, Role::Tool));
+    if is_work || current.len() <= 1 + MAX_CHAT_FOLLOW_UPS {
+        current
+    } else {
+        &current[current.len() - 1..]
+    }
+}
+
+/// The message that states the current task, the user's newest, and the reply that it answers if it is short.
+pub(super) fn statement(history: &History) -> Vec<usize> {
+    let current = current(history);
+    let newest = current.last().into_iter().flat_map(|it| with_question(history, it));
+    newest.chain(current.first().map(|it| it.at)).collect()
+}
+
+/// All that the user has typed since, each with the reply that it answers.
+pub(super) fn follow_ups(history: &History) -> Vec<usize> {
+    let current = current(history).iter().rev();
+    current
+        .clone()
+        .map(|it| it.at)
+        .chain(current.flat_map(|it| with_question(history, it)))
+        .collect()
+}
+
+fn with_question(history: &History, typed: &Typed) -> impl Iterator<Item = usize> {
+    let mut earlier = (history.first_shown..typed.at).rev();
+    let reply = earlier.find(|&at| matches!(history.item(at).role, Role::Assistant | Role::Tool));
+    let question =
+        reply.filter(|&at| !typed.is_substantial && history.item(at).role == Role::Assistant);
+    [typed.at].into_iter().chain(question)
+}
+
+/// The user messages up to the first task, and later ones that only hand over material.
+pub(super) fn opening(history: &History) -> Vec<usize> {
+    let typed = &history.typed;
+    if !history.policy.keep_first {
+        return Vec::new();
+    }
+    let start = &typed[..typed.len().min(MAX_OPENING_TURNS)];
+    let cost = |typed: &Typed| history.whole_cost(typed.at);
+    let is_greeted = matches!(start, [first, second, ..] if cost(first) < ACKNOWLEDGEMENT.min(cost(second) / GREETING));
+    // For an agent, the first task is the first message that leads to a call.
+    let worked_on = start.iter().position(|it| it.has(history, Role::Tool));
+    let (own, later) = typed.split_at(start.len().min(1 + worked_on.unwrap_or(is_greeted.into())));
+    let is_finished = |it: &Typed| {
+        !it.has_markup && it.has(history, Role::Tool) && later.iter().any(|it| it.is_substantial)
+    };
+    let material: Vec<&Typed> =
+        later.iter().filter(|it| it.is_material(history)).take(MAX_ACKNOWLEDGED + 1).collect();
+    let material = if material.len() <= MAX_ACKNOWLEDGED { material } else { Vec::new() };
+
+    let before_reply = (history.first_shown..history.len())
+        .take_while(|&at| history.item(at).role != Role::Assistant);
+    let set_up = before_reply
+        .filter(|&at| history.item(at).role == Role::User && own.iter().all(|it| it.at != at));
+    own.iter().filter(|it| !is_finished(it)).chain(material).map(|it| it.at).chain(set_up).collect()
+}
