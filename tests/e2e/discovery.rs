@@ -177,6 +177,16 @@ async fn a_truncation_makes_it_ask_the_upstream_again() {
 }
 
 #[tokio::test]
+async fn doctor_names_the_agents_that_a_window_is_too_small_for() {
+    for (window, is_too_small) in [(8_192, true), (32_768, false)] {
+        let mock = ollama(&Arc::new(AtomicU32::new(window)), 0).await;
+        let (code, report, _) = run(&mock.uri(), &["doctor"]).await;
+        let warns = report.contains("for claude") && report.contains("allow at least 16384");
+        assert_eq!((code, warns), (Some(0), is_too_small), "{report}");
+    }
+}
+
+#[tokio::test]
 async fn doctor_fails_for_an_upstream_that_is_down_or_is_trimtab() {
     let proxy = Proxy::start(NOWHERE, &[]).unwrap();
     for (upstream, said) in [

@@ -163,3 +163,18 @@ async fn the_commands_output_and_status_are_its_own() {
     let (code, _, said) = finish(missing).await;
     assert!(code == Some(127) && said.contains("no-such-agent: command not found"), "{said}");
 }
+
+#[tokio::test]
+async fn too_little_room_is_said_while_the_command_still_runs() {
+    let (upstream, folder) = (Upstream::start(Behaviour::new(2_000), 0).unwrap(), Folder::new());
+    let (mut process, urls) = waiting(command(&upstream.url()), &folder, "").await;
+    let messages = [
+        json!({"role": "system", "content": prose(1, 1_800)}),
+        json!({"role": "user", "content": "Go."}),
+    ];
+    let body = json!({"model": "m", "messages": messages}).to_string();
+    Client::default().post(&format!("{}/chat/completions", urls[0]), &[], body).await.unwrap();
+    eventually(async || folder.read("said").contains("about 2000 of 2000 tokens")).await;
+    folder.write("done", "");
+    assert_eq!(status(&mut process).await, Some(7));
+}

@@ -101,6 +101,19 @@ async fn rejecting_gives_the_figures_and_sends_nothing() {
 }
 
 #[tokio::test]
+async fn folded_tools_are_reported_and_can_be_switched_off() {
+    let tool = |n| json!({"type": "function", "function": {"name": format!("t{n}"), "description": prose(n, 400)}});
+    let body = json!({"messages": [{"role": "user", "content": "Go"}], "tools": Vec::from_iter((0..12).map(tool))});
+    for (setting, folded) in [("true", 12), ("false", 0)] {
+        let mock = Mock::accepting();
+        let proxy = mock.proxy(&["--window", "4000", "--fold-tools", setting]);
+        assert_eq!(ask(&proxy, &body).await.figure("folded"), Some(folded));
+        assert_eq!(mock.last().json().to_string().matches("[shortened]").count() as u32, folded);
+        assert_eq!(metric(&proxy, "folded_tools_total", "").await, f64::from(folded));
+    }
+}
+
+#[tokio::test]
 async fn results_of_named_tools_are_not_cleared() {
     let mock = Mock::accepting();
     let proxy = mock.proxy(&["--window", "4000", "--keep-tools", "plan, notes"]);

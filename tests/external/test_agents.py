@@ -93,6 +93,16 @@ def test_it_finishes_with_its_task_and_rules_in_view(name, tmp_path):
     assert reused >= 0.8 and "warning:" not in result.stderr.split("requests,")[-1]
 
 
+@pytest.mark.parametrize(("name", "window"), [("claude", 16384), ("qwen", 24576)])
+def test_it_finishes_in_a_small_window_with_its_unused_tools_folded(name, window, tmp_path):
+    result, requests = run(name, tmp_path, window=window)
+    steps = [it for it in requests if AGENTS[name][0] in it["tools"]]
+    assert len(steps) > STEPS and all(it["accepted"] for it in requests), result.stderr
+    assert all(TASK in it["body"] and RULES in it["body"] for it in steps)
+    assert "[shortened]" in steps[STEPS]["body"] and chapter(STEPS - 1).splitlines()[-1] in steps[STEPS]["body"]
+    assert "too little" not in result.stderr
+
+
 def test_claude_code_compacts_before_its_body_is_too_large(tmp_path):
     result, requests = run("claude", tmp_path, "--max-body-size", "256KiB")
     assert f"crate_{STEPS - 1}_0" in requests[-1]["body"] and all(it["accepted"] for it in requests)

@@ -5,6 +5,7 @@ mod estimates;
 mod events;
 mod excerpts;
 mod false_alarms;
+mod folding;
 mod growing;
 mod identity;
 mod in_force;

@@ -218,5 +218,9 @@ fn starving_is_warned_of() {
     assert_eq!(all.iter().map(|sent| sent.warnings.len()).collect::<Vec<_>>(), [0, 0, 1]);
     assert_eq!(all[2].warnings, [Warning::ResultsClipped]);
     let crowded = request(&[message("system", prose(0, 5_000)), message("user", "Go")]);
-    assert_eq!(Bench::new(4_096).send(&crowded).warnings, [Warning::NoRoom]);
+    let warnings = Bench::new(4_096).send(&crowded).warnings;
+    assert!(
+        matches!(warnings[..], [Warning::LittleRoom { size: 4_096, needed: 12_288, .. }]),
+        "{warnings:?}"
+    );
 }

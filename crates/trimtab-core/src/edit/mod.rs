@@ -4,6 +4,7 @@
 pub(crate) mod add;
 pub(crate) mod allowance;
 pub(crate) mod clip;
+pub(crate) mod fold;
 mod recounts;
 
 use std::ops::Range;
@@ -82,6 +83,10 @@ pub(crate) fn patches(request: &Request, plan: &Plan) -> Vec<Patch> {
     if !patches.is_empty() {
         patches.extend(request.format.wire().amends(request, &patches));
     }
+    if let Some(folding) = plan.folding() {
+        let tools = fold::tools(request, folding);
+        patches.extend(tools.flat_map(|tool| fold::patches(&request.body, &tool, folding.depth)));
+    }
     patches
 }
 
@@ -98,6 +103,7 @@ pub(crate) fn digest(request: &Request, plan: &Plan) -> u64 {
         plan.stripped_before() as u64,
         u64::from(plan.revision) << 32,
         (plan.images_from() as u64) << 24,
+        plan.folding().map_or(0, fold::digest),
     ]
     .into_iter()
     .filter(|&it| it > 0);

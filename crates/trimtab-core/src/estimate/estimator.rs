@@ -5,6 +5,7 @@ use crate::base::hash::join;
 use crate::base::rates::{Vector, nominal};
 use crate::base::text::{Counts, Feature};
 use crate::edit::{self, Edit, Recounts};
+use crate::types::folding::Folding;
 use crate::types::plan::{Fate, Plan};
 use crate::types::request::Request;
 use crate::types::transcript::Role;
@@ -100,7 +101,9 @@ impl<'a> Estimator<'a> {
 
     /// The counts of all that is sent.
     pub(crate) fn whole(&self, plan: &Plan) -> Vector {
-        self.add_from(self.fixed(), plan, self.request.transcript.lead())
+        let mut whole = self.add_from(self.fixed(), plan, self.request.transcript.lead());
+        plan.folding().inspect(|it| whole.add_scaled(&it.removed.clone().into(), -1.0));
+        whole
     }
 
     /// What the items from `length` on add to the prompt before them.
@@ -109,8 +112,12 @@ impl<'a> Estimator<'a> {
     }
 
     /// What tools and the system prompt cost.
-    pub(crate) fn fixed_cost(&self) -> f64 {
-        self.calibration.cost_of(&self.fixed())
+    pub(crate) fn fixed_cost(&self, folding: Option<&Folding>) -> f64 {
+        self.calibration.cost_of(&self.fixed()) - self.saved_by(folding)
+    }
+
+    pub(crate) fn saved_by(&self, folding: Option<&Folding>) -> f64 {
+        folding.map_or(0.0, |it| self.calibration.cost(&it.removed.clone().into()))
     }
 
     pub(crate) fn item_cost(&self, index: usize, fate: Fate) -> f64 {

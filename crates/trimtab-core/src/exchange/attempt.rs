@@ -94,9 +94,11 @@ impl Beliefs {
     }
 
     fn budget(&self, context: &Context) -> Budget {
-        let budget = |allowance| Budget::new(self.window(context), allowance, &context.policy);
+        let need = context.reply_need();
+        let budget =
+            |allowance| Budget::for_replies(self.window(context), allowance, need, &context.policy);
         let asked = budget(context.request.allowance());
-        let usual = self.takes_any_allowance(context).then(|| budget(None));
+        let usual = (self.takes_any_allowance(context) && need == 0).then(|| budget(None));
         usual.filter(|usual| usual.reserve < asked.reserve).unwrap_or(asked)
     }
 

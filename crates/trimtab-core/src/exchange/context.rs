@@ -164,6 +164,10 @@ impl Context {
         self.earlier.as_ref().map_or_else(fresh, |(_, conversation)| conversation.id)
     }
 
+    pub(super) fn reply_need(&self) -> u32 {
+        self.earlier.as_ref().map_or(0, |(_, conversation)| conversation.reply_need)
+    }
+
     /// The window before any evidence.
     pub(super) fn base_window(&self) -> Window {
         let assumed =

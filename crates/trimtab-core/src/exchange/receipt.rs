@@ -7,7 +7,8 @@ use super::context::Context;
 use crate::estimate::Estimator;
 use crate::learn::{self, Lesson, Sent};
 use crate::overflow::{Cause, Refusal};
-use crate::store::{Account, Memory, Model, Shared};
+use crate::store::{Account, Conversation, Memory, Model, Shared};
+use crate::types::budget::{self, Budget};
 use crate::types::event::Event;
 use crate::types::usage::Usage;
 
@@ -17,6 +18,8 @@ pub struct Receipt {
     pub(super) account: Shared<Account>,
     pub(super) sent: Sent,
     is_returning: bool,
+    /// Set if the reserve goes by what replies need: the key of the conversation, and the budget.
+    reserving: Option<(u64, Budget)>,
     /// Shows whether an error late in the reply only quotes the request.
     body: Option<Bytes>,
 }
@@ -28,6 +31,8 @@ impl Receipt {
             account: context.account_entry(),
             sent: attempt.beliefs.with_estimator(context, |it| sent(context, attempt, &it)),
             is_returning: attempt.is_returning(context),
+            reserving: budget::is_constant(context.request.allowance())
+                .then(|| (context.conversation_key(), attempt.budget)),
             body: Some(context.request.body.clone()),
         }
     }
@@ -45,7 +50,22 @@ impl Receipt {
         anchors
             .into_iter()
             .for_each(|(key, anchor)| memory.anchors.insert(key, anchor, self.is_returning));
+        self.reserve_for(memory, usage);
         lesson
+    }
+
+    fn reserve_for(&self, memory: &Memory, usage: &Usage) {
+        if let Some((key, budget)) = self.reserving
+            && let Some(reply) = usage.completion
+            && let Some(reply_need) = budget.need_after(reply, self.sent.allowance)
+            && let Some(conversation) = memory.conversations.get(key)
+        {
+            memory.conversations.insert(
+                key,
+                Conversation { reply_need, ..conversation },
+                self.is_returning,
+            );
+        }
     }
 
     pub(crate) fn learn_error(&self, refusal: &Refusal) -> Option<Event> {
@@ -71,7 +91,8 @@ fn sent(context: &Context, attempt: &Attempt, estimator: &Estimator) -> Sent {
     Sent {
         caller: request.caller,
         basis,
-        tools_cost: estimator.calibration.cost_of(&request.frame.counts),
+        tools_cost: estimator.calibration.cost_of(&request.frame.counts)
+            - estimator.saved_by(plan.folding()),
         allowance: attempt.allowance.min(if is_lenient {
             attempt.budget.reserve
         } else {

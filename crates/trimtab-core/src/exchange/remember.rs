@@ -78,6 +78,8 @@ fn trim_event(context: &Context, attempt: &Attempt) -> Event {
         dropped: plan.messages.dropped,
         cleared: plan.messages.cleared,
         clipped: plan.messages.clipped,
+        folded: plan.messages.folded,
+        folded_tokens: plan.tokens.folded,
         dropped_tokens: plan.tokens.dropped,
         cleared_tokens: plan.tokens.cleared,
         clipped_tokens: plan.tokens.clipped,
@@ -114,6 +116,7 @@ fn remember(context: &Context, attempt: &Attempt) {
         offers_tools: context.request.offers_tools(),
         clipped_steps: attempt.clipped_steps(context),
         ceiling: attempt.beliefs.ceiling,
+        reply_need: context.reply_need(),
     };
     memory.conversations.insert(key, conversation, attempt.is_returning(context));
 }

@@ -1,12 +1,15 @@
-//! Makes a new plan: reduces the history at its measured costs, and takes notes of what goes.
+//! Makes a new plan: folds tools, reduces the history at its measured costs, and takes notes of what goes.
+
+use std::sync::Arc;
 
 use super::classify::History;
 use super::entry::{Entry, Priority};
+use super::fold;
 use super::planner::{Candidate, Planner, UserText};
 use super::reduce::{Limits, reduce};
 use crate::base::rates::Vector;
 use crate::base::text::Feature;
-use crate::edit::Recounts;
+use crate::edit::{self, Recounts};
 use crate::estimate::{Estimator, SURPRISE};
 use crate::excerpt::{self, notes};
 use crate::types::plan::{Fate, Plan};
@@ -21,6 +24,8 @@ const CLIPPED: f64 = 0.97;
 /// What an earlier cut had to take of the higher priorities comes back once they need no more than
 /// this share of the room, as when one huge step has passed.
 const RESTORED: f64 = 0.6;
+/// A part of the task that is left with fewer tokens says too little, so it comes back sooner.
+const STUB: f64 = 250.0;
 
 pub(super) fn further(planner: &Planner, from: Candidate) -> Candidate {
     let recounts = Recounts::default();
@@ -44,7 +49,10 @@ fn reduce_and_note(planner: &Planner, from: Candidate, before: &Vector) -> Candi
     let (estimator, estimate) = (&planner.estimator, from.basis.estimate);
     let correction = planner.correction(&from, before);
     let budget = f64::from(planner.budget);
-    let fixed = correction * estimator.fixed_cost();
+    let folding = fold::choose(estimator.request, planner.policy, planner.budget).map(Arc::new);
+    let is_refolded =
+        folding.as_deref().map(edit::fold::digest) != from.plan.folding().map(edit::fold::digest);
+    let fixed = correction * estimator.fixed_cost(folding.as_deref());
     let (room, ceiling) =
         (budget - fixed, budget * estimate.mean / estimate.upper(planner.policy.margin) - fixed);
     let mut limits = Limits {
@@ -94,11 +102,12 @@ fn reduce_and_note(planner: &Planner, from: Candidate, before: &Vector) -> Candi
         let mut entries = start.clone();
         let for_notes = reduce(&mut entries, limits, planner.policy, &price).min(most_notes);
         let mut history: f64 = entries.iter().map(|entry| entry.cost).sum();
-        let has_moved = !from
-            .plan
-            .fates(lead, lead..lead + entries.len())
-            .map(|(_, fate)| fate)
-            .eq(fates(&entries));
+        let has_moved = is_refolded
+            || !from
+                .plan
+                .fates(lead, lead..lead + entries.len())
+                .map(|(_, fate)| fate)
+                .eq(fates(&entries));
         if has_moved || !from.plan.additions().is_empty() {
             let fates = fates(&entries);
             let mut plan = Plan::new(
@@ -106,7 +115,9 @@ fn reduce_and_note(planner: &Planner, from: Candidate, before: &Vector) -> Candi
                 &fates,
                 planner.estimator.strips_reasoning,
                 from.plan.images_from(),
+                folding.clone(),
             );
+            plan.tokens.folded = (correction * estimator.saved_by(plan.folding())).round() as u32;
             plan.set_additions(notes::take(estimator, &fates, for_notes / correction));
             plan.has_cut_opening = entries.iter().any(|it| {
                 it.role == Role::User
@@ -142,12 +153,18 @@ fn reduce_and_note(planner: &Planner, from: Candidate, before: &Vector) -> Candi
 /// The entries to cut further from: as the last plan left them, or else all whole again.
 fn starting_point(history: &History, price: &dyn Fn(usize, Fate) -> f64, room: f64) -> Vec<Entry> {
     let mut entries = history.entries();
-    let lasting = || entries.iter().enumerate().filter(|(_, it)| it.priority >= Priority::Opening);
-    let has_suffered =
-        lasting().any(|(_, it)| it.fate != Fate::Kept && it.priority < Priority::Needed);
-    if has_suffered
-        && lasting().map(|(at, _)| price(at, Fate::Kept)).sum::<f64>() <= RESTORED * room
-    {
+    let from = |lowest| entries.iter().enumerate().filter(move |(_, it)| it.priority >= lowest);
+    let whole_cost = |lowest| from(lowest).map(|(at, _)| price(at, Fate::Kept)).sum::<f64>();
+    let cut_from = |lowest| {
+        from(lowest)
+            .map(|(_, it)| it)
+            .filter(|it| it.fate != Fate::Kept && it.priority < Priority::Needed)
+    };
+    let can_be_whole = cut_from(Priority::Opening).next().is_some()
+        && whole_cost(Priority::Opening) <= RESTORED * room;
+    let task_can_return = cut_from(Priority::Task).any(|it| it.cost < STUB)
+        && whole_cost(Priority::InForce) + 4.0 * STUB <= room;
+    if can_be_whole || task_can_return {
         for (at, entry) in entries.iter_mut().enumerate() {
             (entry.fate, entry.cost) = (Fate::Kept, price(at, Fate::Kept));
         }

@@ -4,12 +4,14 @@
 //!
 //! 1. [`reuse`] finds what would be sent with no new cut: the whole request, or its last plan.
 //! 2. [`room`] decides whether that leaves enough room, and if not has [`cut`] make a new plan:
-//!    [`classify`] gives each item a priority, and [`reduce`] takes out the lowest.
+//!    [`fold`] shortens unused tools, [`classify`] gives each item a priority, and [`reduce`] takes
+//!    out the lowest.
 //! 3. [`room`] spends what is free on recall.
 
 mod classify;
 mod cut;
 mod entry;
+mod fold;
 mod images;
 mod planner;
 mod reduce;

@@ -7,6 +7,7 @@ use crate::base::text::Feature;
 use crate::edit;
 use crate::estimate::{Basis, Estimate, Estimator, PRIOR};
 use crate::excerpt::{MIN_TOKENS, recall};
+use crate::types::folding::Folding;
 use crate::types::plan::{Fate, Plan, UNCUT};
 use crate::types::policy::{Mode, Policy};
 
@@ -80,18 +81,23 @@ impl Planner<'_> {
     }
 
     pub(super) fn applies(&self, plan: &Plan) -> bool {
-        plan.applies_to(&self.estimator.request.transcript, self.user_text != UserText::Forward)
+        let request = self.estimator.request;
+        let is_for_these_tools = |it: &Folding| {
+            self.policy.fold_tools && request.tools.is_some_and(|tools| tools.hash == it.list)
+        };
+        plan.folding().is_none_or(is_for_these_tools)
+            && plan.applies_to(&request.transcript, self.user_text != UserText::Forward)
     }
 
     /// The budget less tools and the system prompt.
-    pub(super) fn room(&self) -> f64 {
-        f64::from(self.budget) - self.estimator.fixed_cost()
+    pub(super) fn room(&self, plan: &Plan) -> f64 {
+        f64::from(self.budget) - self.estimator.fixed_cost(plan.folding())
     }
 
     /// The tokens that one recall may take, if there are to be any.
-    pub(super) fn most_recalled(&self) -> Option<f64> {
+    pub(super) fn most_recalled(&self, plan: &Plan) -> Option<f64> {
         let is_wanted = self.policy.mode == Mode::Trim && !self.is_summary;
-        Some((self.policy.recall * self.room()).min(recall::MAX_TOKENS))
+        Some((self.policy.recall * self.room(plan)).min(recall::MAX_TOKENS))
             .filter(|&tokens| is_wanted && tokens >= MIN_TOKENS)
     }
 
@@ -137,7 +143,13 @@ impl Planner<'_> {
         let lead = transcript.lead();
         let fates: Vec<Fate> =
             old.fates(lead, lead..transcript.len()).map(|(_, fate)| fate).collect();
-        let mut plan = Plan::new(transcript, &fates, self.estimator.strips_reasoning, images_from);
+        let mut plan = Plan::new(
+            transcript,
+            &fates,
+            self.estimator.strips_reasoning,
+            images_from,
+            old.shared_folding(),
+        );
         plan.set_additions(old.notes().cloned());
         (plan.tokens, plan.revision) = (old.tokens, old.next_revision());
         self.finish(candidate, &self.estimator.whole(old), plan)
@@ -150,7 +162,7 @@ impl Planner<'_> {
             (&estimator.request.transcript, self.correction(from, before));
         (plan.budget, plan.digest) = (self.budget, edit::digest(estimator.request, &plan));
         plan.has_nothing_to_recall =
-            self.most_recalled().is_some() && !recall::is_possible(estimator.request, &plan);
+            self.most_recalled(&plan).is_some() && !recall::is_possible(estimator.request, &plan);
         let kept = estimator.whole(&plan);
         let mut removed = estimator.whole(&UNCUT);
         removed.add_scaled(&kept, -1.0);

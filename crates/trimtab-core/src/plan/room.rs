@@ -4,8 +4,8 @@
 
 use std::sync::Arc;
 
-use super::cut;
 use super::planner::{Candidate, Planner};
+use super::{cut, fold};
 use crate::estimate::Basis;
 use crate::excerpt::recall::Matches;
 use crate::excerpt::repeat;
@@ -34,7 +34,10 @@ struct Wishes {
 
 /// Cuts `reused` further if it must, and then adds what there is room to recall.
 pub(super) fn divide(planner: &Planner, reused: Candidate) -> Candidate {
+    let misses_tool =
+        reused.plan.folding().is_some_and(|it| fold::is_missed(planner.estimator.request, it));
     let fitting = match planner.fits(reused.basis.estimate) {
+        _ if misses_tool => cut::further(planner, reused),
         true => reconsider(planner, reused),
         false => make_room(planner, reused),
     };
@@ -67,7 +70,7 @@ fn reconsider(planner: &Planner, reused: Candidate) -> Candidate {
 /// Old recalls go first: they stand late in the prompt, so most of it stays cached.
 fn make_room(planner: &Planner, candidate: Candidate) -> Candidate {
     let recalled = candidate.plan.recalled_tokens();
-    let enough = ENOUGH * (1.0 - planner.policy.trim_to) * planner.room();
+    let enough = ENOUGH * (1.0 - planner.policy.trim_to) * planner.room(&candidate.plan);
     if recalled > 0 && free(planner, &candidate) + f64::from(recalled) >= enough {
         let lighter = planner.without_recalls(&candidate);
         if planner.fits(lighter.basis.estimate) {
@@ -85,13 +88,13 @@ fn free(planner: &Planner, candidate: &Candidate) -> f64 {
 
 impl Wishes {
     fn of(planner: &Planner, Candidate { plan, .. }: &Candidate) -> Self {
-        let Some(most) = planner.most_recalled().filter(|_| plan.is_cut()) else {
+        let Some(most) = planner.most_recalled(plan).filter(|_| plan.is_cut()) else {
             return Self::default();
         };
         let (estimator, matches) =
             (&planner.estimator, Matches::find(planner.estimator.request, plan));
         Self {
-            repeat: repeat::take(estimator, plan, REPEAT * planner.room()),
+            repeat: repeat::take(estimator, plan, REPEAT * planner.room(plan)),
             recall: matches
                 .and_then(|matches| matches.take(estimator, most).map(|best| (matches, best))),
         }
@@ -101,7 +104,7 @@ impl Wishes {
     fn grant(self, planner: &Planner, mut candidate: Candidate) -> Candidate {
         let estimator = &planner.estimator;
         if self.repeat.is_some() {
-            let tokens = free(planner, &candidate).min(REPEAT * planner.room());
+            let tokens = free(planner, &candidate).min(REPEAT * planner.room(&candidate.plan));
             let repeat = repeat::take(estimator, &candidate.plan, tokens);
             candidate = adding(planner, candidate, repeat);
         }

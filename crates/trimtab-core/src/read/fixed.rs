@@ -1,4 +1,4 @@
-//! The parts of a prompt that are never cut: tools, output schemas and instructions.
+//! The parts of a prompt that stand outside the history: tools, output schemas and instructions.
 
 use std::sync::Arc;
 

@@ -14,7 +14,7 @@ use crate::base::hash::{Hasher, join};
 use crate::base::json::{Cursor, Result};
 use crate::base::text::Feature;
 use crate::base::unreadable::Unreadable;
-use crate::types::request::{Caller, Format, Request};
+use crate::types::request::{Caller, Format, Request, ToolList};
 use crate::types::transcript::{Drafts, Landmark, MAX_ITEMS, Transcript};
 use crate::wire::{Field, MessageBuilder, Wire, allowance};
 
@@ -114,13 +114,18 @@ impl Reader {
                 }
             }
             Field::Tools => {
+                let start = cursor.start();
                 let mut tools = self.schemas.read(&self.hasher, scope, cursor)?;
                 if wire.marks_tools() && tools.hash != 0 {
                     tools.hash = tools.counts.0.iter().map(|&count| count.into()).fold(0, join);
                 }
                 request.frame.counts[Feature::Toolsets] |= u32::from(tools.hash != 0);
                 request.frame.add(&tools);
+                if tools.hash != 0 {
+                    request.tools = Some(ToolList { start, hash: tools.hash });
+                }
             }
+            Field::ToolChoice => request.tool_choice = Some(cursor.span()?),
             Field::Schema => request.frame.add(&self.schemas.read(&self.hasher, scope, cursor)?),
             Field::Instructions => {
                 request.instructions = self.schemas.read(&self.hasher, scope, cursor)?;

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::fitted::Fitted;
 use crate::base::escape;
-use crate::edit::add;
+use crate::edit::{add, fold};
 use crate::types::addition::{Addition, Purpose};
 use crate::types::plan::{Fate, MessageFate};
 use crate::types::request::Request;
@@ -18,6 +18,10 @@ const MAX_CALL_BYTES: usize = 256;
 pub struct Breakdown {
     /// Tools, schemas, instructions outside the list of messages, and the template's overhead.
     pub fixed_tokens: u32,
+    /// The part of those that folding saves.
+    pub folded_tokens: u32,
+    /// The names of the tools that are folded.
+    pub folded_tools: Vec<String>,
     /// How far the estimate must stay under the budget.
     pub margin: u32,
     /// In the request's order.
@@ -89,10 +93,14 @@ impl Breakdown {
                 content: (!first.value.is_empty()).then(|| request.span(&first.value)),
             }
         };
+        let folding = fitted.chosen.plan.folding();
+        let folded = folding.into_iter().flat_map(|it| fold::tools(request, it));
         let mut fixed = request.frame.counts.clone();
         fixed += &request.instructions.counts;
         Self {
             fixed_tokens: estimator.calibration.cost_of(&fixed).round() as u32,
+            folded_tokens: estimator.saved_by(folding).round() as u32,
+            folded_tools: folded.map(|tool| escape::characters(tool.name).collect()).collect(),
             margin: (fitted.policy.margin * fitted.sent.deviation()).round() as u32,
             messages: transcript.messages().iter().map(message).collect(),
             excerpts: additions.iter().flat_map(|addition| excerpts(request, addition)).collect(),

@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::fitted::Fitted;
 use crate::base::hash::join;
+use crate::edit::fold;
 use crate::types::plan::{Fate, MessageFate, Plan};
 use crate::types::policy::Mode;
 use crate::types::transcript::Role;
@@ -75,14 +76,15 @@ impl ConversationView {
         // Some clients rewrite the end of their last request.
         let rewritten: u32 =
             self.items.drain(same.map_or(0, |at| at + 1)..).map(|it| it.bytes).sum();
-        let fixed = join(request.frame.hash, request.system_hash());
+        let folds = fitted.sent_plan.folding().map_or(0, fold::digest);
+        let fixed = join(join(request.frame.hash, folds), request.system_hash());
         let has_same_cut = plan.digest == self.plan.digest || fitted.policy.mode != Mode::Trim;
         let reused = match (fixed == self.fixed, same.is_some() && has_same_cut) {
             (false, _) => 0,
             (true, true) => {
                 self.estimate.saturating_sub((f64::from(rewritten) * self.tokens_per_byte) as u32)
             }
-            (true, false) => fitted.estimator.fixed_cost() as u32,
+            (true, false) => fitted.estimator.fixed_cost(fitted.sent_plan.folding()) as u32,
         };
         let oldest = transcript.len().saturating_sub(MAX_ITEMS);
         let known = same.map_or(0, |at| first + at + 1).max(oldest);

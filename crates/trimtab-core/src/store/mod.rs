@@ -80,6 +80,9 @@ pub(crate) struct Conversation {
     /// Requests in a row whose fresh results were clipped.
     #[serde(default)]
     pub(crate) clipped_steps: u8,
+    /// The reserve that its replies have shown a need for; 0 if the usual one has done.
+    #[serde(default)]
+    pub(crate) reply_need: u32,
 }
 
 /// How a request was changed, for a retry on another model that must be changed alike.

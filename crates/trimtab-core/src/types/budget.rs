@@ -7,12 +7,22 @@ use serde::{Deserialize, Serialize};
 use crate::types::policy::Policy;
 
 const MAX_DEFAULT_RESERVE: u32 = 16_384;
+/// An allowance above this is a client's constant, and says nothing of what a reply needs.
+const MAX_MEANT_ALLOWANCE: u32 = 8_192;
+/// Nearly all of an agent's replies take fewer tokens.
+const LONG_REPLY: u32 = 4_096;
+/// A need is rounded up to a multiple of this, so that the budget seldom moves.
+const NEED_STEP: u32 = 1_024;
+
+pub(crate) fn is_constant(allowance: Option<u32>) -> bool {
+    allowance > Some(MAX_MEANT_ALLOWANCE)
+}
 
 /// A model's context window, and how it is known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Window {
-    /// Estimator and reply together.
+    /// Prompt and reply together.
     pub tokens: u32,
     /// A lower limit on the prompt alone, if the model has one.
     pub input_limit: Option<u32>,
@@ -90,13 +100,27 @@ pub struct Budget {
 impl Budget {
     /// The budget of a request that allows `allowance` tokens of output.
     pub fn new(window: Window, allowance: Option<u32>, policy: &Policy) -> Self {
+        Self::for_replies(window, allowance, 0, policy)
+    }
+
+    /// `need` is the reserve that the conversation's replies have called for so far.
+    pub(crate) fn for_replies(
+        window: Window,
+        allowance: Option<u32>,
+        need: u32,
+        policy: &Policy,
+    ) -> Self {
         let Window { tokens, input_limit, source } = window;
         let reserve = match (allowance, policy.reserve) {
-            // One of over half the window is a client's constant, and no need of this reply's.
-            (Some(allowance), _) if allowance <= tokens / 2 => allowance,
+            (Some(asked), _) if asked <= tokens / 2 && !is_constant(allowance) => asked,
+            (Some(asked), Some(reserve)) if asked <= reserve.min(tokens / 2) => asked,
             // Only someone who has set the window can mean to reserve most of it.
             (_, Some(reserve)) if source == Source::Explicit && reserve < tokens => reserve,
             (_, Some(reserve)) => reserve.min(tokens / 2),
+            (Some(asked), None) if is_constant(allowance) => {
+                let usual = LONG_REPLY.min(tokens / 4).max(tokens / 8);
+                usual.max(need.min(tokens / 2)).min(asked)
+            }
             (Some(_), None) => tokens / 4,
             (None, None) => (tokens / 8).min(MAX_DEFAULT_RESERVE),
         };
@@ -116,6 +140,15 @@ impl Budget {
         }
     }
 
+    /// The larger reserve, if any, that a reply of so many tokens calls for: twice its length. That
+    /// may pass a quarter of the window only if the reply was cut off, by `allowance` or the window.
+    pub(crate) fn need_after(&self, reply: u32, allowance: u32) -> Option<u32> {
+        let raised =
+            if reply >= allowance { self.reserve.saturating_add(self.reserve / 2) } else { 0 };
+        let need = reply.saturating_mul(2).checked_next_multiple_of(NEED_STEP)?;
+        Some(need.min(raised.max(self.window / 4))).filter(|&need| need > self.reserve)
+    }
+
     /// Whether the two differ in nothing but what a request's allowance decides.
     pub(crate) fn has_basis_of(&self, other: &Self) -> bool {
         let basis =
@@ -132,6 +165,9 @@ mod tests {
     fn derivation() {
         for (window, allowance, reserve, cap, expected) in [
             (1_048_576, Some(36_864), None, 0, (1_011_712, false)),
+            (65_536, Some(32_000), None, 0, (57_344, false)),
+            (65_536, Some(32_000), Some(20_000), 0, (45_536, false)),
+            (16_384, Some(32_000), None, 0, (12_288, false)),
             (1_048_576, Some(36_864), None, 500_000, (500_000, true)),
             (1_048_576, Some(36_864), None, 2_000_000, (1_011_712, false)),
             (1_048_576, None, None, 0, (1_032_192, false)),
@@ -161,10 +197,26 @@ mod tests {
     }
 
     #[test]
+    fn with_a_large_allowance_the_budget_never_falls_as_the_window_grows() {
+        for (allowance, need) in [(8_193, 0), (32_000, 0), (32_000, 12_288), (128_000, 0)] {
+            let budget = |tokens| {
+                let window = Window::new(tokens, Source::Catalog);
+                Budget::for_replies(window, Some(allowance), need, &Policy::default())
+                    .effective_budget
+            };
+            assert!((1..300_000).map(budget).is_sorted(), "{allowance}, {need}");
+        }
+    }
+
+    #[test]
     fn an_input_limit_binds_only_where_it_is_lower() {
         let window = Window { input_limit: Some(272_000), ..Window::new(400_000, Source::Catalog) };
         let budget = |allowance| Budget::new(window, Some(allowance), &Policy::default());
         assert_eq!(budget(1_000).effective_budget, 272_000);
-        assert_eq!(budget(150_000).effective_budget, 250_000);
+        assert_eq!(
+            Budget::for_replies(window, Some(150_000), 150_000, &Policy::default())
+                .effective_budget,
+            250_000
+        );
     }
 }

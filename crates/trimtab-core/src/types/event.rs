@@ -38,6 +38,10 @@ pub enum Event {
         cleared: u32,
         /// Messages without the middle of their text.
         clipped: u32,
+        /// Tools whose descriptions are shortened.
+        folded: u32,
+        /// Tokens saved by folding.
+        folded_tokens: u32,
         /// Tokens saved by dropping.
         dropped_tokens: u32,
         /// Tokens saved by clearing.

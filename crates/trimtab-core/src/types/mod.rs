@@ -3,6 +3,7 @@
 pub(crate) mod addition;
 pub(crate) mod budget;
 pub(crate) mod event;
+pub(crate) mod folding;
 pub(crate) mod plan;
 pub(crate) mod policy;
 pub(crate) mod request;

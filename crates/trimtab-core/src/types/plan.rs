@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::rates::Compact;
 use crate::types::addition::Addition;
+use crate::types::folding::Folding;
 use crate::types::transcript::{Role, Transcript};
 
 /// The plan that changes nothing.
@@ -68,6 +69,9 @@ pub struct Cuts {
     pub cleared: u32,
     /// Sent without the middle of their text.
     pub clipped: u32,
+    /// Tools whose descriptions are shortened.
+    #[serde(default)]
+    pub folded: u32,
 }
 
 impl Cuts {
@@ -98,6 +102,8 @@ pub(crate) struct Plan {
     /// Images are taken out of the items before this position.
     #[serde(default)]
     images_from: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    folding: Option<Arc<Folding>>,
     /// The conversation's identity at the cut.
     identity: u64,
     /// Whether the history goes on with a new turn after the cut.
@@ -135,9 +141,11 @@ impl Plan {
         fates: &[Fate],
         strips_reasoning: bool,
         images_from: usize,
+        folding: Option<Arc<Folding>>,
     ) -> Self {
         let lead = transcript.lead();
-        let mut plan = Self { images_from: images_from as u32, ..Self::default() };
+        let mut plan = Self { images_from: images_from as u32, folding, ..Self::default() };
+        plan.messages.folded = plan.folding().map_or(0, |it| it.tools.len() as u32);
         let mut start = 0;
         for run in fates.chunk_by(|a, b| a == b) {
             let (fate, end) = (run[0], start + run.len() as u32);
@@ -169,13 +177,23 @@ impl Plan {
         self.cut() > 0
     }
 
-    /// The position from which all items are sent as they are.
+    /// The position from which all items are sent as they are. A plan that only folds tools is tied
+    /// to its conversation by the first item.
     pub(crate) fn cut(&self) -> usize {
         self.runs
             .last()
             .map_or(0, |(range, _)| range.end)
             .max(self.stripped_before)
-            .max(self.images_from) as usize
+            .max(self.images_from)
+            .max(self.folding.is_some().into()) as usize
+    }
+
+    pub(crate) fn folding(&self) -> Option<&Folding> {
+        self.folding.as_deref()
+    }
+
+    pub(crate) fn shared_folding(&self) -> Option<Arc<Folding>> {
+        self.folding.clone()
     }
 
     pub(crate) fn stripped_before(&self) -> usize {
@@ -233,7 +251,10 @@ impl Plan {
     /// About the memory that it takes.
     pub(crate) fn size(&self) -> usize {
         let additions = self.additions.iter().map(|it| it.size());
-        size_of::<Self>() + size_of_val(&self.runs[..]) + additions.sum::<usize>()
+        size_of::<Self>()
+            + self.folding().map_or(0, |it| size_of::<Folding>() + size_of_val(&it.tools[..]))
+            + size_of_val(&self.runs[..])
+            + additions.sum::<usize>()
     }
 
     /// Whether any result that the model has not read yet is clipped.

@@ -11,8 +11,8 @@ use serde::Serialize;
 pub struct Policy {
     /// Whether cuts are made or only reported.
     pub mode: Mode,
-    /// Tokens kept free for the reply when a request names no allowance, or one of over half the
-    /// window. Unset, an eighth of the window and at most 16,384, or for the latter a quarter.
+    /// Tokens kept free for the reply when a request names no allowance, or one of over 8,192 or
+    /// half the window. Unset, it depends on the window and on what replies have needed.
     pub reserve: Option<u32>,
     /// A cap on the prompt, whatever the window.
     pub max_prompt_tokens: Option<NonZeroU32>,
@@ -30,9 +30,11 @@ pub struct Policy {
     pub oversize: Option<Oversize>,
     /// Whether the opening, and large messages that were only acknowledged, outlive later turns.
     pub keep_first: bool,
-    /// Tools whose results are never cleared, and whose newest step outlives others. That of the
-    /// usual tools for todo lists and plans always does.
+    /// Tools that are never folded, whose results are never cleared, and whose newest step outlives
+    /// others. That of the usual tools for todo lists and plans always does.
     pub keep_tools: Vec<String>,
+    /// Whether a request that has to be cut gets shorter descriptions of the tools that it has not used.
+    pub fold_tools: bool,
     /// The number of user turns a conversation needs before results are cleared.
     pub clear_after_turns: u32,
     /// Standard deviations that an estimate must stay under the budget by.
@@ -56,6 +58,7 @@ impl Default for Policy {
             oversize: None,
             keep_first: true,
             keep_tools: Vec::new(),
+            fold_tools: true,
             clear_after_turns: 1,
             margin: 3.0,
             ask_usage: true,

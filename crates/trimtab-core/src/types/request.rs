@@ -42,6 +42,8 @@ pub struct Request {
     pub(crate) end: usize,
     /// Tools, output schemas and the request's own overhead.
     pub(crate) frame: Fixed,
+    pub(crate) tools: Option<ToolList>,
+    pub(crate) tool_choice: Option<Span>,
     /// A system prompt that is given outside the list.
     pub(crate) instructions: Fixed,
     pub(crate) allowances: Vec<(u32, Span)>,
@@ -150,7 +152,14 @@ impl std::fmt::Debug for Request {
     }
 }
 
-/// A part of a prompt that is never cut.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct ToolList {
+    /// Where it stands in the body.
+    pub(crate) start: usize,
+    pub(crate) hash: u64,
+}
+
+/// A part of a prompt that stands outside the history.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Fixed {
     pub(crate) counts: Counts,

@@ -1,5 +1,11 @@
 //! Signs that a model is being starved, which its operator can do something about.
 
+use crate::types::budget::Budget;
+
+/// A history needs so many tokens, or half as many as precede it if that is fewer.
+const MIN_ROOM: u32 = 4_096;
+const ROUNDING: u32 = 500;
+
 /// It displays as the cause and the remedy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 #[non_exhaustive]
@@ -10,12 +16,19 @@ pub enum Warning {
          the oldest of them are dropped; use a larger window or start a new conversation"
     )]
     InstructionsDropped,
-    /// No history fits at all.
+    /// What precedes the history leaves too little for it, even with unused tools folded.
     #[error(
-        "the system prompt and tools alone leave no room in the window, whatever is cut; use a \
-         larger window, or fewer tools"
+        "the system prompt and tools take about {fixed} of {size} tokens, which leaves too little \
+         for the work and the reply; allow at least {needed}, or use fewer tools"
     )]
-    NoRoom,
+    LittleRoom {
+        /// Their tokens, rounded so that the same prompt gives the same warning.
+        fixed: u32,
+        /// The window, or the cap if that binds.
+        size: u32,
+        /// A window that would do.
+        needed: u32,
+    },
     /// The model keeps getting only the ends of what it asked for.
     #[error(
         "fresh tool results are clipped step after step, so the model does not see all that it \
@@ -28,4 +41,21 @@ pub enum Warning {
          window or a shorter opening"
     )]
     OpeningCut,
+}
+
+impl Warning {
+    /// [`Self::LittleRoom`], if that holds for a system prompt and tools of `fixed` tokens.
+    #[doc(hidden)]
+    pub fn of_room(fixed: u32, budget: &Budget) -> Option<Self> {
+        let fixed = fixed.saturating_add(ROUNDING / 2) / ROUNDING * ROUNDING;
+        let prompt = fixed.saturating_add(MIN_ROOM.min(fixed / 2));
+        // Up to a quarter of a window is reserved for the reply.
+        let needed = prompt.saturating_add(prompt / 3).checked_next_multiple_of(MIN_ROOM)?;
+        let size = if budget.capped { budget.effective_budget } else { budget.window };
+        (prompt > budget.effective_budget && needed > size).then_some(Self::LittleRoom {
+            fixed,
+            size,
+            needed,
+        })
+    }
 }

@@ -28,6 +28,7 @@ struct Part<'a> {
     image_url: &'a [u8],
     detail: Detail,
     is_running: bool,
+    is_error: bool,
 }
 
 impl MessageBuilder<'_> {
@@ -130,7 +131,7 @@ impl MessageBuilder<'_> {
             let tie = Tie::Answers(part.reference.map_or(0, |(_, id)| Call::short_hash(id)));
             let mut result =
                 Draft { role: Role::Tool, tie, blocks, value: part.value, ..Draft::default() };
-            result.is_running = part.is_running;
+            (result.is_running, result.is_error) = (part.is_running, part.is_error);
             if std::mem::take(&mut self.loads_tool) {
                 (result.value, result.nature) = (0..0, Nature::Setting);
             }
@@ -250,7 +251,11 @@ impl MessageBuilder<'_> {
                 cursor.span().map(|list| self.landmark(Landmark::Citations(self.place(list))))
             }
             b"tool_name" => self.text(cursor).map(|name| part.call.tool = Call::short_hash(name)),
-            b"status" => self.text(cursor).map(|status| part.is_running = status == b"running"),
+            b"is_error" => cursor.raw().map(|flag| part.is_error |= flag == b"true"),
+            b"status" => self.text(cursor).map(|status| {
+                part.is_running = status == b"running";
+                part.is_error |= status == b"failed";
+            }),
             b"input_audio" | b"audio_url" => self.opaque(cursor, media::AUDIO),
             b"video_url" | b"input_video" => self.opaque(cursor, media::VIDEO),
             b"file" | b"file_data" | b"file_id" | b"file_url" | b"document_url" => {

@@ -12,6 +12,7 @@ mod openai;
 mod responses;
 mod sse;
 mod thinking;
+pub(crate) mod tools;
 mod vocabulary;
 
 use std::borrow::Cow;
@@ -107,6 +108,8 @@ pub(crate) enum Field {
     /// A system prompt outside that list.
     Instructions,
     Tools,
+    /// It may name the tools that the reply has to call.
+    ToolChoice,
     /// Anything else that the model sees on every request.
     Schema,
     /// It changes how the template renders the rest.

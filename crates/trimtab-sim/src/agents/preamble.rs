@@ -38,8 +38,14 @@ const CODEX_TOOLS: [(&str, usize); 6] = [
     ("view_image", 3),
 ];
 
-/// The members of a body, without the braces.
-pub(super) fn members(agent: Agent, recorded: Option<&Path>) -> Result<String> {
+pub(super) struct Preamble {
+    /// Of a body, without the braces.
+    pub(super) members: String,
+    /// The part of the system prompt that stands in the list, and its place there.
+    pub(super) message: Option<(usize, Value)>,
+}
+
+pub(super) fn of(agent: Agent, recorded: Option<&Path>) -> Result<Preamble> {
     let request = match recorded {
         Some(folder) => {
             let path = folder.join(format!("{agent:?}.json").to_lowercase());
@@ -53,7 +59,12 @@ pub(super) fn members(agent: Agent, recorded: Option<&Path>) -> Result<String> {
     let mut fields: Map<String, Value> = FIELDS.into_iter().filter_map(field).collect();
     fields.insert("model".into(), "sim".into());
     let text = Value::Object(fields).to_string();
-    Ok(text[1..text.len() - 1].to_owned())
+    let list = request[agent.api().list()].as_array().cloned().unwrap_or_default();
+    let is_system = |(_, it): &(usize, Value)| it["role"] == "system" || it["role"] == "developer";
+    Ok(Preamble {
+        members: text[1..text.len() - 1].to_owned(),
+        message: list.into_iter().enumerate().find(is_system),
+    })
 }
 
 fn stand_in(agent: Agent) -> Value {

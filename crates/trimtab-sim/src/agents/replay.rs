@@ -5,9 +5,10 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use serde_json::Value;
 
+use super::preamble::{self, Preamble};
 use super::quotes::{self, Pairs};
 use super::session::{Session, is_reply};
-use super::{Agent, Options, preamble};
+use super::{Agent, Options};
 use crate::api::Api;
 use crate::http::Client;
 use crate::proxy::Proxy;
@@ -49,7 +50,7 @@ pub async fn score(options: &Options, agent: Agent, window: u32) -> Result<Score
     let (upstream, window_flag) = (Upstream::start(behaviour, 0)?, format!("--window={window}"));
     let flags: Vec<&str> = options.flags.iter().chain([&window_flag]).map(String::as_str).collect();
     let proxy = (!options.sliding).then(|| Proxy::start(&upstream.url(), &flags)).transpose()?;
-    let preamble = preamble::members(agent, options.prompts.as_deref())?;
+    let Preamble { members: preamble, message } = preamble::of(agent, options.prompts.as_deref())?;
     let stage = Stage {
         api: agent.api(),
         window,
@@ -59,8 +60,13 @@ pub async fn score(options: &Options, agent: Agent, window: u32) -> Result<Score
         proxy,
         client: Client::default(),
     };
-    let mut score = Score { fixed_tokens: stage.read(&[])?.fixed_tokens, ..Score::default() };
-    for session in agent.sessions(&options.corpus)? {
+    let fixed_tokens =
+        stage.read(&Vec::from_iter(message.iter().map(|(_, it)| it.to_string())))?.tokens();
+    let mut score = Score { fixed_tokens, ..Score::default() };
+    for mut session in agent.sessions(&options.corpus)? {
+        if let Some((at, message)) = message.clone().filter(|(at, _)| *at <= session.input.len()) {
+            session.input.insert(at, message);
+        }
         score.play(&stage, &session).await?;
     }
     Ok(score)
@@ -74,7 +80,8 @@ impl Score {
             for item in &session.input[std::mem::replace(&mut read, reply.start)..reply.start] {
                 history.extend(texts(item).iter().flat_map(|text| quotes::shown(text)));
             }
-            let reply_tokens = stage.read(&items[reply.clone()])?.tokens() - self.fixed_tokens;
+            let counted = stage.read(&items[reply.clone()])?;
+            let reply_tokens = counted.tokens() - counted.fixed_tokens;
             let seen = stage
                 .send(&session.input[..reply.start], &items[..reply.start], reply_tokens)
                 .await?;

@@ -11,8 +11,9 @@ use clap::Args;
 use futures_util::future::join_all;
 use hyper::header::{HeaderMap, HeaderValue, VIA};
 use hyper::{Method, StatusCode};
-use trimtab_core::{Budget, Fitter, Source};
+use trimtab_core::{Budget, Fitter, Source, Window};
 
+use super::room;
 use super::service::base_url;
 use crate::app::Config;
 use crate::discovery::{self, Found, Kind, OLLAMA_DEFAULT, Probe};
@@ -119,6 +120,7 @@ async fn examine(
     }
     let caller = super::user(fitter, vendor);
 
+    let mut smallest: Option<(Budget, &String)> = None;
     let mut report = format!("  It answers like {}.\n", kind.name());
     if !shown.is_empty() {
         let width =
@@ -135,7 +137,18 @@ async fn examine(
                 budget.source.label()
             )?;
             warnings.extend(trap(&found, &budget).filter(|warning| !warnings.contains(warning)));
+            let is_known = budget.source != Source::Fallback;
+            if is_known
+                && smallest.is_none_or(|(it, _)| budget.effective_budget < it.effective_budget)
+            {
+                smallest = Some((budget, model));
+            }
         }
+    }
+    if let Some((budget, model)) = smallest {
+        let lacks =
+            room::warnings(Window::new(budget.window, budget.source), &route(model).policy, None);
+        warnings.extend(lacks.iter().map(|it| format!("on {}, {it}.", model.escape_debug())));
     }
     if models.len() > shown.len() {
         writeln!(report, "  ...and {} more; name one with --model", models.len() - shown.len())?;

@@ -3,6 +3,7 @@
 mod doctor;
 mod explain;
 mod replay;
+mod room;
 mod run;
 mod serve;
 mod service;

@@ -28,6 +28,7 @@ names! {
     DROPPED = "dropped";
     CLEARED = "cleared";
     CLIPPED = "clipped";
+    FOLDED = "folded";
     NOTES = "notes";
     RECALLED = "recalled";
     RETRIES = "retries";
@@ -123,7 +124,7 @@ pub(super) fn report(headers: &mut HeaderMap, id: RequestId, exchange: &Exchange
     let hex = |digits: [u8; 16]| {
         HeaderValue::from_bytes(&digits).expect("hex digits are valid in a header")
     };
-    headers.reserve(12);
+    headers.reserve(13);
     headers.insert(&REQUEST_ID, hex(id.digits()));
     headers.insert(&CONVERSATION, hex(hex_digits(exchange.conversation())));
     headers.insert(&BUDGET_SOURCE, HeaderValue::from_static(budget.source.label()));
@@ -134,6 +135,7 @@ pub(super) fn report(headers: &mut HeaderMap, id: RequestId, exchange: &Exchange
         (&DROPPED, cuts.dropped),
         (&CLEARED, cuts.cleared),
         (&CLIPPED, cuts.clipped),
+        (&FOLDED, cuts.folded),
         (&NOTES, exchange.notes_tokens()),
         (&RECALLED, exchange.recalled_tokens()),
         (&RETRIES, exchange.resends()),

@@ -95,6 +95,7 @@ impl ModelSettings {
         policy.notes = values.required("notes", values::minor_share)?;
         policy.recall = values.required("recall", values::minor_share)?;
         policy.oversize = values.optional("oversize", values::one_of(OVERSIZES))?;
+        policy.fold_tools = values.required("fold_tools", values::boolean)?;
         policy.keep_first = values.required("keep_first", values::boolean)?;
         policy.keep_tools = values.list("keep_tools");
         policy.clear_after_turns = values.required("clear_after_turns", values::whole)?;

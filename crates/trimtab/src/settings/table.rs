@@ -73,7 +73,8 @@ settings! {
         oversize "forward|clip|reject" = "", "If what is always kept does not fit [default: forward; clip where the server would truncate]";
         mode "trim|observe" = "trim", "`observe` reports what it would cut and cuts nothing";
         keep_first "BOOL" = "true", "Keep the conversation's opening: its rules, files and task";
-        keep_tools "NAMES" = "", "Tools whose results are never cleared and whose newest step is kept, separated by commas";
+        keep_tools "NAMES" = "", "Tools that are never folded, whose results are never cleared and whose newest step is kept, separated by commas";
+        fold_tools "BOOL" = "true", "Shorten the descriptions of unused tools in a request that has to be cut";
         clear_after_turns "N" = "1", "User turns before old tool results may be cleared";
         margin "F" = "3", "Standard deviations that an estimate must stay under the budget by";
         ask_usage "BOOL" = "true", "Ask streams for usage, and hide the extra chunk";

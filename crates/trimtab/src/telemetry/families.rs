@@ -51,6 +51,8 @@ families! {
     samples: IntCounterVec = "samples_total" ["upstream", "model", "result"] "Reported counts, by whether they taught and why not.";
     cut_tokens: IntCounterVec = "cut_tokens_total" ["upstream", "model", "rung"] "Estimated tokens left out of requests.";
     cut_messages: IntCounterVec = "cut_messages_total" ["upstream", "model", "rung"] "Messages cut, counted for each request that they were cut from.";
+    folded_tools: IntCounterVec = "folded_tools_total" ["upstream", "model"] "Tools whose descriptions were shortened, counted for each request.";
+    folded_tokens: IntCounterVec = "folded_tokens_total" ["upstream", "model"] "Estimated tokens that folding tools left out of requests.";
     notes_tokens: IntCounterVec = "notes_tokens_total" ["upstream", "model"] "Estimated tokens of notes in the requests that were sent.";
     recalled_tokens: IntCounterVec = "recalled_tokens_total" ["upstream", "model"] "Estimated tokens of recalled passages in the requests that were sent.";
     plans: IntCounterVec = "plans_total" ["upstream", "model", "cut"] "Trimmed requests, by whether the cut moved or was reused.";

@@ -54,12 +54,13 @@ impl Notice {
                 dropped,
                 cleared,
                 clipped,
+                folded,
                 ..
             } => line!(
                 info,
                 "context:trim",
                 "{} {estimate_before} tokens to {estimate_after} for a budget of {effective_budget}: \
-                 {dropped} messages dropped, {cleared} cleared, {clipped} clipped",
+                 {dropped} messages dropped, {cleared} cleared, {clipped} clipped, {folded} tools folded",
                 if *mode == Mode::Trim { "cut" } else { "would cut" },
             ),
             Event::Overflow { kind, estimate, window, source, resent, .. } => line!(

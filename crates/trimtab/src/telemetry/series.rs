@@ -34,6 +34,8 @@ struct Fitting {
     samples_taken: IntCounter,
     cut_tokens: [IntCounter; 3],
     cut_messages: [IntCounter; 3],
+    folded_tools: IntCounter,
+    folded_tokens: IntCounter,
     notes_tokens: IntCounter,
     recalled_tokens: IntCounter,
     plans: [IntCounter; 2],
@@ -126,6 +128,8 @@ impl Series {
         if record.is_trimmed() {
             add_by_rung(&fitting.cut_messages, exchange.cuts());
             add_by_rung(&fitting.cut_tokens, exchange.tokens_cut());
+            fitting.folded_tools.inc_by(exchange.cuts().folded.into());
+            fitting.folded_tokens.inc_by(exchange.tokens_cut().folded.into());
             fitting.notes_tokens.inc_by(exchange.notes_tokens().into());
             fitting.recalled_tokens.inc_by(exchange.recalled_tokens().into());
         }
@@ -227,6 +231,8 @@ impl Series {
                 samples_taken,
                 cut_tokens: counters(&families.cut_tokens, names, RUNGS),
                 cut_messages: counters(&families.cut_messages, names, RUNGS),
+                folded_tools: families.folded_tools.with_label_values(&labels),
+                folded_tokens: families.folded_tokens.with_label_values(&labels),
                 notes_tokens: families.notes_tokens.with_label_values(&labels),
                 recalled_tokens: families.recalled_tokens.with_label_values(&labels),
                 plans: counters(&families.plans, names, ["reused", "moved"]),

@@ -71,6 +71,8 @@ pub(crate) struct Item {
     pub(crate) is_signed: bool,
     /// It is a result that leaves its call open for more.
     pub(crate) is_running: bool,
+    /// It is a result that the client has marked as an error.
+    pub(crate) is_error: bool,
     /// It is a system message that may stand only between a user's turn and a reply.
     pub(crate) is_before_reply: bool,
     pub(crate) nature: Nature,
@@ -166,6 +168,7 @@ pub(crate) struct Draft {
     pub(crate) is_signed: bool,
     pub(crate) nature: Nature,
     pub(crate) is_running: bool,
+    pub(crate) is_error: bool,
     /// Ids in what is not understood. It goes with any call that has one of them.
     pub(crate) mentions: Vec<u32>,
     /// How many of the message's calls and texts have been found by the end of this item.

@@ -234,6 +234,7 @@ impl Transcript {
             needs_next: draft.needs_next,
             is_signed: draft.is_signed,
             is_running: draft.is_running,
+            is_error: draft.is_error,
             is_before_reply: matches!(draft.tie, Tie::BeforeReply),
             nature: if is_note { Nature::Unknown } else { draft.nature },
             calls: self.last().map_or(0, |last| last.calls.end)..(calls + draft.ends.0) as u32,

@@ -45,6 +45,7 @@ impl Wire for Chat {
             b"max_tokens" | b"max_completion_tokens" => Field::Allowance,
             b"chat_template_kwargs" => Field::Switch,
             b"tool_choice" if value.word()? == b"none" => Field::NoCalls,
+            b"tool_choice" | b"function_call" => Field::ToolChoice,
             b"stream" => Field::Stream,
             b"stream_options" => Field::StreamOptions,
             b"web_search_options" | b"search_parameters" | b"data_sources" => Field::Search,

@@ -63,6 +63,7 @@ impl Wire for Messages {
             b"max_tokens" => Field::Allowance,
             b"stream" => Field::Stream,
             b"tool_choice" if kind_of(&value) == b"none" => Field::NoCalls,
+            b"tool_choice" => Field::ToolChoice,
             b"thinking" if kind_of(&value) == b"enabled" => Field::Thinking,
             b"compaction" if !matches!(value.raw()?, b"null" | b"false") => Field::Summary,
             b"fallback_credit_token" if value.is_set()? => Field::Retry,

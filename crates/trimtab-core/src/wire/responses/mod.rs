@@ -48,6 +48,7 @@ impl Wire for Responses {
             b"text" => Field::Schema,
             b"max_output_tokens" => Field::Allowance,
             b"tool_choice" if value.word()? == b"none" => Field::NoCalls,
+            b"tool_choice" => Field::ToolChoice,
             b"stream" => Field::Stream,
             b"previous_response_id" if value.is_set()? => {
                 return Err(OnServer("previous_response_id"));

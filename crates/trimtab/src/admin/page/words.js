@@ -38,8 +38,10 @@ export function budgetWords(budget) {
 /** @param {Record<string, any>} cuts */
 export function cutWords(cuts) {
   const rungs = ["dropped", "cleared", "clipped"].filter((rung) => cuts[rung]);
-  const words = rungs.map((rung) => `${counted(cuts[rung], "message")} ${rung}`).join(", ") || "nothing cut";
-  return cuts.mode === "observe" && rungs.length > 0 ? `observe mode, so sent whole; would have ${words}` : words;
+  const parts = rungs.map((rung) => `${counted(cuts[rung], "message")} ${rung}`);
+  if (cuts.folded) parts.push(`${counted(cuts.folded, "tool")} folded`);
+  const words = parts.join(", ") || "nothing cut";
+  return cuts.mode === "observe" && parts.length > 0 ? `observe mode, so sent whole; would have ${words}` : words;
 }
 
 /** @param {Ending} ending */

@@ -60,6 +60,7 @@ pub(super) fn run(Options { command }: Options, sources: &Sources) -> Result<Exi
     let notices = [settings.warnings.clone(), prepare_capture(&settings)?].concat();
     let status = service::block_on(settings.threads, async {
         let service = Service::start(settings).await?;
+        service.app.journal.tell_of_little_room(|warning| say(&format!("warning: {warning}")));
         notices.iter().for_each(|notice| say(notice));
         let launch = prepare(&typed, agent.as_deref(), &routing, &service).await?;
         say(&format!("status page at http://{}/", service.admin_listen));
@@ -101,11 +102,9 @@ async fn prepare<'a>(
     agent.map(|agent| agent.point(&mut launch)).transpose()?;
 
     let server = routing.account.as_ref().and_then(|account| account.server.as_ref());
-    say(&format!(
-        "{}; {}",
-        routing.description,
-        survey::window(&config, server, model.as_deref()).await
-    ));
+    let (window, warnings) = survey::window(&config, server, model.as_deref(), &typed.name()).await;
+    say(&format!("{}; {window}", routing.description));
+    warnings.iter().for_each(|warning| say(&format!("warning: {warning}")));
     if let Some(model) = launch.picked_model() {
         say(&format!("using the model {model}; give the agent --model for another"));
     }

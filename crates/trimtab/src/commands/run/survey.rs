@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use hyper::Method;
 use hyper::header::HeaderMap;
-use trimtab_core::Source;
+use trimtab_core::{Source, Window};
 
 use super::launch::LocalModel;
 use crate::app::Config;
+use crate::commands::room;
 use crate::discovery::{self, Found, Probe};
 use crate::net::{BaseUrl, Vendor};
 use crate::resolve::{Arrival, Route};
@@ -32,12 +33,14 @@ pub(super) async fn local_model(config: &Config, named: Option<String>) -> Optio
     Some(LocalModel { is_picked: named.is_none(), name: named.unwrap_or(first), listed })
 }
 
-/// The window and the cap, in words. `server` is where the agent would go alone.
+/// The window and the cap in words, and any warning that they leave the `agent` too little room.
+/// `server` is where it would go alone.
 pub(super) async fn window(
     config: &Config,
     server: Option<&BaseUrl>,
     model: Option<&str>,
-) -> String {
+    agent: &str,
+) -> (String, Vec<String>) {
     let is_followed =
         |it: &Arc<Upstream>| !config.settings.names_upstream() && Some(it.url()) == server;
     let arrival = Arrival { upstream: config.upstreams.iter().position(is_followed), login: None };
@@ -50,14 +53,16 @@ pub(super) async fn window(
         }
         None => None,
     };
-    let window = match route.target(found).profile.window.filter(|it| it.source != Source::Fallback)
-    {
+    let known = route.target(found).profile.window.filter(|it| it.source != Source::Fallback);
+    let assumed = Window::new(route.policy.fallback_window, Source::Fallback);
+    let warnings = room::warnings(known.unwrap_or(assumed), &route.policy, Some(agent));
+    let window = match known {
         Some(window) => format!("the window is {} tokens", window.tokens),
         None => "the window is found at the first request".to_owned(),
     };
     match route.policy.max_prompt_tokens {
-        Some(cap) => format!("{window}, and the cap is {cap}"),
-        None => window,
+        Some(cap) => (format!("{window}, and the cap is {cap}"), warnings),
+        None => (window, warnings),
     }
 }
 

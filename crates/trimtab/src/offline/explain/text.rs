@@ -3,7 +3,7 @@
 use std::io::{Result, Write};
 
 use serde_json::Value;
-use trimtab_core::{Budget, Cuts, Excerpt, Mode, Purpose, Source};
+use trimtab_core::{Breakdown, Budget, Cuts, Excerpt, Mode, Purpose, Source};
 
 use super::Explanation;
 use crate::offline::is_unprintable;
@@ -25,11 +25,15 @@ pub(crate) fn write(out: &mut impl Write, explanation: &Explanation, body: &[u8]
         "\n{:>6}  {:<10}{:>8}{:>8}  {:<9}content",
         "#", "role", "tokens", "sent", "fate"
     )?;
-    let fixed = explanation.breakdown.fixed_tokens;
+    let Breakdown { fixed_tokens: fixed, folded_tokens, folded_tools, .. } = &explanation.breakdown;
+    let (sent, fate) = (
+        fixed.saturating_sub(*folded_tokens),
+        if folded_tools.is_empty() { "kept" } else { "folded" },
+    );
     writeln!(
         out,
-        "{:>6}  {:<10}{fixed:>8}{fixed:>8}  {:<9}(tools, schemas and template)",
-        "", "", "kept"
+        "{:>6}  {:<10}{fixed:>8}{sent:>8}  {fate:<9}(tools, schemas and template)",
+        "", ""
     )?;
     for (index, message) in explanation.breakdown.messages.iter().enumerate() {
         let role = format!("{:?}", message.role).to_lowercase();
@@ -44,6 +48,9 @@ pub(crate) fn write(out: &mut impl Write, explanation: &Explanation, body: &[u8]
             message.fate.label()
         );
         writeln!(out, "{}", row.trim_end())?;
+    }
+    if !folded_tools.is_empty() {
+        writeln!(out, "\nFolded tools: {}", on_one_line(&folded_tools.join(", "), usize::MAX))?;
     }
     excerpts(out, &explanation.breakdown.excerpts)?;
     writeln!(out, "\n{}", verdict(explanation))?;
@@ -89,9 +96,9 @@ fn derivation(out: &mut impl Write, budget: &Budget) -> Result<()> {
 
 fn verdict(explanation: &Explanation) -> String {
     let Explanation { original_estimate, estimate, cuts, breakdown, .. } = explanation;
-    let Cuts { dropped, cleared, clipped, .. } = cuts;
+    let Cuts { dropped, cleared, clipped, folded, .. } = cuts;
     let cut = format!(
-        "{dropped} of {} messages dropped, {cleared} cleared, {clipped} clipped",
+        "{dropped} of {} messages dropped, {cleared} cleared, {clipped} clipped, {folded} tools folded",
         breakdown.messages.len()
     );
     let margin = breakdown.margin;

@@ -35,6 +35,7 @@ struct Pages {
     /// How the requests that met an overflow have ended.
     resends: VecDeque<(RequestId, Ending)>,
     warnings: Vec<Warning>,
+    tell_of_little_room: Option<fn(&str)>,
     /// By the reason.
     unfitted: BTreeMap<&'static str, u64>,
 }
@@ -108,10 +109,15 @@ impl Totals {
 impl Journal {
     pub(crate) fn record(&self, record: &Record) {
         let Record { origin, exchange, ending, .. } = record;
-        exchange
-            .warnings()
-            .iter()
-            .for_each(|warning| self.warn(&origin.names, warning.to_string()));
+        for warning in exchange.warnings() {
+            let is_new = self.warn(&origin.names, warning.to_string());
+            let tell = self.0.lock().tell_of_little_room;
+            if let (Some(tell), true, trimtab_core::Warning::LittleRoom { .. }) =
+                (tell, is_new, warning)
+            {
+                tell(&warning.to_string());
+            }
+        }
         if let Some(cause) = &record.cause {
             self.failed(Some(origin.request_id), cause.clone());
         }
@@ -137,6 +143,11 @@ impl Journal {
         pages.totals.add(record, &change);
     }
 
+    /// A session that lacks room is not worth going on with, so its user should hear of that at once.
+    pub(crate) fn tell_of_little_room(&self, tell: fn(&str)) {
+        self.0.lock().tell_of_little_room = Some(tell);
+    }
+
     pub(crate) fn failed(&self, request_id: Option<RequestId>, cause: String) {
         let failures = &mut self.0.lock().failures;
         let earlier =
@@ -154,14 +165,16 @@ impl Journal {
         *self.0.lock().unfitted.entry(reason).or_default() += 1;
     }
 
-    /// Logs it, unless it has lately been said of this model.
-    pub(crate) fn warn(&self, names: &Arc<Names>, text: String) {
+    /// Logs it, unless it has lately been said of this model. Returns whether it did.
+    pub(crate) fn warn(&self, names: &Arc<Names>, text: String) -> bool {
         let warnings = &mut self.0.lock().warnings;
-        if !warnings.iter().any(|it| it.names == *names && it.text == text) {
+        let is_new = !warnings.iter().any(|it| it.names == *names && it.text == text);
+        if is_new {
             tracing::warn!(upstream = names.upstream, model = names.model, "{text}");
             warnings.drain(..warnings.len().saturating_sub(MAX_WARNINGS - 1));
             warnings.push(Warning { names: Arc::clone(names), text });
         }
+        is_new
     }
 
     /// It lists the conversations whose id, or that of a recent request, starts with `search`.

@@ -1,0 +1,73 @@
+//! Finds the prose in tool definitions. The four APIs nest them differently, but in the same words.
+
+use crate::base::json::{Cursor, Result, Span};
+use crate::types::request::Request;
+
+/// Tools beyond so many are not looked at.
+const MAX_TOOLS: usize = 4_096;
+
+/// A tool that the model is shown. Each span is the inside of a JSON string in the body.
+#[derive(Default)]
+pub(crate) struct Tool<'a> {
+    pub(crate) name: &'a [u8],
+    pub(crate) description: Option<Span>,
+    /// The descriptions in its schema.
+    pub(crate) parameters: Vec<Span>,
+    is_deferred: bool,
+}
+
+pub(crate) fn of(request: &Request) -> Vec<Tool<'_>> {
+    let mut tools = Vec::new();
+    let read = request.tools.map(|it| list(&mut Cursor::at(&request.body, it.start), &mut tools));
+    if matches!(read, Some(Ok(()))) { tools } else { Vec::new() }
+}
+
+fn list<'a>(cursor: &mut Cursor<'a>, tools: &mut Vec<Tool<'a>>) -> Result<()> {
+    cursor.elements(|cursor| {
+        let (mut tool, before) = (Tool::default(), tools.len());
+        definition(cursor, &mut tool, tools)?;
+        // A namespace has added its members, and its own description is about all of them.
+        let is_tool = !tool.name.is_empty() && tools.len() == before;
+        tools.extend((is_tool && !tool.is_deferred && before < MAX_TOOLS).then_some(tool));
+        Ok(())
+    })
+}
+
+fn definition<'a>(
+    cursor: &mut Cursor<'a>,
+    tool: &mut Tool<'a>,
+    tools: &mut Vec<Tool<'a>>,
+) -> Result<()> {
+    cursor.members(|value, key| match key {
+        b"function" | b"custom" => definition(value, tool, tools),
+        b"tools" => list(value, tools),
+        b"name" => value.word().map(|name| tool.name = name),
+        b"description" => inside(value).map(|text| tool.description = text),
+        b"parameters" | b"input_schema" => schema(value, &mut tool.parameters),
+        b"defer_loading" => value.is_set().map(|is_set| tool.is_deferred = is_set),
+        _ => value.skip(),
+    })
+}
+
+/// Only keywords that hold schemas are followed, since a `description` in an `enum`, a `const` or a
+/// `default` is data.
+fn schema(cursor: &mut Cursor, found: &mut Vec<Span>) -> Result<()> {
+    if cursor.peek() == b'[' {
+        return cursor.array(|element| schema(element, found));
+    }
+    cursor.members(|value, key| match key {
+        b"description" if value.peek() == b'"' => inside(value).map(|text| found.extend(text)),
+        b"properties" | b"patternProperties" | b"$defs" | b"definitions" => {
+            value.members(|property, _| schema(property, found))
+        }
+        b"items" | b"prefixItems" | b"additionalProperties" | b"anyOf" | b"oneOf" | b"allOf" => {
+            schema(value, found)
+        }
+        _ => value.skip(),
+    })
+}
+
+fn inside(value: &mut Cursor) -> Result<Option<Span>> {
+    let is_string = value.peek() == b'"';
+    value.span().map(|span| is_string.then(|| span.start + 1..span.end - 1))
+}
