@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use trimtab_sim::agents;
 use trimtab_sim::corpus::{self, read_lines};
 use trimtab_sim::loss::{self, AgentLoss, ChatLoss, Way};
 use trimtab_sim::scoreboard::{self, Score, estimates, sessions};
@@ -62,6 +63,20 @@ async fn the_model_still_sees_what_it_needs() {
         assert!(chats.evidence.percent() >= seen && chats.traffic.failed == 0);
         assert!(chats.traffic.prefix_reused.percent() >= reused);
     }
+}
+
+#[tokio::test]
+#[ignore = "needs TRIMTAB_CORPUS"]
+async fn an_agent_keeps_its_question_and_its_replies_behind_a_full_prompt() {
+    let corpus = corpus::Options { corpus: trimtab_tests::corpus(), half: Some(corpus::Half::Odd) };
+    let options = agents::Options { corpus, ..Default::default() };
+    let score = agents::score(&options, agents::Agent::Claude, 32_768).await.unwrap();
+    let shares = [score.refused, score.question_lost, score.cut_off, score.blind_edits]
+        .map(|it| it.percent());
+    assert!(
+        shares.iter().zip([0.0, 2.0, 0.3, 40.0]).all(|(&share, most)| share <= most),
+        "{shares:?}"
+    );
 }
 
 #[tokio::test]

@@ -99,7 +99,7 @@ def test_it_finishes_in_a_small_window_with_its_unused_tools_folded(name, window
     steps = [it for it in requests if AGENTS[name][0] in it["tools"]]
     assert len(steps) > STEPS and all(it["accepted"] for it in requests), result.stderr
     assert all(TASK in it["body"] and RULES in it["body"] for it in steps)
-    assert "[shortened]" in steps[STEPS]["body"] and chapter(STEPS - 1).splitlines()[-1] in steps[STEPS]["body"]
+    assert "[shortened]" in steps[STEPS]["body"] and f"Entry {STEPS - 1}.20:" in steps[STEPS]["body"]
     assert "too little" not in result.stderr
 
 

@@ -12,8 +12,11 @@ pub(crate) fn of(fitted: &Fitted, clipped_steps: u8) -> Vec<Warning> {
     let plan = &fitted.chosen.plan;
     let is_new = fitted.chosen.is_new && fitted.policy.mode == Mode::Trim;
     if (is_new || fitted.sent.tokens() > fitted.budget.effective_budget)
-        && let Some(cause) =
-            Warning::of_room(fitted.estimator.fixed_cost(plan.folding()) as u32, fitted.budget)
+        && let Some(cause) = Warning::of_room(
+            fitted.estimator.fixed_cost(plan.folding()) as u32,
+            fitted.estimator.request.allowance(),
+            fitted.budget,
+        )
     {
         // The other warnings would only be its effects.
         return vec![cause];

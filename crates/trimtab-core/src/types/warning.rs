@@ -1,6 +1,6 @@
 //! Signs that a model is being starved, which its operator can do something about.
 
-use crate::types::budget::Budget;
+use crate::types::budget::{self, Budget};
 
 /// A history needs so many tokens, or half as many as precede it if that is fewer.
 const MIN_ROOM: u32 = 4_096;
@@ -46,11 +46,12 @@ pub enum Warning {
 impl Warning {
     /// [`Self::LittleRoom`], if that holds for a system prompt and tools of `fixed` tokens.
     #[doc(hidden)]
-    pub fn of_room(fixed: u32, budget: &Budget) -> Option<Self> {
+    pub fn of_room(fixed: u32, allowance: Option<u32>, budget: &Budget) -> Option<Self> {
         let fixed = fixed.saturating_add(ROUNDING / 2) / ROUNDING * ROUNDING;
         let prompt = fixed.saturating_add(MIN_ROOM.min(fixed / 2));
-        // Up to a quarter of a window is reserved for the reply.
-        let needed = prompt.saturating_add(prompt / 3).checked_next_multiple_of(MIN_ROOM)?;
+        // The reply is given a small allowance in full, and otherwise up to a quarter of a window.
+        let reserve = allowance.filter(|_| !budget::is_constant(allowance)).unwrap_or(prompt / 3);
+        let needed = prompt.saturating_add(reserve).checked_next_multiple_of(MIN_ROOM)?;
         let size = if budget.capped { budget.effective_budget } else { budget.window };
         (prompt > budget.effective_budget && needed > size).then_some(Self::LittleRoom {
             fixed,

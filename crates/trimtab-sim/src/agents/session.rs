@@ -33,7 +33,17 @@ impl Agent {
         let is_sent = |item: &Value| {
             item["type"].as_str().is_none_or(|it| !it.contains("search") && it != "reasoning")
         };
-        sessions.iter_mut().for_each(|session| session.input.retain(is_sent));
+        for session in &mut sessions {
+            session.input.retain(is_sent);
+            // It also refuses a message between a call and its result, so a session ends at the first.
+            let interrupts = |pair: &[Value]| {
+                !is_reply(&pair[0])
+                    && pair[0]["role"].is_string()
+                    && pair[1].get("output").is_some()
+            };
+            let end = session.input.windows(2).position(interrupts);
+            session.input.truncate(end.unwrap_or(usize::MAX));
+        }
         Ok(sessions)
     }
 }
