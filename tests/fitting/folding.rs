@@ -113,7 +113,7 @@ fn a_tool_that_is_asked_for_or_whose_call_failed_is_whole_at_once() {
         (call(50, "tool_3", "Done.").to_vec(), json!("auto"), true),
         (call(50, "tool_3", "Error: `mode` is required").to_vec(), json!("auto"), false),
         (
-            vec![message("assistant", "Done."), message("user", "Now use tool_3.")],
+            vec![message("assistant", "Done."), message("user", "<task>Now use tool_3.</task>")],
             json!("auto"),
             false,
         ),
@@ -134,6 +134,10 @@ fn the_members_of_a_namespace_are_folded() {
     let members: Vec<Value> =
         tools().iter().map(|it| trimtab_sim::corpus::restate::tool(it, Api::Responses)).collect();
     let tools = json!([{"type": "namespace", "name": "all", "description": "All of them.", "tools": members}]);
+    let item = json!({"type": "additional_tools", "role": "developer", "tools": tools});
+    let added = Bench::new(4_096).send(&json!({"input": [item, message("user", "Hello.")]}));
+    assert_only_prose_differs("", &item, &added.json()["input"][0]);
+    assert!(added.cuts.folded == 8 && added.says("[shortened]"));
     let sent = Bench::new(4_096).send(&json!({"tools": tools, "input": "Hello."}));
     assert_only_prose_differs("", &tools, &sent.json()["tools"]);
     assert!(sent.cuts.folded == 8 && sent.prompt.tokens() < sent.budget.effective_budget);

@@ -55,6 +55,9 @@ fn a_short_answer_keeps_its_question_and_the_finished_task_goes() {
     let proposal = format!("A: {} B: {} A or B?", prose(2, 80), prose(3, 80));
     let start = [first_task(), vec![message("assistant", &*proposal), message("user", "Do B.")]];
     assert_outlasts(&start.concat(), &[], &[&proposal, "Do B."]);
+    let at_length =
+        [message("assistant", &*proposal), message("user", format!("Do B. {}", prose(5, 40)))];
+    assert_outlasts(&[&first_task(), &at_length[..]].concat(), &[], &[&proposal]);
 
     let second = [message("assistant", "Done."), message("user", prose(4, 300))];
     let all = grow(&bench(APIS[0]), &[], &[&first_task(), &second[..], &reads(100..190)].concat());
@@ -68,7 +71,12 @@ fn a_second_task_stays_whole_behind_a_reminder_or_a_nudge() {
         [first_task(), vec![message("assistant", "Done."), message("user", &*task)]].concat();
     let reminder = [message("user", "<system-reminder>The list is empty.</system-reminder>")];
     let nudge = [message("assistant", "Half of it is done."), message("user", "go on")];
-    for between in [&reminder[..], &nudge] {
+    let aside = [message("assistant", "Half of it is done."), message("user", prose(5, 40))];
+    let in_users_role = [
+        message("assistant", "<read_file>a</read_file>"),
+        message("user", format!("[read_file for 'a'] Result:\n{}", prose(6, 300))),
+    ];
+    for between in [&reminder[..], &nudge, &aside, &in_users_role] {
         assert_outlasts(&start, &[&reads(10..15), between].concat(), &[&task]);
     }
 }
@@ -81,9 +89,21 @@ fn answers_refusals_and_skills_outlast_results() {
         ("AskUserQuestion", prose(5, 60)),
         ("ask_followup_question", prose(5, 60)),
         ("bash", refusal),
+        (
+            "attempt_completion",
+            format!("The user has given feedback.\n<feedback>\n{}\n</feedback>", prose(8, 300)),
+        ),
+        ("plan_mode_respond", prose(5, 60)),
         ("skill_view", prose(7, 480)),
     ] {
-        assert_outlasts(&[&first_task(), &call(50, tool, &*result)[..]].concat(), &[], &[&result]);
+        let failure = format!("FAILED tests/test_user.py::test_access_denied {}", prose(9, 400));
+        let failures = (60..70).flat_map(|id| call(id, "bash", &*failure));
+        let rest: Vec<Value> = failures.chain(call(51, tool, "Noted.")).collect();
+        assert_outlasts(
+            &[&first_task(), &call(50, tool, &*result)[..]].concat(),
+            &rest,
+            &[&result],
+        );
     }
 }
 

@@ -193,7 +193,8 @@ fn an_agent_whose_results_come_as_user_messages_keeps_its_task() {
 
 #[test]
 fn tools_and_a_system_prompt_may_take_most_of_the_budget() {
-    let bench = Bench::new(8_192);
+    let mut bench = Bench::new(8_192);
+    bench.policy.fold_tools = false;
     let tools =
         json!([{"type": "function", "function": {"name": "f", "description": prose(1, 2_600)}}]);
     let mut moves = 0;

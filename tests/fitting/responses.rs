@@ -60,8 +60,8 @@ fn instructions_tools_and_the_output_format_are_fixed_cost() {
     ] {
         assert!((1_000..1_300).contains(&bench.estimate(&body)));
     }
-    let sent = bench.send(&json!({"input": "Hi", "max_output_tokens": 30_000}));
-    assert_eq!(sent.budget.reserve, 30_000);
+    let sent = bench.send(&json!({"input": "Hi", "max_output_tokens": 3_000}));
+    assert_eq!(sent.budget.reserve, 3_000);
 }
 
 #[test]

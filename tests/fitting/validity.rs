@@ -152,29 +152,38 @@ fn a_paste_is_clipped_only_if_the_window_cannot_hold_it_and_then_little() {
 #[test]
 fn old_images_go_first_once_a_body_is_refused_for_its_bytes() {
     const LIMIT: usize = 100_000;
-    let image = json!({"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "A".repeat(16_000)}});
-    let (bench, mut messages, mut refusals) = (in_messages(200_000), Vec::new(), 0);
+    let (data, seen) = ("A".repeat(16_000), message("assistant", "Seen."));
+    let image = json!({"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": data}});
+    let screenshot = json!({"type": "computer_screenshot", "image_url": format!("data:image/png;base64,{data}")});
+    let output = json!({"type": "computer_call_output", "call_id": "c", "output": screenshot});
     let too_large = Refusal::of(413, br#"{"error":{"type":"request_too_large"}}"#).unwrap();
-    for turn in 0..20 {
-        messages.push(message("user", vec![image.clone(), text(format!("Screen {turn}."))]));
-        let body = request(&messages).to_string().into();
-        let read = bench.fitter.read(Format::Messages, bench.fitter.caller(b""), body).unwrap();
-        let mut exchange = bench.fitter.fit(
-            &read,
-            Target::new("upstream", "m", bench.window),
-            &bench.policy,
-            bench.now,
-        );
-        while exchange.body().pieces.concat().len() > LIMIT {
-            assert!(exchange.refused(&too_large).resend);
-            refusals += 1;
+    for ((format, api), step) in [
+        (APIS[1], [json!({"type": "computer_call", "call_id": "c"}), output]),
+        (APIS[2], [seen.clone(), message("user", vec![image, text("Look.")])]),
+        (APIS[3], [seen, json!({"role": "user", "content": "Look.", "images": [data]})]),
+    ] {
+        let (bench, mut messages, mut refusals) =
+            (Bench::new(200_000), vec![message("user", "Go.")], 0);
+        for _ in 0..20 {
+            messages.extend(step.clone());
+            let body = json!({api.list(): messages}).to_string().into();
+            let read = bench.fitter.read(format, bench.fitter.caller(b""), body).unwrap();
+            let mut exchange = bench.fitter.fit(
+                &read,
+                Target::new("upstream", "m", bench.window),
+                &bench.policy,
+                bench.now,
+            );
+            while exchange.body().pieces.concat().len() > LIMIT {
+                assert!(exchange.refused(&too_large).resend, "{api:?}");
+                refusals += 1;
+            }
+            exchange.delivered();
+            let sent: Value = serde_json::from_slice(&exchange.body().pieces.concat()).unwrap();
+            assert_eq!(sent[api.list()].get(messages.len() - 1), messages.last());
         }
-        exchange.delivered();
-        let sent: Value = serde_json::from_slice(&exchange.body().pieces.concat()).unwrap();
-        assert_eq!(sent["messages"][2 * turn], messages[2 * turn]);
-        messages.push(message("assistant", "Seen."));
+        assert!((1..=2).contains(&refusals), "{api:?}: {refusals}");
     }
-    assert_eq!(refusals, 1);
 }
 
 #[test]

@@ -253,8 +253,10 @@ fn corpus_look_alikes_cause_no_resend() {
         let rows: Vec<Value> = read_lines(&trimtab_tests::corpus().join(file)).unwrap();
         let look_alikes =
             rows.iter().filter(|row| row["overflow"] == false && row["status"] != 429);
-        for text in look_alikes.map(|row| row["body"].as_str().or(row["message"].as_str()).unwrap())
-        {
+        let texts =
+            look_alikes.map(|row| row["body"].as_str().or(row["message"].as_str()).unwrap());
+        // A request that is beyond the tier by itself is no overflow, but only a smaller one helps.
+        for text in texts.filter(|text| !text.contains("Request too large for")) {
             assert_eq!(
                 Bench::without_window().exchange(long_chat(1, 100), |_| Err(text.into())).resends,
                 0,

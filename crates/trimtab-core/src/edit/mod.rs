@@ -27,8 +27,6 @@ const CLEARED_VALUE: &str = "\"[Old tool result content cleared]\"";
 const CLEARED: &str = CLEARED_VALUE.split_at(CLEARED_VALUE.len() - 1).0.split_at(1).1;
 static CLEARED_COUNTS: LazyLock<Counts> = LazyLock::new(|| text::counts_of(CLEARED.as_bytes()));
 
-const IMAGE_REMOVED: &str = "[Old image removed to fit the size limit of requests]";
-
 /// The most bytes that are counted again only to be taken away.
 const MAX_RECOUNTED: usize = 256 << 10;
 
@@ -77,9 +75,8 @@ pub(crate) fn patches(request: &Request, plan: &Plan) -> Vec<Patch> {
     let old_images =
         transcript.images().take_while(|&(index, ..)| index < lead + plan.images_from());
     // One that lies in something dropped or cleared overlaps an earlier patch, which wins.
-    patches.extend(old_images.filter(|&(index, ..)| index >= lead).map(|(_, place, text)| {
-        Patch::new(request.span(place), format!(r#"{{"type":"{text}","text":"{IMAGE_REMOVED}"}}"#))
-    }));
+    let removal = |(_, place, instead)| Patch::new(request.span(place), instead);
+    patches.extend(old_images.filter(|&(index, ..)| index >= lead).map(removal));
     if !patches.is_empty() {
         patches.extend(request.format.wire().amends(request, &patches));
     }

@@ -25,7 +25,7 @@ pub(super) struct Beliefs {
     pub(super) trial: Option<(u32, u32)>,
     /// A limit on the body's bytes that is being tried. Only a delivery makes it evidence.
     pub(super) size_trial: Option<usize>,
-    /// The upstream has refused this request as too long.
+    /// The upstream has refused this request as too long, and dropping history may not be enough.
     pub(super) has_overflowed: bool,
     pub(super) resends: u32,
 }

@@ -15,12 +15,14 @@ use crate::types::target::Profile;
 use crate::types::transcript::Role;
 
 /// How agents ask for the summary that will replace their history, in a text of up to so many bytes.
-const SUMMARY_REQUESTS: [&str; 7] = [
+const SUMMARY_REQUESTS: [&str; 9] = [
     "summary of the conversation",
     "summary of this conversation",
     "summary of our conversation",
     "summarize the conversation",
     "summarise the conversation",
+    "summarize this conversation",
+    "summarise this conversation",
     "handoff summary",
     "<summary> block",
 ];
@@ -108,7 +110,10 @@ impl Context {
         let (request, transcript) = (&self.request, &self.request.transcript);
         let is_agents = request.offers_tools() && transcript.has_calls();
         let newest = transcript.newest_user().filter(|&at| is_agents && at >= transcript.settled());
-        let last_text = newest.and_then(|at| transcript.prose_of(&transcript[at]).last());
+        // A client may put a reminder in tags after it.
+        let texts = newest.into_iter().flat_map(|at| transcript.prose_of(&transcript[at]));
+        let last_text =
+            texts.filter(|text| !request.body[request.span(&text.place)].starts_with(b"<")).last();
         last_text.filter(|text| text.place.len() <= MAX_SUMMARY_REQUEST).is_some_and(|text| {
             let text = request.body[request.span(&text.place)].to_ascii_lowercase();
             SUMMARY_REQUESTS.iter().any(|words| memmem::find(&text, words.as_bytes()).is_some())

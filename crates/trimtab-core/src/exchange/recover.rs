@@ -163,7 +163,10 @@ impl Refused<'_> {
         recovery: &mut Recovery,
     ) -> Option<Attempt> {
         let context = self.context;
-        beliefs.has_overflowed = true;
+        // A window that is only guessed at is no reason to clip the user's text, until little else is left.
+        let Attempt { sent, budget, .. } = self.attempt;
+        beliefs.has_overflowed |=
+            overflow.limit.is_some() || sent.tokens() > budget.effective_budget;
         let mut receipt = Receipt::new(context, self.attempt);
         receipt.sent.was_accepted = false;
         let limit = {

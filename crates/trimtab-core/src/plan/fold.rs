@@ -6,6 +6,7 @@
 use foldhash::HashSet;
 use memchr::memmem;
 
+use super::markup;
 use crate::base::escape;
 use crate::base::rates::Vector;
 use crate::base::text::{self, Counts};
@@ -34,7 +35,9 @@ const FAILURES: [&str; 4] = ["error", "invalid", "fail", "missing"];
 const FAILURE_HEAD: usize = 120;
 
 pub(super) fn choose(request: &Request, policy: &Policy, budget: u32) -> Option<Folding> {
-    let excess = PRIOR.cost_of(&request.frame.counts) - SHARE * f64::from(budget);
+    let mut counts = request.frame.counts.clone();
+    request.leading_settings().for_each(|item| counts += &item.counts);
+    let excess = PRIOR.cost_of(&counts) - SHARE * f64::from(budget);
     let transcript = &request.transcript;
     if !policy.fold_tools || excess <= 0.0 || transcript.len() == transcript.lead() {
         return None;
@@ -46,7 +49,7 @@ pub(super) fn choose(request: &Request, policy: &Policy, budget: u32) -> Option<
     let mut unused = tools::of(request);
     unused.retain(|tool| !in_use.contains(&Call::short_hash(tool.name)));
 
-    let list = request.tools?.hash;
+    let list = request.tools_hash();
     let foldings = DEPTHS.into_iter().map(|depth| folded(&request.body, &unused, list, depth));
     let mut deepest = None;
     for folding in foldings.filter(|it| !it.tools.is_empty()) {
@@ -93,9 +96,9 @@ fn named(request: &Request) -> Vec<u32> {
         transcript.newest_user().into_iter().flat_map(|at| transcript.prose_of(&transcript[at]));
     let spans = prose.map(|text| request.span(&text.place)).chain(request.tool_choice.clone());
     let mut names = Vec::new();
-    for span in spans.filter(|span| span.len() <= MAX_NAMING_TEXT) {
-        let text: String = escape::characters(&request.body[span]).collect();
-        if !text.trim_start().starts_with('<') {
+    for text in spans.map(|span| &request.body[span]).filter(|it| it.len() <= MAX_NAMING_TEXT) {
+        if markup::split(text).0 > 0 {
+            let text: String = escape::characters(text).collect();
             let words = text.split(|it: char| !it.is_ascii_alphanumeric() && !"_-.".contains(it));
             names.extend(words.map(|word| Call::short_hash(word.trim_matches('.').as_bytes())));
         }

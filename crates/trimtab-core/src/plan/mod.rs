@@ -13,6 +13,7 @@ mod cut;
 mod entry;
 mod fold;
 mod images;
+mod markup;
 mod planner;
 mod reduce;
 mod reuse;

@@ -82,9 +82,8 @@ impl Planner<'_> {
 
     pub(super) fn applies(&self, plan: &Plan) -> bool {
         let request = self.estimator.request;
-        let is_for_these_tools = |it: &Folding| {
-            self.policy.fold_tools && request.tools.is_some_and(|tools| tools.hash == it.list)
-        };
+        let is_for_these_tools =
+            |it: &Folding| self.policy.fold_tools && request.tools_hash() == it.list;
         plan.folding().is_none_or(is_for_these_tools)
             && plan.applies_to(&request.transcript, self.user_text != UserText::Forward)
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::transcript::{Landmark, Place, Transcript};
+use super::transcript::{Item, Landmark, Nature, Place, Transcript};
 use crate::base::hash::join;
 use crate::base::json::Span;
 use crate::base::text::{Counts, Feature};
@@ -113,6 +113,20 @@ impl Request {
         let deferred = std::mem::take(&mut self.frame.deferred);
         let shown = deferred.iter().filter(|(name, _)| all || loaded.contains(name));
         shown.for_each(|(_, counts)| self.frame.counts += counts);
+    }
+
+    /// The items before the history that are no prose. Tools can be defined in those too.
+    pub(crate) fn leading_settings(&self) -> impl Iterator<Item = &Item> {
+        self.transcript
+            .range(0..self.transcript.lead())
+            .filter(|item| item.nature == Nature::Setting)
+    }
+
+    /// Identifies all tools that can be folded.
+    pub(crate) fn tools_hash(&self) -> u64 {
+        let settings =
+            self.leading_settings().map(|item| self.transcript.message_of(item).bytes_hash);
+        settings.fold(self.tools.map_or(0, |it| it.hash), join)
     }
 
     pub(crate) fn offers_tools(&self) -> bool {

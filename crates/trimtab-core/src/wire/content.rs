@@ -13,6 +13,12 @@ const MIN_LOOSE_TEXT: usize = 128;
 
 /// A smaller part holds an image's address, and not its data.
 const MIN_IMAGE: usize = 1_024;
+/// What takes the place of an image that is taken out. A screenshot has to stay one, so it is a single pixel.
+const NO_IMAGE: &str =
+    r#"{"type":"text","text":"[Old image removed to fit the size limit of requests]"}"#;
+const NO_INPUT_IMAGE: &str =
+    r#"{"type":"input_text","text":"[Old image removed to fit the size limit of requests]"}"#;
+const NO_SCREENSHOT: &str = r#"{"type":"computer_screenshot","image_url":"data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg=="}"#;
 
 /// What a part's keys have shown it to be.
 #[derive(Default)]
@@ -201,10 +207,13 @@ impl MessageBuilder<'_> {
             }
             b"document" | b"search_result" => self.landmark(Landmark::Source(place.start)),
             b"image" | b"image_url" if place.len() >= MIN_IMAGE => {
-                self.landmark(Landmark::Image(place, "text"))
+                self.landmark(Landmark::Image(place, NO_IMAGE))
             }
             b"input_image" if place.len() >= MIN_IMAGE => {
-                self.landmark(Landmark::Image(place, "input_text"))
+                self.landmark(Landmark::Image(place, NO_INPUT_IMAGE))
+            }
+            b"computer_screenshot" if place.len() >= MIN_IMAGE => {
+                self.landmark(Landmark::Image(place, NO_SCREENSHOT))
             }
             _ => {}
         }

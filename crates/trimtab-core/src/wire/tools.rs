@@ -18,8 +18,13 @@ pub(crate) struct Tool<'a> {
 
 pub(crate) fn of(request: &Request) -> Vec<Tool<'_>> {
     let mut tools = Vec::new();
-    let read = request.tools.map(|it| list(&mut Cursor::at(&request.body, it.start), &mut tools));
-    if matches!(read, Some(Ok(()))) { tools } else { Vec::new() }
+    let own = request.tools.map(|it| Cursor::at(&request.body, it.start));
+    let added = request.leading_settings().filter_map(|item| {
+        let message = request.span(&request.transcript.message_of(item).place);
+        Cursor::at(&request.body, message.start).member("tools")
+    });
+    let read = own.into_iter().chain(added).try_for_each(|mut it| list(&mut it, &mut tools));
+    read.map(|()| tools).unwrap_or_default()
 }
 
 fn list<'a>(cursor: &mut Cursor<'a>, tools: &mut Vec<Tool<'a>>) -> Result<()> {

@@ -3,16 +3,17 @@
 use std::ops::Range;
 
 use super::{History, tools};
-use crate::base::escape;
+use crate::plan::markup;
 use crate::types::transcript::Role;
 
 /// A typed message of fewer bytes leans on what came before it, as "Do B." and "go on" do.
 const SUBSTANTIAL: usize = 200;
 /// In a chat, a message is no longer the subject once so many shorter ones have followed it.
 const MAX_CHAT_FOLLOW_UPS: usize = 3;
-/// Clients wrap what they add to a user's message in tags. Some wrap the user's own words in these.
-const USERS_TAGS: &str =
-    "task user_query user_message userRequest query question feedback answer command-args";
+/// A message of fewer bytes, and under a third of the task's size, adds to that task and starts no new one.
+const ASIDE: usize = 600;
+/// A reply asks something if it has a question mark within so many bytes of its end.
+const QUESTION: usize = 400;
 
 /// The first task is looked for among so many of the user's messages.
 const MAX_OPENING_TURNS: usize = 6;
@@ -27,6 +28,9 @@ const MAX_ACKNOWLEDGED: usize = 4;
 /// A message that holds the user's own words, and the turn that it opens.
 pub(super) struct Typed {
     pub(super) at: usize,
+    /// Of the user's own words, in bytes.
+    size: usize,
+    /// It can stand by itself as a task.
     is_substantial: bool,
     /// The client has put its own rules or environment in the same message.
     has_markup: bool,
@@ -37,40 +41,26 @@ pub(super) struct Typed {
 pub(super) fn typed(history: &History) -> Vec<Typed> {
     let (mut all, mut end) = (Vec::new(), history.len());
     for (at, _) in history.newest_first().filter(|(_, item)| item.role == Role::User) {
-        let (own, markup) =
-            history.texts(at).map(split).fold((0, 0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
-        if (own > 0 || markup == 0) && !tools::is_skill_text(history, at) {
+        let (own, markup) = history
+            .texts(at)
+            .map(markup::split)
+            .fold((0, 0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
+        let is_result = history.texts(at).next().is_some_and(markup::heads_result);
+        if (own > 0 || markup == 0) && !is_result && !tools::is_skill_text(history, at) {
             let rest = at + 1..std::mem::replace(&mut end, at);
-            all.push(Typed {
-                at,
-                is_substantial: own >= SUBSTANTIAL,
-                has_markup: markup > 0,
-                rest,
-            });
+            all.push(Typed { at, size: own, is_substantial: false, has_markup: markup > 0, rest });
         }
     }
     all.reverse();
     // Of several messages before the first reply, only the last is the user's.
     let unanswered = all.iter().take_while(|typed| !typed.has(history, Role::Assistant)).count();
     all.drain(..unanswered.min(all.len().saturating_sub(1)));
+    let mut task_size = 0;
+    for typed in &mut all {
+        typed.is_substantial = typed.size >= (task_size / 3).clamp(SUBSTANTIAL, ASIDE);
+        task_size = if typed.is_substantial { typed.size } else { task_size };
+    }
     all
-}
-
-/// How many bytes of a text the user typed, and how many are the client's markup.
-fn split(inside: &[u8]) -> (usize, usize) {
-    if escape::characters(inside).find(|it| !it.is_whitespace()) != Some('<') {
-        return (inside.len(), 0);
-    }
-    let text: String = escape::characters(inside).collect();
-    let (mut rest, mut own, mut markup) = (text.trim(), 0, 0);
-    while let Some(tag) = rest.strip_prefix('<').and_then(|it| it.split(['>', ' ', '\n']).next())
-        && let Some((element, after)) = rest.split_once(&format!("</{tag}>"))
-    {
-        *if USERS_TAGS.split(' ').any(|it| it == tag) { &mut own } else { &mut markup } +=
-            element.len();
-        rest = after.trim_start();
-    }
-    (own + rest.len(), markup)
 }
 
 impl Typed {
@@ -119,8 +109,14 @@ pub(super) fn follow_ups(history: &History) -> Vec<usize> {
 fn with_question(history: &History, typed: &Typed) -> impl Iterator<Item = usize> {
     let mut earlier = (history.first_shown..typed.at).rev();
     let reply = earlier.find(|&at| matches!(history.item(at).role, Role::Assistant | Role::Tool));
-    let question =
-        reply.filter(|&at| !typed.is_substantial && history.item(at).role == Role::Assistant);
+    let asks = |at| {
+        history
+            .texts(at)
+            .last()
+            .is_some_and(|text| text.iter().rev().take(QUESTION).any(|&it| it == b'?'))
+    };
+    let is_answered = |at| !typed.is_substantial || typed.size < ASIDE && asks(at);
+    let question = reply.filter(|&at| history.item(at).role == Role::Assistant && is_answered(at));
     [typed.at].into_iter().chain(question)
 }
 

@@ -4,6 +4,7 @@ use foldhash::HashSet;
 use memchr::memmem;
 
 use super::History;
+use crate::plan::markup;
 use crate::types::transcript::Role;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -20,12 +21,15 @@ enum Purpose {
 /// `ask_followup_question` and `request_user_input` are all questions. The first row that fits counts.
 const TOOLS: [(&str, Option<Purpose>); 4] = [
     ("list search create manage", None),
-    ("ask question questions clarify input confirm approval human elicit", Some(Purpose::Question)),
+    (
+        "ask question questions clarify input confirm approval human elicit respond",
+        Some(Purpose::Question),
+    ),
     ("skill skills", Some(Purpose::Skill)),
     ("todo todos todowrite plan", Some(Purpose::Plan)),
 ];
 
-/// A result that opens with the word "user" and one of these tells of the user's refusal.
+/// A result tells of the user's refusal with one of these, after "user" or before "by user".
 const REFUSALS: [&str; 10] = [
     "reject",
     "denied",
@@ -46,6 +50,7 @@ const MAX_REFUSAL: usize = 4_096;
 pub(super) fn decisions(history: &History) -> Vec<usize> {
     let mut planners = HashSet::default();
     let is_decision = |&at: &usize| match tool_name(history, at) {
+        _ if relays_user(history, at) => true,
         None => is_skill_text(history, at),
         Some(_) if is_refusal(history, at) => true,
         Some(name) if is_kept_tool(history, name) || purpose(name) == Some(Purpose::Plan) => {
@@ -59,7 +64,17 @@ pub(super) fn decisions(history: &History) -> Vec<usize> {
 /// Without its result, such a call would look as if it had simply been carried out.
 pub(super) fn is_never_cleared(history: &History, at: usize) -> bool {
     let is_kept = |name| is_kept_tool(history, name) || purpose(name) == Some(Purpose::Question);
-    tool_name(history, at).is_some_and(is_kept) || is_refusal(history, at)
+    tool_name(history, at).is_some_and(is_kept)
+        || is_refusal(history, at)
+        || relays_user(history, at)
+}
+
+fn relays_user(history: &History, at: usize) -> bool {
+    let is_result = match history.item(at).role {
+        Role::User => history.texts(at).next().is_some_and(markup::heads_result),
+        role => role == Role::Tool,
+    };
+    is_result && history.texts(at).take(2).any(markup::relays_user)
 }
 
 /// Claude Code puts a skill's instructions in the user's role, right after the result of loading it.
@@ -92,7 +107,9 @@ fn purpose(name: &[u8]) -> Option<Purpose> {
 fn is_refusal(history: &History, at: usize) -> bool {
     history.texts(at).next().filter(|text| text.len() <= MAX_REFUSAL).is_some_and(|text| {
         let head = text[..text.len().min(REFUSAL_HEAD)].to_ascii_lowercase();
-        let says = |words: &str| memmem::find(&head, words.as_bytes()).is_some();
-        says("user") && REFUSALS.into_iter().any(says)
+        let find = |words: &str| memmem::find(&head, words.as_bytes());
+        let Some(refusal) = REFUSALS.into_iter().filter_map(find).min() else { return false };
+        let is_subject = head[..refusal].split(|&it| it == b' ').any(|word| word == b"user");
+        is_subject || find("by user").or(find("by the user")).is_some()
     })
 }

@@ -125,7 +125,7 @@ pub(crate) struct Drafts {
 pub(crate) enum Landmark {
     /// The value of a mark that asks for all before it to be cached, and the mark's key.
     CacheMark(Place, &'static str),
-    /// A part that holds an image's data, and the type of a text part that could take its place.
+    /// A part that holds an image's data, and the JSON that could take its place.
     Image(Place, &'static str),
     /// A document or search result at this offset, which replies cite by its position among all.
     Source(u32),

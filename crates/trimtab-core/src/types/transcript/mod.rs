@@ -74,7 +74,7 @@ impl Transcript {
             as usize
     }
 
-    /// Each part that holds an image's data, with its item's index and the type of a text part.
+    /// Each part that holds an image's data, with its item's index and what could take its place.
     pub(crate) fn images(&self) -> impl Iterator<Item = (usize, &Place, &'static str)> {
         self.landmarks.iter().filter_map(|landmark| match landmark {
             Landmark::Image(place, text) => Some((self.item_at(landmark), place, *text)),

@@ -3,7 +3,7 @@
 use crate::base::json::{Cursor, Result};
 use crate::base::text::Feature;
 use crate::base::unreadable::Unreadable;
-use crate::types::transcript::{Call, Nature, Role, Tie};
+use crate::types::transcript::{Call, Landmark, Nature, Role, Tie};
 use crate::wire::{MessageBuilder, media, vocabulary};
 
 pub(super) fn read(cursor: &mut Cursor, mut message: MessageBuilder) -> Result<()> {
@@ -14,7 +14,12 @@ pub(super) fn read(cursor: &mut Cursor, mut message: MessageBuilder) -> Result<(
         b"content" => message.content(cursor),
         b"thinking" => message.reasoning(cursor),
         b"tool_name" => message.text(cursor).map(drop),
-        b"images" => cursor.elements(|cursor| cursor.word().map(|it| image(&mut message, it))),
+        b"images" if cursor.clone().is_set()? => {
+            let start = cursor.start();
+            cursor.elements(|cursor| cursor.word().map(|it| image(&mut message, it)))?;
+            message.landmark(Landmark::Image(message.place(start..cursor.position()), "[]"));
+            Ok(())
+        }
         b"tool_calls" => cursor.elements(|cursor| {
             let mut call = Call::default();
             function(&mut message, cursor, &mut call).map(|()| message.call(call))

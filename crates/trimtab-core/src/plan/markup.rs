@@ -1,0 +1,41 @@
+//! Tells the user's own words from what a client has put around them, or in their role.
+
+use memchr::memmem;
+
+use crate::base::escape;
+
+/// Clients wrap what they add to a user's message in tags. Some wrap the user's own words in these.
+const USERS_TAGS: &str =
+    "task user_query user_message userRequest query question feedback answer command-args";
+/// A result passes on the user's words in one of these, within so many bytes of its start.
+const RELAYED: [&str; 3] = ["<feedback>", "<answer>", "<user_message>"];
+const HEAD: usize = 400;
+
+/// How many bytes of a text the user typed, and how many are the client's markup.
+pub(super) fn split(inside: &[u8]) -> (usize, usize) {
+    if escape::characters(inside).find(|it| !it.is_whitespace()) != Some('<') {
+        return (inside.len(), 0);
+    }
+    let text: String = escape::characters(inside).collect();
+    let (mut rest, mut own, mut markup) = (text.trim(), 0, 0);
+    while let Some(tag) = rest.strip_prefix('<').and_then(|it| it.split(['>', ' ', '\n']).next())
+        && let Some((element, after)) = rest.split_once(&format!("</{tag}>"))
+    {
+        *if USERS_TAGS.split(' ').any(|it| it == tag) { &mut own } else { &mut markup } +=
+            element.len();
+        rest = after.trim_start();
+    }
+    (own + rest.len(), markup)
+}
+
+/// Whether a result's text passes on something that the user has typed.
+pub(super) fn relays_user(inside: &[u8]) -> bool {
+    let head: String = escape::characters(inside).take(HEAD).collect();
+    RELAYED.iter().any(|tag| head.contains(tag))
+}
+
+/// Agents without native calls send results in the user's role, under `[read_file for 'a'] Result:`.
+pub(super) fn heads_result(inside: &[u8]) -> bool {
+    inside.starts_with(b"[")
+        && memmem::find(&inside[..inside.len().min(HEAD)], b"] Result:").is_some()
+}
