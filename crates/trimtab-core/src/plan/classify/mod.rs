@@ -24,7 +24,7 @@ const RULES: [(Rule, Priority, f64); 10] = [
     (first_thought, Priority::InForce, f64::INFINITY),
     (cited_sources, Priority::InForce, f64::INFINITY),
     (task::statement, Priority::Task, f64::INFINITY),
-    (task::follow_ups, Priority::Task, 0.25),
+    (task::follow_ups, Priority::Task, f64::INFINITY),
     (tools::decisions, Priority::Decision, 0.35),
     (task::opening, Priority::Opening, f64::INFINITY),
     (unknown, Priority::Unknown, 0.5),

@@ -10,6 +10,11 @@ use crate::types::transcript::Role;
 const SUBSTANTIAL: usize = 200;
 /// In a chat, a message is no longer the subject once so many shorter ones have followed it.
 const MAX_CHAT_FOLLOW_UPS: usize = 3;
+/// An agent's task lasts through more of them, and through any number of up to so many bytes, as "go on" is.
+const MAX_WORK_FOLLOW_UPS: usize = 6;
+const NUDGE: usize = 40;
+/// The share of the room that follow-ups may take. Notes quote the older ones.
+const FOLLOW_UPS: f64 = 0.15;
 /// A message of fewer bytes, and under a third of the task's size, adds to that task and starts no new one.
 const ASIDE: usize = 600;
 /// A reply asks something if it has a question mark within so many bytes of its end.
@@ -82,10 +87,16 @@ fn current<'a>(history: &'a History) -> &'a [Typed] {
     let all = &history.typed;
     let current = &all[all.iter().rposition(|it| it.is_substantial).unwrap_or(0)..];
     let is_work = current.iter().any(|it| it.has(history, Role::Tool));
-    if is_work || current.len() <= 1 + MAX_CHAT_FOLLOW_UPS {
-        current
+    let has_moved_on = if is_work {
+        current[current.len().min(1)..].iter().filter(|it| it.size > NUDGE).count()
+            > MAX_WORK_FOLLOW_UPS
     } else {
-        &current[current.len() - 1..]
+        current.len() > 1 + MAX_CHAT_FOLLOW_UPS
+    };
+    if has_moved_on {
+        &current[current.len() - if is_work { MAX_CHAT_FOLLOW_UPS } else { 1 }..]
+    } else {
+        current
     }
 }
 
@@ -96,14 +107,17 @@ pub(super) fn statement(history: &History) -> Vec<usize> {
     newest.chain(current.first().map(|it| it.at)).collect()
 }
 
-/// All that the user has typed since, each with the reply that it answers.
+/// What the user has typed since, each with the reply that it answers, from the newest back. One
+/// without its reply would keep that anyway, so that roles alternate.
 pub(super) fn follow_ups(history: &History) -> Vec<usize> {
-    let current = current(history).iter().rev();
-    current
-        .clone()
-        .map(|it| it.at)
-        .chain(current.flat_map(|it| with_question(history, it)))
-        .collect()
+    let mut left = FOLLOW_UPS * history.room;
+    let exchanges =
+        current(history).iter().rev().map(|it| Vec::from_iter(with_question(history, it)));
+    let fits = |exchange: &Vec<usize>| {
+        left -= exchange.iter().map(|&at| history.cost_of_keeping(at)).sum::<f64>();
+        left >= 0.0
+    };
+    exchanges.take_while(fits).flatten().collect()
 }
 
 fn with_question(history: &History, typed: &Typed) -> impl Iterator<Item = usize> {
