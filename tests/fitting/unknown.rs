@@ -74,7 +74,8 @@ fn an_unknown_item_or_part_is_never_lost_or_parted_from_its_call() {
 
 #[test]
 fn tools_and_settings_among_the_items_are_counted_and_kept() {
-    let tools = json!([{"type": "function", "name": "run", "description": prose(1, 2_000)}]);
+    let tools =
+        json!([{"type": "function", "name": "run", "parameters": {"const": prose(1, 2_000)}}]);
     let tools = json!({"type": "additional_tools", "role": "developer", "tools": tools});
     let update = json!({"type": "configuration_update", "reasoning": {"effort": "high"}});
     let mut input = vec![tools.clone(), message("developer", "Rules.")];
