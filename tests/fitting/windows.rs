@@ -251,12 +251,14 @@ fn the_limits_that_gateways_state_are_read() {
 fn corpus_look_alikes_cause_no_resend() {
     for file in ["overflow-errors.jsonl", "format-errors.jsonl"] {
         let rows: Vec<Value> = read_lines(&trimtab_tests::corpus().join(file)).unwrap();
-        let look_alikes =
-            rows.iter().filter(|row| row["overflow"] == false && row["status"] != 429);
-        let texts =
-            look_alikes.map(|row| row["body"].as_str().or(row["message"].as_str()).unwrap());
-        // A request that is beyond the tier by itself is no overflow, but only a smaller one helps.
-        for text in texts.filter(|text| !text.contains("Request too large for")) {
+        // A 413 is no overflow either, but only a smaller request helps there.
+        let is_relayed =
+            |row: &&Value| row["overflow"] == false && row["status"] != 429 && row["status"] != 413;
+        for text in rows
+            .iter()
+            .filter(is_relayed)
+            .map(|row| row["body"].as_str().or(row["message"].as_str()).unwrap())
+        {
             assert_eq!(
                 Bench::without_window().exchange(long_chat(1, 100), |_| Err(text.into())).resends,
                 0,
