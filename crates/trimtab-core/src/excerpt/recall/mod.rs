@@ -2,6 +2,7 @@
 
 mod earlier;
 mod rank;
+mod starts;
 mod terms;
 
 use std::sync::Arc;

@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use rust_stemmers::{Algorithm, Stemmer};
 
+use super::starts;
 use crate::base::escape;
 
 /// Words of a question that say nothing of its subject, and are rare enough elsewhere to seem to.
@@ -83,30 +84,52 @@ impl Query {
     /// Calls `found` with the number of each of its terms in `text`, and returns how many words that has.
     pub(super) fn find(&mut self, text: &[u8], mut found: impl FnMut(usize)) -> u32 {
         let mut words = 0;
-        for_each(text, |word| {
-            words += 1;
-            let number = match word {
-                Word::Ascii(word) if self.starts[start_of(word)] => self.number_of(word),
-                Word::Ascii(_) => None,
-                Word::Other(term) => self.terms.get(&term).copied(),
-            };
-            number.into_iter().for_each(|number| found(number.into()));
-        });
+        let Some(starts) = starts::of(text) else {
+            for_each(text, |word| {
+                words += 1;
+                self.number_of(word).into_iter().for_each(&mut found);
+            });
+            return words;
+        };
+        for (block, mut starts) in (0..text.len()).step_by(64).zip(starts) {
+            words += starts.count_ones();
+            // Sifted without a branch, since no processor could guess which words pass.
+            let mut passed = 0_u64;
+            while starts != 0 {
+                let bit = starts.trailing_zeros();
+                passed |= u64::from(self.starts[start_of(&text[block + bit as usize..])]) << bit;
+                starts &= starts - 1;
+            }
+            while passed != 0 {
+                let rest = &text[block + passed.trailing_zeros() as usize..];
+                let length =
+                    rest.iter().take(MAX_WORD).take_while(|it| it.is_ascii_alphanumeric()).count();
+                self.number_of(Word::Ascii(&rest[..length])).into_iter().for_each(&mut found);
+                passed &= passed - 1;
+            }
+        }
         words
     }
 
-    fn number_of(&mut self, word: &[u8]) -> Option<u8> {
-        if let Some(&number) = self.stemmed.get(word) {
-            return number;
-        }
-        let number = self.terms.get(&stem(word)).copied();
-        self.stemmed.insert(word.into(), number);
-        number
+    fn number_of(&mut self, word: Word) -> Option<usize> {
+        let number = match word {
+            Word::Other(term) => self.terms.get(&term).copied(),
+            Word::Ascii(word) if !self.starts[start_of(word)] => None,
+            Word::Ascii(word) if let Some(&number) = self.stemmed.get(word) => number,
+            Word::Ascii(word) => {
+                let number = self.terms.get(&stem(word)).copied();
+                self.stemmed.insert(word.into(), number);
+                number
+            }
+        };
+        number.map(usize::from)
     }
 }
 
 fn is_stop_word(word: &[u8]) -> bool {
-    STOP_WORDS.split(' ').any(|stop| word.eq_ignore_ascii_case(stop.as_bytes()))
+    static ALL: LazyLock<foldhash::HashSet<&[u8]>> =
+        LazyLock::new(|| STOP_WORDS.split(' ').map(str::as_bytes).collect());
+    ALL.contains(&word.to_ascii_lowercase()[..])
 }
 
 /// Five bits of each of the first three letters, which is enough to tell letters apart in either case.
