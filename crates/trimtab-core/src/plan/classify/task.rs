@@ -13,6 +13,8 @@ const MAX_CHAT_FOLLOW_UPS: usize = 3;
 /// An agent's task lasts through more of them, and through any number of up to so many bytes, as "go on" is.
 const MAX_WORK_FOLLOW_UPS: usize = 6;
 const NUDGE: usize = 40;
+/// Once it is over, so many of the newest messages stand for it.
+const LATEST_WORK: usize = 3;
 /// The share of the room that follow-ups may take. Notes quote the older ones.
 const FOLLOW_UPS: f64 = 0.15;
 /// A message of fewer bytes, and under a third of the task's size, adds to that task and starts no new one.
@@ -82,25 +84,23 @@ impl Typed {
     }
 }
 
-/// The typed messages from the newest substantial one on, or all if none is substantial.
+/// The typed messages from the newest substantial one on, or all if none is substantial. Only
+/// the latest, if the conversation has moved on from that one.
 fn current<'a>(history: &'a History) -> &'a [Typed] {
     let all = &history.typed;
     let current = &all[all.iter().rposition(|it| it.is_substantial).unwrap_or(0)..];
+    let follow_ups = current.get(1..).unwrap_or_default();
     let is_work = current.iter().any(|it| it.has(history, Role::Tool));
-    let has_moved_on = if is_work {
-        current[current.len().min(1)..].iter().filter(|it| it.size > NUDGE).count()
-            > MAX_WORK_FOLLOW_UPS
-    } else {
-        current.len() > 1 + MAX_CHAT_FOLLOW_UPS
+    let beyond_nudges = follow_ups.iter().filter(|it| it.size > NUDGE).count();
+    let kept = match is_work {
+        true if beyond_nudges > MAX_WORK_FOLLOW_UPS => LATEST_WORK,
+        false if follow_ups.len() > MAX_CHAT_FOLLOW_UPS => 1,
+        _ => current.len(),
     };
-    if has_moved_on {
-        &current[current.len() - if is_work { MAX_CHAT_FOLLOW_UPS } else { 1 }..]
-    } else {
-        current
-    }
+    &current[current.len() - kept..]
 }
 
-/// The message that states the current task, the user's newest, and the reply that it answers if it is short.
+/// The message that states the current task, the user's newest, and the reply that it answers.
 pub(super) fn statement(history: &History) -> Vec<usize> {
     let current = current(history);
     let newest = current.last().into_iter().flat_map(|it| with_question(history, it));
