@@ -26,7 +26,7 @@ pub struct Policy {
     /// message; 0 for none.
     pub recall: f64,
     /// What to do when the messages that are always kept do not fit. Unset, they are forwarded, or
-    /// clipped for an upstream that would truncate them silently.
+    /// clipped after a refusal or for an upstream that would truncate them silently.
     pub oversize: Option<Oversize>,
     /// Whether the opening, and large messages that were only acknowledged, outlive later turns.
     pub keep_first: bool,

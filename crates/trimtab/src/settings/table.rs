@@ -64,13 +64,13 @@ settings! {
     }
     Fitting {
         window "N" = "", "The model's context window in tokens [default: found or learned]";
-        reserve "N" = "", "Tokens kept for the reply if a request sets no limit, or one of over half the window [default: window / 8, at most 16384; window / 4]";
+        reserve "N" = "", "Tokens kept for the reply if a request sets no limit, or one of over 8192 or half the window [default: an eighth to a quarter of the window, and more after a reply is cut off]";
         max_prompt_tokens "N" = "", "A cap on the prompt, whatever the window";
         fallback_window "N" = "200000", "The window assumed when none is known";
         trim_to "F" = "0.75", "The share of its room that history takes after a cut";
         notes "F" = "0.25", "The share of that room for excerpts of what is cut; 0 for none";
         recall "F" = "0.12", "The share of that room for dropped passages that bear on the newest message; 0 for none";
-        oversize "forward|clip|reject" = "", "If what is always kept does not fit [default: forward; clip where the server would truncate]";
+        oversize "forward|clip|reject" = "", "If what is always kept does not fit [default: forward; clip after a refusal, or where the server would truncate]";
         mode "trim|observe" = "trim", "`observe` reports what it would cut and cuts nothing";
         keep_first "BOOL" = "true", "Keep the conversation's opening: its rules, files and task";
         keep_tools "NAMES" = "", "Tools that are never folded, whose results are never cleared and whose newest step is kept, separated by commas";
