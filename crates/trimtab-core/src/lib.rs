@@ -2,6 +2,7 @@
 #![warn(missing_docs)]
 
 mod base;
+mod content;
 mod edit;
 mod estimate;
 mod excerpt;
@@ -43,6 +44,10 @@ pub use self::{
     store::{Footprint, Record, RecordKey, Snapshot},
     types::{addition::Purpose, plan::MessageFate, transcript::Role, warning::Warning},
 };
+
+#[cfg(feature = "unstable-notes")]
+#[doc(hidden)]
+pub use excerpt::notes::fitting as notes_fitting;
 
 /// The named counts that estimates are built on, for fitting their priors. The names and their
 /// meanings may change in any release.

@@ -74,6 +74,11 @@ impl Words {
         Self { text, names, typed }
     }
 
+    /// Its paths and identifiers.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.names.iter().map(|name| &**name)
+    }
+
     /// All of it.
     pub fn text(&self) -> &str {
         &self.text
@@ -92,8 +97,14 @@ impl<'a> History<'a> {
     /// Adds the next message.
     pub fn push(&mut self, message: &'a Words) {
         self.text.extend([&message.text, "\n"]);
-        self.names.extend(message.names.iter().map(|name| &**name));
+        self.names.extend(message.names());
         self.typed.extend(message.typed.iter().map(String::as_str));
+    }
+
+    /// Whether a reply uses a path or an identifier that it has, and that was not `sent`.
+    pub fn lacks_name(&self, sent: &[&Words], reply: &[Words]) -> bool {
+        let mut used = reply.iter().flat_map(|it| it.names()).filter(|it| self.names.contains(it));
+        used.any(|name| !sent.iter().any(|it| it.names.contains(name)))
     }
 }
 
@@ -112,14 +123,11 @@ impl Loss {
     /// Judges what was `sent` of a history by the `reply` that was really given to all of it.
     pub fn judge(&mut self, history: &History, sent: &[&Words], reply: &[Words]) {
         let is_sent = |text: &Finder| sent.iter().any(|it| text.find(it.text.as_bytes()).is_some());
-        let lacks_name = |name: &str| {
-            history.names.contains(name) && !sent.iter().any(|it| it.names.contains(name))
-        };
         let lacks_line =
             |line: Finder| !is_sent(&line) && line.find(history.text.as_bytes()).is_some();
         let lines = reply.iter().flat_map(|it| it.text.lines()).map(str::trim);
         if !reply.is_empty() {
-            self.names.count(reply.iter().flat_map(|it| &it.names).any(|name| lacks_name(name)));
+            self.names.count(history.lacks_name(sent, reply));
             self.lines.count(
                 lines
                     .filter(|line| line.chars().count() >= MIN_LINE)

@@ -1,27 +1,55 @@
 //! Writes out a block of excerpts, as the inside of a JSON string.
 
 use std::borrow::Cow;
+use std::ops::Range;
+
+use memchr::memmem;
 
 use crate::base::escape;
-use crate::types::addition::{Piece, Purpose, Style};
+use crate::content::source::{self, Encoding, Source};
+use crate::types::addition::{Gaps, Piece, Purpose, Style};
 use crate::types::request::Request;
-use crate::types::transcript::{Role, TextKind};
+use crate::types::transcript::Role;
 
 const WORDS: &str =
     "[Excerpts of the user's earlier messages, which were cut to fit the context window:]";
-const WORK: &str = "[Incomplete excerpts of earlier steps, which were cut to fit the context window. \
-                    Read a file again before you edit it.]";
+const WORK: &str = "[Excerpts of earlier steps, which were cut to fit the context window: a log, then \
+                    lines as they were last seen. Read a file again for lines that are not here.]";
 const RECALL: &str =
     "[Excerpts from earlier in this conversation that may bear on the message below:]";
 const REPEAT: &str = "[The earlier result of this call, which was cut to fit the context window:]";
+const MIDDLE: &str =
+    "[Excerpts from the part of the message below that was cut to fit the context window:]";
 const END: &str = "\\n[End of excerpts]\\n\\n";
+const GAP: &str = "[...]";
 
-/// A piece as it is found in one request.
-struct Quote<'a> {
-    /// As it may stand inside a JSON string.
-    text: Cow<'a, [u8]>,
-    role: Role,
-}
+const USER: &str = "User: ";
+const ASSISTANT: &str = "Assistant: ";
+const CALL: &str = "[Call] ";
+const RESULT: &str = "[Result] ";
+const FAILURE: &str = "[Failed] ";
+const TURN: &str = "[The user wrote a message]";
+const ORIGIN: &str = "[From] ";
+const NAMES: &str = "[Names] ";
+
+/// How the lines that trimtab writes begin. No quoted line may begin so.
+const OPENINGS: [&str; 11] = [
+    USER,
+    ASSISTANT,
+    CALL,
+    RESULT,
+    FAILURE,
+    TURN,
+    ORIGIN,
+    NAMES,
+    "[Excerpts ",
+    "[The earlier result",
+    "[Old tool result",
+];
+/// No quoted text may have these words anywhere, in any case.
+const ENDING: &[u8] = b"end of excerpts";
+/// An opening still looks like one after so many spaces, or a patch's sign.
+const MAX_INDENT: usize = 3;
 
 /// A block of excerpts, with its heading and its end.
 pub(crate) fn render(request: &Request, purpose: Purpose, pieces: &[Piece]) -> Vec<u8> {
@@ -32,8 +60,61 @@ pub(crate) fn render(request: &Request, purpose: Purpose, pieces: &[Piece]) -> V
 }
 
 /// What a piece says, as the inside of a JSON string.
-pub(crate) fn quote(request: &Request, piece: &Piece) -> Option<Vec<u8>> {
-    Some(find(request, piece)?.text.into_owned()).filter(|text| is_inside(text))
+pub(crate) fn quote<'a>(request: &'a Request, piece: &Piece) -> Option<Cow<'a, [u8]>> {
+    text(request, piece).filter(|text| is_inside(text))
+}
+
+/// The parts of a piece that are left without what could pass for one of trimtab's own lines. A web
+/// page could otherwise end the block, and go on as if it were the user.
+pub(crate) fn without_forgeries(request: &Request, piece: Piece) -> Vec<Piece> {
+    let Some(source) = Source::of(request, &piece) else { return Vec::new() };
+    let (mut parts, mut start, mut before) = (Vec::new(), piece.start as usize, piece.gaps.before);
+    let mut keep = |range: Range<usize>, gaps| {
+        let range =
+            if piece.style.is_lines() { whole_lines(source, range) } else { source.trimmed(range) };
+        parts.extend((!range.is_empty()).then(|| source.piece(range, piece.style, gaps)));
+    };
+    let forgeries = forgeries(source, &piece);
+    if forgeries.is_empty() {
+        return vec![piece];
+    }
+    for forgery in forgeries {
+        keep(start..forgery.start.max(start), Gaps { before, after: true });
+        (start, before) = (start.max(forgery.end), true);
+    }
+    keep(start..piece.end as usize, Gaps { before, ..piece.gaps });
+    parts
+}
+
+/// In order. Among whole lines, each is its whole line.
+fn forgeries(source: Source, piece: &Piece) -> Vec<Range<usize>> {
+    let lower = source[&piece.range()].to_ascii_lowercase();
+    let endings: Vec<usize> =
+        memmem::find_iter(&lower, ENDING).map(|at| piece.start as usize + at).collect();
+    let (mut found, mut endings) = (Vec::new(), endings.into_iter().peekable());
+    for line in source.lines(piece.range()) {
+        let text = &source[&line];
+        let indent = text.iter().take(MAX_INDENT).take_while(|it| b" +".contains(it)).count();
+        let opening = OPENINGS.iter().find(|it| text[indent..].starts_with(it.as_bytes()));
+        let opening = opening.map(|it| line.start..line.start + indent + it.len());
+        let endings = std::iter::from_fn(|| endings.next_if(|&at| at < line.end)).map(|at| {
+            let (open, close) = (
+                source.bytes[line.start..at].ends_with(b"["),
+                source.bytes[at + ENDING.len()..line.end].starts_with(b"]"),
+            );
+            at - usize::from(open)..at + ENDING.len() + usize::from(close)
+        });
+        let widen = |words| if piece.style.is_lines() { line.clone() } else { words };
+        found.extend(opening.into_iter().chain(endings).map(widen));
+    }
+    found
+}
+
+/// The range without the blank lines at its ends.
+fn whole_lines(source: Source, range: Range<usize>) -> Range<usize> {
+    let mut lines = source.lines(range).filter(|line| !line.is_empty());
+    let first = lines.next().unwrap_or_default();
+    first.start..lines.last().map_or(first.end, |last| last.end)
 }
 
 fn write(
@@ -47,50 +128,86 @@ fn write(
         Purpose::Work => WORK,
         Purpose::Recall => RECALL,
         Purpose::Repeat => REPEAT,
+        Purpose::Middle => MIDDLE,
     };
-    let (mut block, mut last) = (heading.as_bytes().to_vec(), None);
+    let (mut block, mut last) = (heading.as_bytes().to_vec(), None::<&Piece>);
     for piece in pieces {
-        let Some(Quote { text, role }) = find(request, piece) else { continue };
+        let Some(text) = text(request, piece).filter(|text| is_valid(text)) else { continue };
+        let role = request.transcript[request.transcript.lead() + piece.item as usize].role;
         // What a tool returned never leaves a tool result.
-        let may_ride = role != Role::System && (role != Role::Tool || purpose.rides_in_result());
-        if may_ride && is_valid(&text) {
-            block.extend_from_slice(separator(piece, role, last.replace(piece)).as_bytes());
-            block.extend_from_slice(&text);
+        if role == Role::System || role == Role::Tool && !purpose.rides_in_result() {
+            continue;
         }
+        let continues = last.replace(piece).is_some_and(|last| continues(last, piece));
+        if !continues {
+            block.extend(lead_in(piece.style, role).iter().flat_map(|it| it.bytes()));
+        }
+        let space = if piece.style.is_lines() { "\\n" } else { " " };
+        block.extend(continues.then_some(space).unwrap_or_default().bytes());
+        let is_marked =
+            block.strip_suffix(space.as_bytes()).is_some_and(|it| it.ends_with(GAP.as_bytes()));
+        if piece.gaps.before && !is_marked {
+            block.extend([GAP, space].iter().flat_map(|it| it.bytes()));
+        }
+        block.extend_from_slice(&text);
+        if piece.gaps.after {
+            block.extend([space, GAP].iter().flat_map(|it| it.bytes()));
+        }
+        block.extend((piece.style == Style::NamesOrigin).then_some(b':'));
     }
     block.extend_from_slice(END.as_bytes());
     block
 }
 
-fn find<'a>(request: &'a Request, piece: &Piece) -> Option<Quote<'a>> {
-    let (transcript, index) =
-        (&request.transcript, request.transcript.lead() + piece.item as usize);
-    let item = (index < transcript.len()).then(|| &transcript[index])?;
-    let source = transcript.texts_of(item).get(usize::from(piece.text))?;
-    let bytes =
-        request.body[request.span(&source.place)].get(piece.start as usize..piece.end as usize)?;
-    // The start of an object has quotes that are not escaped yet, unlike a line from one of its strings.
-    let text = if source.kind == TextKind::Object && piece.style == Style::Arguments {
-        let string = serde_json::to_vec(str::from_utf8(bytes).unwrap_or_default()).ok()?;
-        string[1..string.len() - 1].to_vec().into()
-    } else {
-        bytes.into()
-    };
-    Some(Quote { text, role: item.role })
+/// Whether a piece stands under the same label as the `last` one.
+fn continues(last: &Piece, piece: &Piece) -> bool {
+    match piece.style {
+        Style::Name => matches!(last.style, Style::Name | Style::NamesOrigin),
+        Style::Subject | Style::Arguments => true,
+        Style::Turn | Style::Gap | Style::NamesOrigin => false,
+        Style::Tool | Style::Origin => {
+            (last.style, last.item, last.text) == (piece.style, piece.item, piece.text)
+        }
+        style => (last.style, last.item) == (style, piece.item),
+    }
 }
 
-/// What stands between a piece and the `last` one.
-fn separator(piece: &Piece, role: Role, last: Option<&Piece>) -> &'static str {
-    match piece.style {
-        Style::Passage if last.is_some_and(|last| last.item == piece.item) => "\\n[...]\\n",
-        Style::Passage if role == Role::User => "\\nUser: ",
-        Style::Passage => "\\nAssistant: ",
-        Style::Tool => "\\n> ",
-        Style::Messages => "\\n> (messages)",
-        Style::Line => "\\n",
-        Style::Name if last.is_none_or(|last| last.style != Style::Name) => "\\nNames: ",
-        Style::Name | Style::Arguments => " ",
-    }
+fn lead_in(style: Style, role: Role) -> [&'static str; 2] {
+    let label = match style {
+        Style::Passage if role == Role::User => USER,
+        Style::Passage => ASSISTANT,
+        Style::Tool => CALL,
+        Style::Result => RESULT,
+        Style::Failure => FAILURE,
+        Style::Turn => TURN,
+        Style::Gap => GAP,
+        Style::Origin => ORIGIN,
+        Style::NamesOrigin | Style::Name => NAMES,
+        Style::Lines | Style::Patched | Style::Subject | Style::Arguments => "",
+    };
+    ["\\n", label]
+}
+
+fn text<'a>(request: &'a Request, piece: &Piece) -> Option<Cow<'a, [u8]>> {
+    let source = Source::of(request, piece)?;
+    Some(match (piece.style, source.encoding) {
+        // The start of an object has quotes that are not escaped yet, unlike a line from one of its strings.
+        (Style::Arguments, Encoding::Object) => {
+            let string = serde_json::to_vec(str::from_utf8(&source[&piece.range()]).ok()?).ok()?;
+            string[1..string.len() - 1].to_vec().into()
+        }
+        (Style::Arguments, _) => source.bytes[piece.range()].into(),
+        (Style::Patched, _) => {
+            let patch = source.unwrapped(piece.range());
+            let lines = source::lines(&patch, 0..patch.len(), Encoding::Plain);
+            let left = lines.filter_map(|line| match &patch[line] {
+                [b'-', ..] => None,
+                [b'+' | b' ', rest @ ..] | rest => Some(rest),
+            });
+            left.collect::<Vec<_>>().join(&b"\\n"[..]).into()
+        }
+        _ => source.unwrapped(piece.range()),
+    })
 }
 
 fn is_inside(text: &[u8]) -> bool {

@@ -1,8 +1,12 @@
 //! Cuts the middle out of an item's text.
 
+use std::ops::Range;
+
 use crate::base::escape;
 use crate::base::json::Span;
 use crate::base::patch::Patch;
+use crate::content::source::Source;
+use crate::types::plan::Fate;
 use crate::types::request::Request;
 use crate::types::transcript::{Item, Text, TextKind};
 
@@ -25,6 +29,21 @@ pub(crate) fn patches(request: &Request, item: &Item, share: f32) -> impl Iterat
         let bytes = if run.len() == 1 { middle.len() } else { length - kept };
         Some(Patch::new(middle, [MARKER.0, itoa::Buffer::new().format(bytes), MARKER.1].concat()))
     })
+}
+
+/// The part of one of its texts that an item loses under this fate.
+pub(crate) fn lost(request: &Request, source: &Source, fate: Fate) -> Range<usize> {
+    let (start, end) = (source.offset, source.offset + source.bytes.len());
+    match fate {
+        Fate::Kept => 0..0,
+        Fate::Dropped | Fate::Cleared => source.whole(),
+        Fate::Clipped(share) => {
+            let item = &request.transcript[request.transcript.lead() + source.item as usize];
+            let within = |at: usize| at.clamp(start, end) - start;
+            let patch = patches(request, item, share).find(|it| it.span.end > start);
+            patch.map_or(0..0, |it| within(it.span.start)..within(it.span.end))
+        }
+    }
 }
 
 /// Where in the body the last character boundary at or before `offset` into a run of texts stands.

@@ -5,7 +5,6 @@
 pub(crate) mod notes;
 pub(crate) mod recall;
 pub(crate) mod repeat;
-mod scan;
 
 use std::sync::Arc;
 
@@ -14,9 +13,7 @@ use crate::base::rates::Vector;
 use crate::base::text;
 use crate::edit::add;
 use crate::estimate::Estimator;
-use crate::types::addition::{Addition, Piece, Purpose, Style};
-use crate::types::request::Request;
-use crate::types::transcript::TextKind;
+use crate::types::addition::{Addition, Piece, Purpose};
 
 /// In fewer tokens, the markers would be most of a block.
 pub(crate) const MIN_TOKENS: f64 = 96.0;
@@ -26,32 +23,11 @@ const USUAL_BYTES_PER_TOKEN: f64 = 3.6;
 /// A block that fills this share of its room is not worth another attempt.
 const FULL_ENOUGH: f64 = 0.92;
 
-/// One text of the history.
-#[derive(Clone, Copy)]
-struct Source<'a> {
-    item: u32,
-    text: u16,
-    kind: TextKind,
-    bytes: &'a [u8],
-}
+/// About what the label and the marks around a piece take, in bytes.
+const MARKER_BYTES: usize = 12;
 
-impl<'a> Source<'a> {
-    /// The texts of the item at this position in the history.
-    fn all(request: &'a Request, position: usize) -> impl DoubleEndedIterator<Item = Self> {
-        let transcript = &request.transcript;
-        let texts = transcript.texts_of(&transcript[transcript.lead() + position]);
-        (0..u16::MAX).zip(texts).map(move |(ordinal, text)| Self {
-            item: position as u32,
-            text: ordinal,
-            kind: text.kind,
-            bytes: &request.body[request.span(&text.place)],
-        })
-    }
-
-    fn piece(&self, range: std::ops::Range<usize>, style: Style) -> Piece {
-        let (start, end) = (range.start as u32, range.end as u32);
-        Piece { item: self.item, text: self.text, start, end, style }
-    }
+pub(crate) fn knob(name: &str, default: f64) -> f64 {
+    std::env::var(name).ok().and_then(|it| it.parse().ok()).unwrap_or(default)
 }
 
 /// Where a block goes, and how large it may be.
@@ -68,6 +44,10 @@ impl Block<'_> {
         let (mut bytes, mut best) = (self.tokens * USUAL_BYTES_PER_TOKEN, None::<Addition>);
         for _ in 0..MAX_ATTEMPTS {
             let pieces = choose(bytes as usize);
+            let pieces = pieces
+                .into_iter()
+                .flat_map(|it| add::without_forgeries(self.estimator.request, it));
+            let pieces: Vec<Piece> = pieces.collect();
             if pieces.is_empty() || best.as_ref().is_some_and(|best| best.pieces == pieces) {
                 break;
             }
@@ -101,12 +81,12 @@ impl Block<'_> {
     }
 }
 
-/// Makes one piece of those that touch. They must be in order.
-fn join_neighbours(mut pieces: Vec<Piece>) -> Vec<Piece> {
-    pieces.dedup_by(|next, last| {
-        let touches = (last.item, last.text, last.end) == (next.item, next.text, next.start);
-        last.end = if touches { next.end } else { last.end };
-        touches
-    });
-    pieces
+/// About the bytes that these pieces take in a block.
+fn size(pieces: &[Piece]) -> usize {
+    pieces.iter().map(|it| it.len() + MARKER_BYTES).sum()
+}
+
+/// Takes `bytes` from what is `left`, if there are so many.
+fn spend(left: &mut usize, bytes: usize) -> bool {
+    left.checked_sub(bytes).map(|rest| *left = rest).is_some()
 }

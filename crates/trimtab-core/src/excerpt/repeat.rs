@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use memchr::memmem;
 
-use super::{Block, Source};
-use crate::base::escape;
+use super::Block;
+use crate::content::outcome::Outcome;
+use crate::content::source::Source;
 use crate::estimate::Estimator;
-use crate::types::addition::{Addition, Purpose, Style};
+use crate::types::addition::{Addition, Gaps, Purpose, Style};
 use crate::types::plan::{Fate, Plan};
 use crate::types::request::Request;
-use crate::types::transcript::TextKind;
 
 const MAX_NOTICE_BYTES: usize = 512;
 /// A notice says both, unlike the report of a command that found nothing to change.
@@ -42,13 +42,26 @@ pub(crate) fn take(estimator: &Estimator, plan: &Plan, tokens: f64) -> Option<Ar
         matches!(fate, Fate::Cleared | Fate::Dropped).then_some((notice - lead, earlier - lead))
     })?;
     Block { estimator, purpose: Purpose::Repeat, carrier, tokens }.fill(|mut left| {
-        let texts = Source::all(request, earlier).filter(|it| it.kind == TextKind::Prose);
         let start = |source: Source| {
-            let length = escape::floor_boundary(source.bytes, left);
-            left -= length;
-            (length > 0).then(|| source.piece(0..length, Style::Line))
+            let output = Outcome::of(source, false, false).output;
+            let most = source.start_of(output.clone(), left);
+            let end = if most == output {
+                Some(most.end)
+            } else {
+                source.lines(most.clone()).last().map(|it| it.start)
+            };
+            left -= most.len();
+            let piece = match end.filter(|&end| end > most.start) {
+                Some(end) => {
+                    let lines = most.start..source.trimmed(most.start..end).end;
+                    source.piece(lines, Style::Lines, Gaps { before: false, after: most != output })
+                }
+                // Not even one line fits.
+                None => source.part(most, output, Style::Result),
+            };
+            Some(piece).filter(|it| it.len() > 0)
         };
-        texts.filter_map(start).collect()
+        Source::prose(request, earlier).map_while(start).collect()
     })
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use memchr::memmem;
 
 use crate::base::hash::join;
+use crate::content::markup;
 use crate::estimate::{Calibration, PRIOR};
 use crate::learn::{Quirks, Trust};
 use crate::store::{Account, Conversation, Edits, Memory, Model, Shared, entry};
@@ -112,8 +113,9 @@ impl Context {
         let newest = transcript.newest_user().filter(|&at| is_agents && at >= transcript.settled());
         // A client may put a reminder in tags after it.
         let texts = newest.into_iter().flat_map(|at| transcript.prose_of(&transcript[at]));
-        let last_text =
-            texts.filter(|text| !request.body[request.span(&text.place)].starts_with(b"<")).last();
+        let last_text = texts
+            .filter(|text| !markup::is_only_markup(&request.body[request.span(&text.place)]))
+            .last();
         last_text.filter(|text| text.place.len() <= MAX_SUMMARY_REQUEST).is_some_and(|text| {
             let text = request.body[request.span(&text.place)].to_ascii_lowercase();
             SUMMARY_REQUESTS.iter().any(|words| memmem::find(&text, words.as_bytes()).is_some())

@@ -21,6 +21,8 @@ const MAX_ROUNDS: usize = 5;
 const UNUSED: f64 = 0.1;
 /// A user's text that is too long is clipped to this share of what there is for it.
 const CLIPPED: f64 = 0.97;
+/// It gets this share if passages of its middle can be recalled into the rest.
+const BESIDE_PASSAGES: f64 = 0.55;
 /// What an earlier cut had to take of the higher priorities comes back once they need no more than
 /// this share of the room, as when one huge step has passed.
 const RESTORED: f64 = 0.6;
@@ -55,6 +57,8 @@ fn reduce_and_note(planner: &Planner, from: Candidate, before: &Vector) -> Candi
     let fixed = correction * estimator.fixed_cost(folding.as_deref());
     let (room, ceiling) =
         (budget - fixed, budget * estimate.mean / estimate.upper(planner.policy.margin) - fixed);
+    let clipped =
+        if planner.most_recalled(&from.plan).is_some() { BESIDE_PASSAGES } else { CLIPPED };
     let mut limits = Limits {
         budget,
         trim_to: if planner.is_summary { 1.0 } else { planner.policy.trim_to },
@@ -66,8 +70,8 @@ fn reduce_and_note(planner: &Planner, from: Candidate, before: &Vector) -> Candi
         user_clip: match planner.user_text {
             UserText::Forward => None,
             // The user's own words are clipped when they are too long, not when they merely might be.
-            UserText::Clip => Some((room, CLIPPED * ceiling)),
-            UserText::ClipBeyond(window) => Some((f64::from(window) - fixed, CLIPPED * room)),
+            UserText::Clip => Some((room, clipped * ceiling)),
+            UserText::ClipBeyond(window) => Some((f64::from(window) - fixed, clipped * room)),
         },
         may_risk: planner.may_risk && estimator.calibration.is_young(),
     };
@@ -95,7 +99,8 @@ fn reduce_and_note(planner: &Planner, from: Candidate, before: &Vector) -> Candi
         // What a cut without notes would lose tells how much room they can use.
         let mut entries = start.clone();
         reduce(&mut entries, limits, planner.policy, &price);
-        limits.notes = most_notes.min(correction * notes::demand(estimator, &fates(&entries)));
+        limits.notes = most_notes
+            .min(correction * notes::demand(estimator, &fates(&entries), room / correction));
     }
     let (mut further, mut may_relax) = (None, true);
     for _ in 0..MAX_ROUNDS {
@@ -118,7 +123,12 @@ fn reduce_and_note(planner: &Planner, from: Candidate, before: &Vector) -> Candi
                 folding.clone(),
             );
             plan.tokens.folded = (correction * estimator.saved_by(plan.folding())).round() as u32;
-            plan.set_additions(notes::take(estimator, &fates, for_notes / correction));
+            plan.set_additions(notes::take(
+                estimator,
+                &fates,
+                for_notes / correction,
+                room / correction,
+            ));
             plan.has_cut_opening = entries.iter().any(|it| {
                 it.role == Role::User
                     && it.fate != Fate::Kept

@@ -6,10 +6,10 @@
 use foldhash::HashSet;
 use memchr::memmem;
 
-use super::markup;
 use crate::base::escape;
 use crate::base::rates::Vector;
 use crate::base::text::{self, Counts};
+use crate::content::markup;
 use crate::edit::fold;
 use crate::estimate::PRIOR;
 use crate::types::folding::{Depth, Folding};

@@ -13,7 +13,6 @@ mod cut;
 mod entry;
 mod fold;
 mod images;
-mod markup;
 mod planner;
 mod reduce;
 mod reuse;

@@ -20,6 +20,8 @@ const SQUEEZE: f64 = 0.35;
 const MARGIN: f64 = 0.12;
 /// The share of the room that an earlier result may take when it is brought back.
 const REPEAT: f64 = 0.25;
+/// The share of what is free that goes to passages of a newest message that had to be clipped.
+const MIDDLE: f64 = 0.85;
 /// A tentative plan is made anew if it turns out to send less than this share of what it could.
 const SPARSE: f64 = 0.7;
 
@@ -41,6 +43,13 @@ pub(super) fn divide(planner: &Planner, reused: Candidate) -> Candidate {
         true => reconsider(planner, reused),
         false => make_room(planner, reused),
     };
+    if fitting.is_new
+        && planner.most_recalled(&fitting.plan).is_some()
+        && let Some(middle) = Matches::within_newest(planner.estimator.request, &fitting.plan)
+    {
+        let passages = middle.take(&planner.estimator, MIDDLE * free(planner, &fitting));
+        return adding(planner, fitting, passages);
+    }
     let wishes = Wishes::of(planner, &fitting);
     let is_short_of = |share: f64, wanted: &Addition| {
         !fitting.is_new && free(planner, &fitting) < share * f64::from(wanted.tokens)

@@ -1,7 +1,8 @@
 //! Rewrites what earlier releases stored. No other code knows an old format.
 //!
 //! - Version 0.1 wrote each covariance as rows of numbers, and so did 0.2 for its replicas.
-//! - Version 0.2 inverted the identity of a plan that had excerpts.
+//! - Version 0.2 inverted the identity of a plan that had excerpts. Its notes marked no gaps between
+//!   lines, and had a heading for messages.
 //!
 //! Fields that were added later have defaults. What cannot be understood is left as it is, for the
 //! reader to refuse.
@@ -14,8 +15,7 @@ use crate::estimate::covariance;
 
 /// Upgrades a snapshot from a state file of format 1.
 pub fn snapshot(snapshot: &mut Value) {
-    let models = snapshot.get_mut("models").and_then(Value::as_array_mut).into_iter().flatten();
-    models.filter_map(|entry| entry.get_mut(1)).for_each(knowledge);
+    elements(snapshot, "models").filter_map(|entry| entry.get_mut(1)).for_each(knowledge);
 }
 
 /// Upgrades any record that replicas of version 0.1 or 0.2 shared.
@@ -37,4 +37,20 @@ fn plan(plan: &mut Value) {
     if let Some(identity) = plan["identity"].as_u64().filter(|_| plan["additions"].is_array()) {
         plan["identity"] = (!identity).into();
     }
+    for addition in elements(plan, "additions") {
+        elements(addition, "pieces").filter_map(Value::as_array_mut).for_each(piece);
+    }
+}
+
+fn piece(fields: &mut Vec<Value>) {
+    const BOTH_GAPS: u8 = 3;
+    match &mut fields[..] {
+        [_, _, _, _, style] if style == "m" => *style = "g".into(),
+        [_, _, _, _, style] if style == "l" => fields.push(BOTH_GAPS.into()),
+        _ => {}
+    }
+}
+
+fn elements<'a>(object: &'a mut Value, key: &str) -> impl Iterator<Item = &'a mut Value> {
+    object.get_mut(key).and_then(Value::as_array_mut).into_iter().flatten()
 }

@@ -1,5 +1,7 @@
 //! Excerpts that ride in a kept message. They are held as offsets, never as text.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use crate::base::rates::Compact;
@@ -18,12 +20,14 @@ pub enum Purpose {
     Recall,
     /// An earlier result that was cut, in a result which says only that nothing has changed since.
     Repeat,
+    /// Passages from the clipped middle of the user's newest message, which they ride in.
+    Middle,
 }
 
 impl Purpose {
     /// Whether it is added between cuts, for the item that it rides in.
     pub(crate) fn is_recall(self) -> bool {
-        matches!(self, Self::Recall | Self::Repeat)
+        matches!(self, Self::Recall | Self::Repeat | Self::Middle)
     }
 
     pub(crate) fn rides_in_result(self) -> bool {
@@ -50,12 +54,25 @@ pub(crate) struct Addition {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(from = "Stored", into = "Stored")]
 pub(crate) struct Piece {
-    /// The item's position in the history, and which of its texts.
+    /// The item's position in the history, and which of its texts, not counting reasoning.
     pub(crate) item: u32,
     pub(crate) text: u16,
     pub(crate) start: u32,
     pub(crate) end: u32,
     pub(crate) style: Style,
+    pub(crate) gaps: Gaps,
+}
+
+/// On which sides of a piece text is left out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Gaps {
+    pub(crate) before: bool,
+    pub(crate) after: bool,
+}
+
+impl Gaps {
+    pub(crate) const NONE: Self = Self { before: false, after: false };
+    pub(crate) const BOTH: Self = Self { before: true, after: true };
 }
 
 /// What a piece is, which decides how it is set apart from the one before.
@@ -64,40 +81,74 @@ pub(crate) enum Style {
     /// Part of what the user or the assistant said.
     #[serde(rename = "p")]
     Passage,
-    /// A tool's name, which opens what is noted of its call.
+    /// The name of a tool that was called.
     #[serde(rename = "t")]
     Tool,
-    /// The start of that call's arguments.
+    /// That call's main argument.
+    #[serde(rename = "s")]
+    Subject,
+    /// The start of its arguments as JSON, if none of them is a text.
     #[serde(rename = "a")]
     Arguments,
-    /// An empty piece, which opens what is noted of messages that are no calls.
-    #[serde(rename = "m")]
-    Messages,
+    /// Part of a result, which shows how the call ended.
+    #[serde(rename = "r")]
+    Result,
+    /// The same for a call that failed or was refused.
+    #[serde(rename = "f")]
+    Failure,
+    /// An empty piece that stands for a message of the user's.
+    #[serde(rename = "u")]
+    Turn,
+    /// An empty piece that stands for steps which are left out.
+    #[serde(rename = "g")]
+    Gap,
+    /// The file or the command that the next lines are from.
+    #[serde(rename = "o")]
+    Origin,
+    /// Whole lines.
     #[serde(rename = "l")]
-    Line,
+    Lines,
+    /// Whole lines of a patch, which are quoted as it leaves them in the file.
+    #[serde(rename = "d")]
+    Patched,
+    /// The file that the next names are from.
+    #[serde(rename = "h")]
+    NamesOrigin,
     /// A path or an identifier.
     #[serde(rename = "n")]
     Name,
 }
 
-/// Plans hold hundreds of pieces, so they are stored without field names.
-type Stored = (u32, u16, u32, u32, Style);
+impl Style {
+    pub(crate) fn is_lines(self) -> bool {
+        matches!(self, Self::Lines | Self::Patched)
+    }
+}
+
+/// Plans hold hundreds of pieces, so they are stored without field names, and the gaps as bits.
+#[derive(Serialize, Deserialize)]
+struct Stored(u32, u16, u32, u32, Style, #[serde(default)] u8);
 
 impl From<Stored> for Piece {
-    fn from((item, text, start, end, style): Stored) -> Self {
-        Self { item, text, start, end, style }
+    fn from(Stored(item, text, start, end, style, gaps): Stored) -> Self {
+        let gaps = Gaps { before: gaps & 1 != 0, after: gaps & 2 != 0 };
+        Self { item, text, start, end, style, gaps }
     }
 }
 
 impl From<Piece> for Stored {
-    fn from(Piece { item, text, start, end, style }: Piece) -> Self {
-        (item, text, start, end, style)
+    fn from(Piece { item, text, start, end, style, gaps }: Piece) -> Self {
+        Self(item, text, start, end, style, u8::from(gaps.before) | u8::from(gaps.after) << 1)
     }
 }
 
 impl Piece {
+    pub(crate) fn range(&self) -> Range<usize> {
+        self.start as usize..self.end as usize
+    }
+
     pub(crate) fn len(&self) -> usize {
-        (self.end - self.start) as usize
+        self.range().len()
     }
 }
 

@@ -53,7 +53,7 @@ impl Default for Policy {
             max_prompt_tokens: None,
             fallback_window: 200_000,
             trim_to: 0.75,
-            notes: 0.25,
+            notes: 0.5,
             recall: 0.12,
             oversize: None,
             keep_first: true,

@@ -2,9 +2,9 @@
 //! measures word for word what the model is not sent. That is what it could know, not how well it works.
 
 mod preamble;
-mod quotes;
+pub(crate) mod quotes;
 mod replay;
-mod session;
+pub(crate) mod session;
 
 use std::path::PathBuf;
 
@@ -30,6 +30,9 @@ pub struct Options {
     /// Score a sliding window, which knows every size exactly, in place of the proxy
     #[arg(long)]
     pub sliding: bool,
+    /// Write each request that follows a cut into this folder, as it was sent
+    #[arg(long)]
+    pub save: Option<PathBuf>,
     /// Flags for the proxy
     #[arg(last = true)]
     pub flags: Vec<String>,
@@ -46,7 +49,7 @@ pub async fn run(options: &Options) -> Result<()> {
         println!("The system prompts and tools are stand-ins.\n");
     }
     println!(
-        "| agent | prompt and tools | window | requests | refused | blind edits | question lost | \
+        "| agent | prompt and tools | window | requests | refused | blind edits | lacking a name | question lost | \
          typed text lost | replies cut off | prefill |"
     );
     for &agent in &options.agents {
@@ -55,11 +58,18 @@ pub async fn run(options: &Options) -> Result<()> {
             let shares = [
                 score.refused,
                 score.blind_edits,
+                score.lacking_name,
                 score.question_lost,
                 score.typed_lost,
                 score.cut_off,
             ]
-            .map(|it| format!("{:.2}% of {}", it.percent(), it.whole));
+            .map(|it| {
+                if it.whole > 0.0 {
+                    format!("{:.2}% of {}", it.percent(), it.whole)
+                } else {
+                    "no cases".into()
+                }
+            });
             println!(
                 "| {agent:?} | {} | {window} | {} | {} | {:.0} |",
                 score.fixed_tokens,

@@ -9,10 +9,10 @@ const MIN_PAIR: usize = 24;
 const PATCH: &str = "*** Begin Patch";
 
 /// Neighbouring lines that are not blank, without line numbers and indents.
-pub(super) type Pairs = HashSet<String>;
+pub(crate) type Pairs = HashSet<String>;
 
 /// Every string in a value, and in the JSON that a call's arguments are written as.
-pub(super) fn strings(value: &Value, found: &mut Vec<String>) {
+pub(crate) fn strings(value: &Value, found: &mut Vec<String>) {
     match value {
         Value::String(text) => match serde_json::from_str(text) {
             Ok(inner @ Value::Object(_)) => strings(&inner, found),
@@ -25,7 +25,7 @@ pub(super) fn strings(value: &Value, found: &mut Vec<String>) {
 }
 
 /// What a text shows of files. A patch shows what it leaves in them.
-pub(super) fn shown(text: &str) -> Pairs {
+pub(crate) fn shown(text: &str) -> Pairs {
     if text.starts_with(PATCH) {
         hunks(text, '+').into_iter().flatten().collect()
     } else {
@@ -34,7 +34,7 @@ pub(super) fn shown(text: &str) -> Pairs {
 }
 
 /// For each edit that a reply makes, what it must know of the file.
-pub(super) fn edits(reply: &Value) -> Vec<Pairs> {
+pub(crate) fn edits(reply: &Value) -> Vec<Pairs> {
     match reply {
         Value::String(text) if text.starts_with(PATCH) => hunks(text, '-'),
         Value::Array(values) => values.iter().flat_map(edits).collect(),

@@ -1,9 +1,11 @@
 //! Sends each request of each session, and scores what arrives.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use serde_json::Value;
+use trimtab_core::loss::{History, Words};
 
 use super::preamble::{self, Preamble};
 use super::quotes::{self, Pairs};
@@ -22,6 +24,8 @@ pub struct Score {
     pub refused: Share,
     /// Of the edits that quote the history, those that quote something which was not sent.
     pub blind_edits: Share,
+    /// Of the requests that were cut, those whose reply uses a name that is in the history and was not sent.
+    pub lacking_name: Share,
     /// Of the requests that follow a short answer to a question, those without the question.
     pub question_lost: Share,
     /// Of the messages that the user has typed before each request, those not sent whole.
@@ -41,6 +45,7 @@ struct Stage {
     /// `None` for a sliding window.
     proxy: Option<Proxy>,
     client: Client,
+    save: Option<PathBuf>,
 }
 
 pub async fn score(options: &Options, agent: Agent, window: u32) -> Result<Score> {
@@ -59,6 +64,7 @@ pub async fn score(options: &Options, agent: Agent, window: u32) -> Result<Score
         upstream,
         proxy,
         client: Client::default(),
+        save: options.save.clone(),
     };
     let fixed_tokens =
         stage.read(&Vec::from_iter(message.iter().map(|(_, it)| it.to_string())))?.tokens();
@@ -76,9 +82,13 @@ impl Score {
     async fn play(&mut self, stage: &Stage, session: &Session) -> Result<()> {
         let items: Vec<String> = session.input.iter().map(Value::to_string).collect();
         let (mut history, mut read, mut previous) = (Pairs::new(), 0, Prompt::default());
+        let (words, mut said) =
+            (Vec::from_iter(session.input.iter().map(Words::of)), History::default());
         for reply in session.replies() {
-            for item in &session.input[std::mem::replace(&mut read, reply.start)..reply.start] {
-                history.extend(texts(item).iter().flat_map(|text| quotes::shown(text)));
+            for at in std::mem::replace(&mut read, reply.start)..reply.start {
+                history
+                    .extend(texts(&session.input[at]).iter().flat_map(|text| quotes::shown(text)));
+                said.push(&words[at]);
             }
             let counted = stage.read(&items[reply.clone()])?;
             let reply_tokens = counted.tokens() - counted.fixed_tokens;
@@ -92,6 +102,12 @@ impl Score {
             self.refused.count(!seen.is_accepted);
             session.question(reply.start).inspect(|it| self.question_lost.count(lacks(it)));
             session.typed(reply.start).for_each(|(_, text)| self.typed_lost.count(lacks(text)));
+            let list = body[stage.api.list()].as_array().map_or(&[][..], Vec::as_slice);
+            if list != &session.input[..reply.start] {
+                let list: Vec<Words> = list.iter().map(Words::of).collect();
+                self.lacking_name
+                    .count(said.lacks_name(&Vec::from_iter(&list), &words[reply.clone()]));
+            }
             self.judge_edits(&session.input[reply], &history, &sent);
             if seen.is_accepted {
                 let left = stage.window - seen.tokens;
@@ -100,6 +116,11 @@ impl Score {
                 let is_alike = seen.prompt.fixed_hash == previous.fixed_hash;
                 let reused = if is_alike { seen.prompt.tokens_shared_with(&previous) } else { 0 };
                 self.prefill.add(seen.tokens - reused, 1);
+                if let Some(folder) = stage.save.as_ref().filter(|_| reused < previous.tokens()) {
+                    let name =
+                        format!("{:?}-{}-{}.json", stage.api, stage.window, self.refused.whole);
+                    std::fs::write(folder.join(name), &seen.body)?;
+                }
                 previous = seen.prompt;
             }
         }

@@ -16,17 +16,17 @@ const SHORT_ANSWER: usize = 80;
 const QUESTION: usize = 400;
 
 #[derive(Deserialize)]
-pub(super) struct Session {
+pub(crate) struct Session {
     #[serde(alias = "messages")]
-    pub(super) input: Vec<Value>,
+    pub(crate) input: Vec<Value>,
 }
 
 impl Agent {
-    pub(super) fn api(self) -> Api {
+    pub(crate) fn api(self) -> Api {
         if self == Self::Claude { Api::Messages } else { Api::Responses }
     }
 
-    pub(super) fn sessions(self, corpus: &corpus::Options) -> Result<Vec<Session>> {
+    pub(crate) fn sessions(self, corpus: &corpus::Options) -> Result<Vec<Session>> {
         let file = if self == Self::Claude { "sessions.jsonl.gz" } else { "codex.jsonl.gz" };
         let mut sessions: Vec<Session> = corpus.load_from(file)?;
         // The simulated upstream runs no searches, and the logs hold no reasoning to send back.
@@ -50,7 +50,7 @@ impl Agent {
 
 impl Session {
     /// The items of each reply. Its request holds all before them.
-    pub(super) fn replies(&self) -> Vec<Range<usize>> {
+    pub(crate) fn replies(&self) -> Vec<Range<usize>> {
         let (mut replies, mut start) = (Vec::new(), 0);
         for run in self.input.chunk_by(|a, b| is_reply(a) == is_reply(b)) {
             replies.extend((start > 0 && is_reply(&run[0])).then_some(start..start + run.len()));
@@ -60,7 +60,7 @@ impl Session {
     }
 
     /// All that the user typed in the first `length` items, with the item that holds each text.
-    pub(super) fn typed(&self, length: usize) -> impl Iterator<Item = (usize, &str)> {
+    pub(crate) fn typed(&self, length: usize) -> impl Iterator<Item = (usize, &str)> {
         let messages =
             self.input[..length].iter().enumerate().filter(|(_, it)| it["role"] == "user");
         messages.flat_map(|(at, message)| {
@@ -72,7 +72,7 @@ impl Session {
     }
 
     /// The end of the reply that the user's newest message answers, if that is short and it asks something.
-    pub(super) fn question(&self, length: usize) -> Option<String> {
+    pub(crate) fn question(&self, length: usize) -> Option<String> {
         let (at, _) =
             self.typed(length).last().filter(|(_, it)| it.chars().count() <= SHORT_ANSWER)?;
         let reply = self.input[..at].last().filter(|it| it["role"] == "assistant")?;
@@ -84,7 +84,7 @@ impl Session {
     }
 }
 
-pub(super) fn is_reply(item: &Value) -> bool {
+pub(crate) fn is_reply(item: &Value) -> bool {
     item["role"] == "assistant" || item["type"].as_str().is_some_and(|it| it.ends_with("_call"))
 }
 

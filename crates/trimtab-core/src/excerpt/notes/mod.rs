@@ -1,13 +1,20 @@
 //! Notes: excerpts of all that a cut takes out, chosen at the cut and unchanged until the next.
 
-mod index;
+#[cfg(feature = "unstable-notes")]
+pub mod fitting;
+mod history;
+mod log;
 mod rank;
+mod runs;
+mod scan;
+mod usage;
+mod weights;
 mod words;
 mod work;
 
 use std::sync::Arc;
 
-use super::{Block, MIN_TOKENS};
+use super::{Block, MIN_TOKENS, USUAL_BYTES_PER_TOKEN};
 use crate::estimate::Estimator;
 use crate::types::addition::{Addition, Purpose};
 use crate::types::plan::Fate;
@@ -15,32 +22,40 @@ use crate::types::transcript::{Role, Transcript};
 
 /// However large the window, a model gains little from more notes than this.
 pub(crate) const MAX_TOKENS: f64 = 32_000.0;
-/// The user's words claim this much of the room first, and all of it where there is no work to note.
+/// Beside notes of work, the user's words claim up to this share of the notes first.
 const WORDS_SHARE: f64 = 0.6;
+/// They never take more than this share of the room, or a chat would have little left for its newest turns.
+const WORDS_OF_ROOM: f64 = 0.25;
 /// Notes of work are worth having up to this share of what was cut.
-const WORK_SHARE: f64 = 0.5;
+const WORK_SHARE: f64 = 0.7;
 
 /// About the tokens that notes could put to use. `fates` has one entry for each item of the history.
-pub(crate) fn demand(estimator: &Estimator, fates: &[Fate]) -> f64 {
-    let transcript = &estimator.request.transcript;
-    let notes_work = work_carrier(transcript, fates).is_some();
-    let notes_words = words_carrier(transcript, fates).is_some();
-    let mut demand = 0.0;
-    for (index, &fate) in (transcript.lead()..transcript.lead() + fates.len()).zip(fates).rev() {
-        let lost = || estimator.item_cost(index, Fate::Kept) - estimator.item_cost(index, fate);
-        demand += match transcript[index].role {
-            _ if fate == Fate::Kept || demand > MAX_TOKENS => 0.0,
-            Role::User if notes_words => lost().min(words::MAX_TOKENS),
-            Role::Assistant | Role::Tool if notes_work => WORK_SHARE * lost(),
-            _ => 0.0,
-        };
+pub(crate) fn demand(estimator: &Estimator, fates: &[Fate], room: f64) -> f64 {
+    let (request, transcript) = (estimator.request, &estimator.request.transcript);
+    let words =
+        words_carrier(transcript, fates).map_or(0, |_| words::Said::of(request, fates).size());
+    let mut demand = (words as f64 / USUAL_BYTES_PER_TOKEN).min(WORDS_OF_ROOM * room);
+    if work_carrier(transcript, fates).is_some() {
+        for (index, &fate) in (transcript.lead()..transcript.lead() + fates.len()).zip(fates).rev()
+        {
+            let is_work = matches!(transcript[index].role, Role::Assistant | Role::Tool);
+            if is_work && fate != Fate::Kept && demand < MAX_TOKENS {
+                demand += super::knob("K_WORK", WORK_SHARE)
+                    * (estimator.item_cost(index, Fate::Kept) - estimator.item_cost(index, fate));
+            }
+        }
     }
     if demand > 0.0 { demand + MIN_TOKENS } else { 0.0 }
 }
 
 /// The notes of a cut, in so many tokens at most.
-pub(crate) fn take(estimator: &Estimator, fates: &[Fate], tokens: f64) -> Vec<Arc<Addition>> {
-    if tokens < MIN_TOKENS {
+pub(crate) fn take(
+    estimator: &Estimator,
+    fates: &[Fate],
+    tokens: f64,
+    room: f64,
+) -> Vec<Arc<Addition>> {
+    if tokens.is_nan() || tokens < MIN_TOKENS {
         return Vec::new();
     }
     let (request, transcript) = (estimator.request, &estimator.request.transcript);
@@ -53,15 +68,12 @@ pub(crate) fn take(estimator: &Estimator, fates: &[Fate], tokens: f64) -> Vec<Ar
             tokens,
         })
     };
-    let for_words = if work_carrier.is_some() {
-        (WORDS_SHARE * tokens).max(MIN_TOKENS).min(tokens)
-    } else {
-        tokens
-    };
+    let share = if work_carrier.is_some() { WORDS_SHARE } else { 1.0 };
+    let for_words = (share * tokens).min(WORDS_OF_ROOM * room).clamp(MIN_TOKENS, tokens);
     let words =
         block(Purpose::Words, words_carrier(transcript, fates), for_words).and_then(|block| {
             let said = words::Said::of(request, fates);
-            block.fill(|bytes| said.choose(bytes, work_carrier.is_some()))
+            block.fill(|bytes| said.choose(bytes))
         });
     let left = tokens - words.as_ref().map_or(0.0, |words| words.tokens.into());
     let work = block(Purpose::Work, work_carrier, left).and_then(|block| {

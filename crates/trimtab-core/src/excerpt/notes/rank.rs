@@ -1,89 +1,113 @@
-//! How likely the model is to need a line or a name before the next cut, as log odds.
+//! How likely the model is to need a run of lines, or a name, before the next cut.
 //!
-//! The weights are those of a logistic regression on what real agents went on to use.
+//! Each is described by a few features. `cargo sim fit-weights` fits their [`weights`](super::weights)
+//! to what real agents went on to use, by logistic regression.
 
-use super::index::{Author, Index, Line};
+use super::history::{Author, History};
+use super::runs::{Run, View};
+use super::usage::{File, Name, Usage};
 
-/// The share of a line's relevance that reaches the next line.
-const NEIGHBOUR: f32 = 0.7;
-/// A shorter line seldom holds anything that the model could not write by itself.
-const SHORT_LINE: usize = 32;
+/// A line that a text points to counts for the runs within so many lines of it.
+const NEAR: u32 = 8;
 
-pub(super) struct Ranks<'a> {
-    index: &'a Index<'a>,
-    /// For each group, how much its file or command has been used lately.
-    groups: Vec<f32>,
-    /// For each line, how much its names have, and how much those of the lines around it.
-    lines: Vec<(f32, f32)>,
+/// Each with its name.
+pub(super) type Features<const N: usize> = [(&'static str, f32); N];
+pub(super) const RUN_FEATURES: usize = 26;
+pub(super) const NAME_FEATURES: usize = 15;
+
+/// As log odds, apart from a constant.
+pub(super) fn score<const N: usize>(features: &Features<N>, weights: &Features<N>) -> f32 {
+    features.iter().zip(weights).map(|((_, value), (_, weight))| value * weight).sum()
 }
 
-impl<'a> Ranks<'a> {
-    pub(super) fn of(index: &'a Index) -> Self {
-        let heat = |name: usize| index.names[name].heat;
-        let groups =
-            index.groups.iter().map(|it| index.names_in(&it.names).map(heat).fold(0.0, f32::max));
-        // A name that stands in many results says little about any one line.
-        let telling = |name: usize| {
-            heat(name) / (1.0 + index.names[name].uses[Author::Result as usize] as f32).sqrt()
+/// For each of a view's runs.
+pub(super) fn runs(history: &History, usage: &Usage, view: &View) -> Vec<Features<RUN_FEATURES>> {
+    let (step, unknown) = (&history.steps[view.step], File::default());
+    let file = view.file.map_or(&unknown, |at| &usage.files[at]);
+    // A name that stands in many results says little about any one run.
+    let sum = |run: &Run, of: &dyn Fn(&Name) -> f32| {
+        let mut names: Vec<usize> = usage.names_in(view.text, run.range.clone()).collect();
+        names.sort_unstable();
+        names.dedup();
+        let telling =
+            |name: &Name| of(name) / (1.0 + name.uses[Author::Result as usize] as f32).sqrt();
+        names.iter().map(|&at| telling(&usage.names[at])).sum::<f32>().ln_1p()
+    };
+    let interest: Vec<f32> = view.runs.iter().map(|run| sum(run, &Name::interest)).collect();
+    let features = |(at, run): (usize, &Run)| {
+        let beside = |by: isize| interest.get(at.wrapping_add_signed(by)).copied().unwrap_or(0.0);
+        let is_near = |&&(line, _): &&(u32, u32)| {
+            run.numbers.is_some_and(|(first, last)| {
+                (first.saturating_sub(NEAR)..=last.saturating_add(NEAR)).contains(&line)
+            })
         };
-        let own =
-            |line: &Line| (index.names_in(&line.names).map(telling).sum::<f32>().ln_1p(), 0.0);
-        let mut lines: Vec<(f32, f32)> = index.lines.iter().map(own).collect();
-        let text_of = |at: usize| (index.lines[at].piece.item, index.lines[at].piece.text);
-        let mut spread = |order: &mut dyn Iterator<Item = usize>| {
-            let (mut carried, mut text) = (0.0, None);
-            for at in order {
-                carried = if text.replace(text_of(at)) == Some(text_of(at)) {
-                    NEIGHBOUR * carried
-                } else {
-                    0.0
-                };
-                lines[at].1 += carried;
-                carried += lines[at].0;
-            }
-        };
-        spread(&mut (0..index.lines.len()));
-        spread(&mut (0..index.lines.len()).rev());
-        Self { index, groups: groups.map(f32::ln_1p).collect(), lines }
-    }
+        let pointer = file.pointers.iter().find(is_near).map(|&(_, age)| age);
+        let heat = |author: Author| file.heat[author as usize].ln_1p();
+        [
+            ("is a file's text", view.is_of_file.into()),
+            ("its call names one file", view.file.is_some().into()),
+            ("was written", view.is_written.into()),
+            ("is a command's output", (step.action.is_command && !view.is_of_file).into()),
+            ("age", log(step.age)),
+            ("age in turns", log(step.turns)),
+            ("lines in its view", log(view.lines as u32)),
+            ("lines", log(run.lines.len() as u32)),
+            ("opens its view", (run.lines.start == 0).into()),
+            ("ends its view", (run.lines.end + 1 >= view.lines).into()),
+            ("novelty", run.novelty),
+            ("borders an edit", run.borders_edit.into()),
+            ("is pointed to", pointer.map_or(0.0, |age| 1.0 / (1.0 + log(age)))),
+            (
+                "replies since its file was used",
+                log(if view.file.is_some() { file.idle } else { step.age }),
+            ),
+            ("its file was written last", file.was_written_last.into()),
+            ("reads of its file", log(file.reads)),
+            ("writes to its file", log(file.writes)),
+            ("its file is talked of", (file.heat[0] + file.heat[1]).ln_1p()),
+            ("its file is in calls", heat(Author::Call)),
+            ("its file is in results", heat(Author::Result)),
+            ("its names are in use", interest[at]),
+            ("its neighbours' names are in use", beside(-1) + beside(1)),
+            ("its names are talked of", sum(run, &|name| name.heat[0] + name.heat[1])),
+            ("its names were ever used", sum(run, &|name| (name.uses[..3] != [0; 3]).into())),
+            ("its names are still sent", sum(run, &|name| name.is_kept.into())),
+            ("its names", sum(run, &|_| 1.0)),
+        ]
+    };
+    view.runs.iter().enumerate().map(features).collect()
+}
 
-    pub(super) fn line(&self, at: usize) -> f32 {
-        let (line, (own, around)) = (&self.index.lines[at], self.lines[at]);
-        let called = self
-            .index
-            .names_in(&line.names)
-            .map(|name| self.index.names[name].uses[Author::Call as usize]);
-        let (author, weight_of_file) = match line.author {
-            Author::Call => (1.3, -0.1),
-            Author::Result => (0.0, 0.3),
-            _ => (-0.5, 0.0),
-        };
-        author + weight_of_file * self.groups[line.group as usize] - 0.45 * log(line.age)
-            + 0.15 * own
-            + 1.45 * around.ln_1p()
-            + 0.6 * log(line.copies)
-            + 0.3 * log(called.max().unwrap_or(0))
-            - 1.1 * log(line.piece.len() as u32)
-            - 2.7 * f32::from(line.piece.len() < SHORT_LINE)
-    }
-
-    /// `place` is the newest line that has it.
-    pub(super) fn name(&self, at: usize, place: usize) -> f32 {
-        let (name, line) = (&self.index.names[at], &self.index.lines[place]);
-        let ([by_user, by_assistant, in_calls, in_results], (own, around)) =
-            (name.uses, self.lines[place]);
-        0.55 * log(by_user)
-            + 0.6 * log(by_assistant)
-            + 0.7 * log(in_calls)
-            + 0.25 * log(in_results)
-            + 0.85 * f32::from(by_assistant + in_calls > 0)
-            + 1.15 * (own + around).ln_1p()
-            - 0.85 * name.heat.ln_1p()
-            - 0.4 * log(line.age)
-            - 0.4 * log(line.names.len() as u32)
-    }
+/// `text` is the newest that has it, and `word` is the name itself.
+pub(super) fn name(
+    history: &History,
+    usage: &Usage,
+    name: &Name,
+    text: usize,
+    word: &[u8],
+) -> Features<NAME_FEATURES> {
+    let (text, uses) = (&history.texts[text], |author: Author| log(name.uses[author as usize]));
+    let action = text.step.map(|at| &history.steps[at].action);
+    let file = action.and_then(|it| usage.file(&it.arguments[it.paths.first()?]));
+    [
+        ("uses by the user", uses(Author::User)),
+        ("uses in replies", uses(Author::Assistant)),
+        ("uses in calls", uses(Author::Call)),
+        ("uses in results", uses(Author::Result)),
+        ("the model has used it", (name.uses[1] + name.uses[2] > 0).into()),
+        ("is in use", name.interest().ln_1p()),
+        ("age", log(text.age)),
+        ("bytes", log(word.len() as u32)),
+        ("is a path", word.contains(&b'/').into()),
+        ("has a dot", word.contains(&b'.').into()),
+        ("has a digit", word.iter().any(u8::is_ascii_digit).into()),
+        ("is a file that a call named", usage.file(word).is_some().into()),
+        ("bytes in its text", log(text.source.bytes.len() as u32)),
+        ("is from a file", file.is_some().into()),
+        ("replies since that file was used", log(file.map_or(text.age, |at| usage.files[at].idle))),
+    ]
 }
 
 pub(super) fn log(count: u32) -> f32 {
-    (count as f32 + 1.0).ln()
+    (count as f32).ln_1p()
 }

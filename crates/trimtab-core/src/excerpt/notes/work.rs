@@ -1,131 +1,174 @@
-//! Notes of old steps: a ledger of calls, and under each the lines and names most likely to be needed.
+//! Notes of old steps, in three parts: a log, the lines of open files, and names that are nowhere else.
 
-use super::index::Index;
-use super::rank::{Ranks, log};
-use crate::types::addition::{Piece, Style};
+use std::cmp::Reverse;
+
+use foldhash::{HashMap, HashSet};
+
+use super::history::{Author, History};
+use super::log::Log;
+use super::runs::{self, View};
+use super::usage::{Usage, file_name};
+use super::{rank, scan, weights};
+use crate::content::source::Source;
+use crate::excerpt::{MARKER_BYTES, knob, size, spend};
+use crate::types::addition::{Gaps, Piece, Style};
 use crate::types::plan::Fate;
 use crate::types::request::Request;
 
-/// Of the room, what the ledger may take, and what it and the lines together. Names get the rest.
-const LEDGER_SHARE: f64 = 0.12;
-const LINES_SHARE: f64 = 0.46;
-/// What the marker before a piece takes, in bytes.
-const MARKER_BYTES: usize = 3;
+/// Of the room, what the log and the names claim. Open files get the rest.
+const LOG_SHARE: f64 = 0.2;
+const NAMES_SHARE: f64 = 0.15;
 
 pub(super) struct Work<'a> {
-    index: Index<'a>,
-    /// The candidates, those with the most use for their length first.
-    lines: Vec<u32>,
-    names: Vec<u32>,
+    request: &'a Request,
+    history: History<'a>,
+    usage: Usage<'a>,
+    log: Log,
+    views: Vec<View>,
+    /// Each run by its view and its place in that, and each name; the most useful for its length first.
+    runs: Vec<(usize, usize)>,
+    names: Vec<usize>,
 }
 
-/// What has been chosen so far.
-struct Choice<'a> {
-    index: &'a Index<'a>,
-    /// Each piece with its group.
-    pieces: Vec<(u32, Piece)>,
-    has_heading: Vec<bool>,
-    has_name: Vec<bool>,
-    bytes: usize,
+/// What lines are shown under: a file, or else the view of one result.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Origin {
+    File(usize),
+    Output(usize),
 }
 
 impl<'a> Work<'a> {
     pub(super) fn of(request: &'a Request, fates: &[Fate]) -> Self {
-        let index = Index::of(request, fates);
-        let ranks = Ranks::of(&index);
-        let per_byte = |odds: f32, piece: &Piece| odds - log((piece.len() + MARKER_BYTES) as u32);
-        let lines = index.lines.iter().enumerate().filter(|(_, line)| line.copies > 0);
-        let lines = best_first(lines.map(|(at, line)| (per_byte(ranks.line(at), &line.piece), at)));
-        let names = index.names.iter().enumerate().filter(|(_, name)| !name.is_kept);
-        let names = names.filter_map(|(at, name)| {
-            name.place.map(|(piece, line)| (per_byte(ranks.name(at, line as usize), &piece), at))
+        let history = History::of(request, fates);
+        let usage = Usage::of(&history);
+        let views = runs::views(&history, &usage);
+        let runs = views.iter().enumerate().flat_map(|(at, view)| {
+            let runs = view.runs.iter().zip(rank::runs(&history, &usage, view)).enumerate();
+            runs.map(move |(number, (run, it))| {
+                (rank::score(&it, &weights::RUNS), run.range.len(), (at, number))
+            })
         });
-        let names = best_first(names);
-        Self { index, lines, names }
+        let names = usage.names.iter().enumerate().filter_map(|(at, name)| {
+            let (text, place) = name.place.as_ref().filter(|_| !name.is_kept)?;
+            let features =
+                rank::name(&history, &usage, name, *text, &history.texts[*text].source[place]);
+            Some((rank::score(&features, &weights::NAMES), place.len(), at))
+        });
+        let (runs, names) = (best_first(runs), best_first(names));
+        Self { request, log: Log::of(&history), history, usage, views, runs, names }
     }
 
     pub(super) fn choose(&self, bytes: usize) -> Vec<Piece> {
-        let (index, share) = (&self.index, |share: f64| (share * bytes as f64) as usize);
-        let mut choice = Choice {
-            index,
-            pieces: Vec::new(),
-            has_heading: vec![false; index.groups.len()],
-            has_name: vec![false; index.names.len()],
-            bytes: 0,
+        let share = |share: f64| (share * bytes as f64) as usize;
+        let log = self.log.choose(share(knob("K_LOG", LOG_SHARE)));
+        let mut left = bytes.saturating_sub(size(&log) + share(knob("K_NAMES", NAMES_SHARE)));
+        let files = self.open_files(&mut left);
+        // What one part leaves goes to the next.
+        left += share(knob("K_NAMES", NAMES_SHARE));
+        let names = self.names(log.iter().chain(&files), &mut left);
+        [self.log.choose(share(knob("K_LOG", LOG_SHARE)).max(size(&log) + left)), files, names]
+            .concat()
+    }
+
+    /// The origin that was seen last comes last. Under each, runs stand as they were seen.
+    fn open_files(&self, left: &mut usize) -> Vec<Piece> {
+        let origin = |at: usize| {
+            self.views[at]
+                .file
+                .filter(|_| self.views[at].is_of_file)
+                .map_or(Origin::Output(at), Origin::File)
         };
-        let ledger = || (0..).zip(&index.groups).filter(|(_, it)| it.is_unseen).map(|(at, _)| at);
-        ledger().for_each(|group| _ = choice.take(group, None, share(LEDGER_SHARE)));
-        let taken = choice.take_lines(&self.lines, share(LINES_SHARE));
-        for &name in &self.names {
-            if let Some((piece, line)) =
-                index.names[name as usize].place.filter(|_| !choice.has_name[name as usize])
-                && !choice.take(index.lines[line as usize].group, Some(piece), bytes)
-                && choice.bytes + piece.len() > bytes
-            {
-                break;
+        let (mut newest, mut chosen) = (HashMap::<Origin, usize>::default(), Vec::new());
+        for &(at, run) in &self.runs {
+            let heading =
+                if newest.contains_key(&origin(at)) { 0 } else { size(&[self.views[at].origin]) };
+            if spend(left, heading + self.views[at].runs[run].range.len() + MARKER_BYTES) {
+                newest.entry(origin(at)).and_modify(|it| *it = at.min(*it)).or_insert(at);
+                chosen.push((at, run));
             }
         }
-        // What one part leaves goes to the others.
-        ledger().for_each(|group| _ = choice.take(group, None, bytes));
-        choice.take_lines(&self.lines[taken..], bytes);
-        choice.in_order()
-    }
-}
-
-impl Choice<'_> {
-    /// Takes a piece with its group's heading, if they fit within `limit` bytes in all.
-    fn take(&mut self, group: u32, piece: Option<Piece>, limit: usize) -> bool {
-        let (index, at) = (self.index, group as usize);
-        let heading = if self.has_heading[at] { &[][..] } else { &index.groups[at].heading };
-        let cost: usize = heading.iter().chain(&piece).map(|it| it.len() + MARKER_BYTES).sum();
-        if self.bytes + cost > limit {
-            return false;
-        }
-        self.pieces.extend(heading.iter().chain(&piece).map(|&piece| (group, piece)));
-        index.names_in(&index.groups[at].names).for_each(|name| self.has_name[name] = true);
-        (self.has_heading[at], self.bytes) = (true, self.bytes + cost);
-        true
-    }
-
-    /// Returns how many of them it has gone through.
-    fn take_lines(&mut self, lines: &[u32], limit: usize) -> usize {
-        let index = self.index;
-        let take = |line: &super::index::Line| {
-            // A heading may already quote it.
-            let heading = index.groups[line.group as usize].heading.last();
-            let is_quoted = heading.is_some_and(|it| {
-                (it.item, it.text) == (line.piece.item, line.piece.text) && line.piece.end <= it.end
-            });
-            let is_taken = self.take(line.group, (!is_quoted).then_some(line.piece), limit);
-            index
-                .names_in(&line.names)
-                .filter(|_| is_taken)
-                .for_each(|name| self.has_name[name] = true);
-            is_taken
-        };
-        lines
-            .iter()
-            .map(|&at| &index.lines[at as usize])
-            .map(take)
-            .take_while(|&is_taken| is_taken)
-            .count()
-    }
-
-    /// Oldest group first; in each its heading, its lines as they stood, and then its names.
-    fn in_order(mut self) -> Vec<Piece> {
-        self.pieces
-            .sort_unstable_by_key(|&(group, piece)| (std::cmp::Reverse(group), piece.style, piece));
-        const {
-            assert!(
-                (Style::Tool as u8) < Style::Line as u8 && (Style::Line as u8) < Style::Name as u8
+        chosen.sort_unstable_by_key(|&(at, run)| {
+            (
+                Reverse(newest[&origin(at)]),
+                Reverse(self.views[at].step),
+                self.views[at].runs[run].range.start,
             )
+        });
+        let mut pieces = Vec::new();
+        for under_origin in chosen.chunk_by(|a, b| origin(a.0) == origin(b.0)) {
+            pieces.push(self.views[newest[&origin(under_origin[0].0)]].origin);
+            let run = |&(at, run): &(usize, usize)| &self.views[at].runs[run];
+            for joined in
+                under_origin.chunk_by(|a, b| a.0 == b.0 && run(a).lines.end == run(b).lines.start)
+            {
+                let (view, last) = (&self.views[joined[0].0], run(&joined[joined.len() - 1]));
+                let range = run(&joined[0]).range.start..last.range.end;
+                pieces.push(self.history.texts[view.text].source.piece(
+                    range,
+                    view.style,
+                    Gaps::BOTH,
+                ));
+            }
+        }
+        pieces
+    }
+
+    /// Those that are not `quoted` already, grouped by the file that they were seen in.
+    fn names<'b>(&self, quoted: impl Iterator<Item = &'b Piece>, left: &mut usize) -> Vec<Piece> {
+        let mut known = HashSet::default();
+        for (piece, source) in quoted.filter_map(|it| Some((it, Source::of(self.request, it)?))) {
+            scan::names(source, piece.range(), |name| _ = known.insert(&source.bytes[name]));
+        }
+        let (mut headings, mut chosen) = (HashMap::default(), Vec::new());
+        for (text, place) in self.names.iter().filter_map(|&at| self.usage.names[at].place.clone())
+        {
+            let source = self.history.texts[text].source;
+            if *left < MARKER_BYTES {
+                break;
+            }
+            let (file, heading) = self.file_of(text, &source[&place]).unzip();
+            let new_heading = heading.filter(|_| !headings.contains_key(&file));
+            if !known.contains(&source[&place])
+                && spend(left, size(new_heading.as_slice()) + place.len() + 1)
+            {
+                headings.entry(file).or_insert(heading);
+                chosen.push((file, source.piece(place, Style::Name, Gaps::NONE)));
+            }
+        }
+        chosen.sort_unstable();
+        let groups = chosen.chunk_by(|a, b| a.0 == b.0);
+        groups
+            .flat_map(|group| headings[&group[0].0].into_iter().chain(group.iter().map(|it| it.1)))
+            .collect()
+    }
+
+    /// The file that a name in one of the history's texts is from, and that file's name.
+    fn file_of(&self, text: usize, name: &[u8]) -> Option<(usize, Piece)> {
+        let text = &self.history.texts[text];
+        let action = &self.history.steps[text.step?].action;
+        let is_its_text = if text.author == Author::Call {
+            !action.changes.is_empty()
+        } else {
+            action.prints_file
         };
-        self.pieces.into_iter().map(|(_, piece)| piece).collect()
+        let [path] = &action.paths[..] else { return None };
+        let file = self
+            .usage
+            .file(&action.arguments[path])
+            .filter(|_| is_its_text && !name.contains(&b'/'))?;
+        let start = path.end - file_name(&action.arguments[path]).len();
+        Some((file, action.arguments.piece(start..path.end, Style::NamesOrigin, Gaps::NONE)))
     }
 }
 
-fn best_first(scored: impl Iterator<Item = (f32, usize)>) -> Vec<u32> {
-    let mut scored: Vec<(f32, usize)> = scored.collect();
+/// From each candidate's log odds and its length.
+fn best_first<T: Ord>(candidates: impl Iterator<Item = (f32, usize, T)>) -> Vec<T> {
+    let for_length = |(odds, bytes, it)| (odds - knob_len() * rank::log(bytes as u32), it);
+    let mut scored: Vec<(f32, T)> = candidates.map(for_length).collect();
     scored.sort_unstable_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1)));
-    scored.into_iter().map(|(_, at)| at as u32).collect()
+    scored.into_iter().map(|(_, it)| it).collect()
+}
+fn knob_len() -> f32 {
+    static K: std::sync::LazyLock<f32> = std::sync::LazyLock::new(|| knob("K_LEN", 1.0) as f32);
+    *K
 }

@@ -2,27 +2,28 @@
 
 use std::ops::Range;
 
-use super::MAX_QUESTION_BYTES;
-use super::rank::{self, Hit, Passage};
+use super::rank::{self, Hit, Passage, Sight};
 use super::terms::Query;
-use crate::base::escape;
-use crate::excerpt::{Source, scan};
-use crate::types::addition::{Piece, Style};
+use super::{MAX_QUESTION_BYTES, passages};
+use crate::content::source::Source;
+use crate::edit::clip;
+use crate::types::addition::{Gaps, Piece, Style};
 use crate::types::plan::{Fate, Plan};
 use crate::types::request::Request;
-use crate::types::transcript::{Role, TextKind};
+use crate::types::transcript::Role;
 
 /// These bound the time and the memory that a recall takes. What is older goes unread.
 const MAX_READ_BYTES: usize = 4 << 20;
 const MAX_PASSAGES: usize = 50_000;
+const MAX_ITEM_TEXTS: usize = 256;
 /// Of a usual chat, for each passage that matches.
 const BYTES_A_MATCH: usize = 320;
 
 pub(super) struct Earlier<'a> {
     request: &'a Request,
     question: usize,
-    /// The positions of the items that count, newest first, and whether each is sent.
-    items: Vec<(usize, bool)>,
+    /// The positions of the items that count, newest first, and the fate of each.
+    items: Vec<(usize, Fate)>,
     /// What notes and earlier recalls quote, in order.
     quoted: Vec<Piece>,
 }
@@ -34,10 +35,10 @@ impl<'a> Earlier<'a> {
             plan.stretches(lead, lead..lead + question).collect();
         // A reply can echo what a tool returned, which must never reach a user's message.
         let (mut items, mut turn_start, mut has_results) = (Vec::new(), 0, false);
-        let mut end_turn = |items: &mut Vec<(usize, bool)>, has_results: bool| {
+        let mut end_turn = |items: &mut Vec<(usize, Fate)>, has_results: bool| {
             if has_results {
                 let turn = items.split_off(turn_start);
-                items.extend(turn.into_iter().filter(|&(_, is_sent)| is_sent));
+                items.extend(turn.into_iter().filter(|&(_, fate)| fate == Fate::Kept));
             }
             turn_start = items.len() + 1;
         };
@@ -52,7 +53,7 @@ impl<'a> Earlier<'a> {
                 has_results |=
                     role == Role::Tool || !transcript.calls_of(&transcript[index]).is_empty();
                 if matches!(role, Role::User | Role::Assistant) {
-                    items.push((index - lead, fate != Fate::Dropped));
+                    items.push((index - lead, fate));
                 }
             }
         }
@@ -63,12 +64,18 @@ impl<'a> Earlier<'a> {
         Self { request, question, items, quoted }
     }
 
+    /// Only the question's own message, which has this fate.
+    pub(super) fn within(request: &'a Request, question: usize, fate: Fate) -> Self {
+        Self { request, question, items: vec![(question, fate)], quoted: Vec::new() }
+    }
+
     /// Whether anything could be recalled that the model does not see. In an agent's run, seldom.
     pub(super) fn has_news(&self) -> bool {
-        let is_news = |it: Source| {
-            scan::passages(it.bytes).any(|range| !self.is_quoted(&it.piece(range, Style::Passage)))
+        let is_news = |(source, lost): (Source, Range<usize>)| {
+            passages::of(source.bytes)
+                .any(|range| self.sight(&source, &range, &lost) == Sight::Lost)
         };
-        self.items.iter().any(|&(position, is_sent)| !is_sent && self.prose(position).any(is_news))
+        self.items.iter().any(|&(at, fate)| fate != Fate::Kept && self.texts(at, fate).any(is_news))
     }
 
     /// Newest message first.
@@ -77,21 +84,22 @@ impl<'a> Earlier<'a> {
         let (mut passages, mut hits, mut left) = (Vec::new(), Vec::<Hit>::new(), MAX_READ_BYTES);
         let mut newest_hit: Vec<Option<usize>> = vec![None; query.len()];
         // A match that was said again later, or is the question itself, tells nothing new.
-        let asked = self.prose(self.question).map(|it| it.bytes);
+        let asked = Source::prose(self.request, self.question).map(|it| it.bytes);
         let mut matches: foldhash::HashSet<_> =
             asked.filter(|it| it.len() <= MAX_QUESTION_BYTES).collect();
         matches.reserve(self.request.body.len().min(MAX_READ_BYTES) / BYTES_A_MATCH);
-        for &(position, is_sent) in &self.items {
-            if left == 0 || query.len() == 0 || passages.len() == MAX_PASSAGES {
+        for &(position, fate) in &self.items {
+            if left == 0 || passages.len() == MAX_PASSAGES {
                 break;
             }
-            for source in self.prose(position).rev() {
-                let text = &source.bytes[..escape::floor_boundary(source.bytes, left)];
+            for (source, lost) in self.texts(position, fate) {
+                let text = &source.bytes[..source.boundary(left)];
                 left = left.saturating_sub(source.bytes.len());
-                let prior = rank::prior(transcript[transcript.lead() + position].role, text.len());
-                for range in scan::passages(text).take(MAX_PASSAGES - passages.len()) {
+                let role = transcript[transcript.lead() + position].role;
+                let prior = rank::prior(role, text.len());
+                for range in passages::of(text).take(MAX_PASSAGES - passages.len()) {
                     let (passage, own) = (passages.len() as u32, hits.len());
-                    let terms = query.find(&text[range.clone()], |term| match newest_hit[term] {
+                    let words = query.find(&text[range.clone()], |term| match newest_hit[term] {
                         Some(at) if at >= own => hits[at].times = hits[at].times.saturating_add(1),
                         _ => {
                             newest_hit[term] = Some(hits.len());
@@ -99,13 +107,17 @@ impl<'a> Earlier<'a> {
                         }
                     });
                     let is_repeated = hits.len() > own && !matches.insert(&text[range.clone()]);
-                    let piece = source.piece(range, Style::Passage);
-                    let is_sent = is_sent || is_repeated || self.is_quoted(&piece);
                     passages.push(Passage {
-                        piece,
+                        sight: if is_repeated {
+                            Sight::Sent
+                        } else {
+                            self.sight(&source, &range, &lost)
+                        },
+                        piece: source.piece(range, Style::Passage, Gaps::NONE),
+                        is_users: role == Role::User,
                         prior,
-                        is_sent,
-                        terms,
+                        words,
+                        terms: 0,
                         score: 0.0,
                         weight: 0.0,
                     });
@@ -115,13 +127,24 @@ impl<'a> Earlier<'a> {
         (passages, hits)
     }
 
-    fn prose(&self, position: usize) -> impl DoubleEndedIterator<Item = Source<'a>> {
-        Source::all(self.request, position).filter(|it| it.kind == TextKind::Prose)
+    /// Each with the part of it that is lost.
+    fn texts(
+        &self,
+        position: usize,
+        fate: Fate,
+    ) -> impl Iterator<Item = (Source<'a>, Range<usize>)> {
+        let texts = Source::prose(self.request, position).take(MAX_ITEM_TEXTS);
+        texts.map(move |source| (source, clip::lost(self.request, &source, fate)))
     }
 
-    fn is_quoted(&self, piece: &Piece) -> bool {
-        let middle = (piece.item, piece.text, piece.start.midpoint(piece.end));
+    fn sight(&self, source: &Source, passage: &Range<usize>, lost: &Range<usize>) -> Sight {
+        if passage.end <= lost.start || passage.start >= lost.end {
+            return Sight::Sent;
+        }
+        let middle = (source.item, source.text, passage.start.midpoint(passage.end) as u32);
         let next = self.quoted.partition_point(|it| (it.item, it.text, it.end) <= middle);
-        self.quoted.get(next).is_some_and(|it| (it.item, it.text, it.start) <= middle)
+        let is_quoted =
+            self.quoted.get(next).is_some_and(|it| (it.item, it.text, it.start) <= middle);
+        if is_quoted { Sight::Quoted } else { Sight::Lost }
     }
 }

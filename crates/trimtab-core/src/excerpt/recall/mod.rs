@@ -1,6 +1,8 @@
-//! Recall: the dropped passages that bear on the user's newest message, ranked by BM25.
+//! Recall: the passages that are cut and bear on the user's newest message, ranked by BM25.
 
 mod earlier;
+mod exchanges;
+mod passages;
 mod rank;
 mod starts;
 mod terms;
@@ -8,12 +10,15 @@ mod terms;
 use std::sync::Arc;
 
 use self::earlier::Earlier;
+use self::exchanges::Exchanges;
+use self::rank::{Passage, Sight};
 use self::terms::Query;
-use super::{Block, MIN_TOKENS, Source, join_neighbours, scan};
-use crate::base::escape;
+use super::{Block, MIN_TOKENS, size, spend};
+use crate::content::markup;
+use crate::content::source::Source;
 use crate::estimate::Estimator;
 use crate::types::addition::{Addition, Piece, Purpose};
-use crate::types::plan::Plan;
+use crate::types::plan::{Fate, Plan};
 use crate::types::request::Request;
 use crate::types::transcript::{Role, Transcript};
 
@@ -21,81 +26,134 @@ use crate::types::transcript::{Role, Transcript};
 pub(crate) const MAX_TOKENS: f64 = 8_000.0;
 const MAX_QUESTION_TEXTS: usize = 4;
 const MAX_QUESTION_BYTES: usize = 2_048;
-/// The best dropped passage must score this share of the best that is sent, and have this share
-/// of the weight of the question's terms.
+/// Beside a pasted text, the question is taken to be within so many bytes of one of its ends.
+const BESIDE_PASTE: usize = 400;
+/// The best match must score this share of the best that is sent, and have this share of the weight
+/// of the question's terms.
 const MIN_SCORE: f32 = 0.55;
 const MIN_WEIGHT: f32 = 0.27;
 /// It must also score this many times the mean, or it matches only by chance.
 const MIN_CONTRAST: f32 = 3.0;
-/// What the marker before a piece takes.
-const MARKER_BYTES: usize = 10;
 
-/// The passages worth recalling, the best first.
+/// The passages worth recalling.
 pub(crate) struct Matches {
+    purpose: Purpose,
     carrier: usize,
-    pieces: Vec<Piece>,
+    passages: Vec<Passage>,
+    /// Indexes of those that are quoted together or not at all, the best first.
+    groups: Vec<Vec<usize>>,
+    /// Those that are quoted only with their group.
+    leads: Vec<usize>,
+    singles: Vec<usize>,
 }
 
 impl Matches {
-    /// `None` unless the request ends with a user's message that something dropped answers about as
+    /// `None` unless the request ends with a user's message that something cut answers about as
     /// well as anything sent. What is recalled takes room until the next cut, so it must earn that.
     pub(crate) fn find(request: &Request, plan: &Plan) -> Option<Self> {
-        let may_have_any = plan.messages.dropped > 0 && !plan.has_nothing_to_recall;
-        let carrier = question(&request.transcript).filter(|_| may_have_any)?;
-        if plan.recalls().any(|recall| recall.carrier as usize == carrier) {
-            return None;
-        }
-        let earlier = Earlier::new(request, plan, carrier);
-        if !earlier.has_news() {
-            return None;
-        }
-        let typed = Source::all(request, carrier).rev().filter(|it| !scan::is_markup(it.bytes));
-        let mut query = Query::new(typed.take(MAX_QUESTION_TEXTS).flat_map(|it| ends(it.bytes)));
+        let may_have_any =
+            plan.messages.dropped + plan.messages.clipped > 0 && !plan.has_nothing_to_recall;
+        let carrier =
+            question(&request.transcript).filter(|&at| may_have_any && !is_served(plan, at))?;
+        let earlier = Some(Earlier::new(request, plan, carrier)).filter(Earlier::has_news)?;
+        let mut query = Some(query(request, carrier, ends)).filter(|it| it.len() > 0)?;
         let (mut passages, hits) = earlier.read(&mut query);
         let whole_weight = rank::score(&mut passages, &hits, query.len());
-        let best = |is_sent| {
-            passages
-                .iter()
-                .filter(|it| it.is_sent == is_sent)
-                .max_by(|a, b| a.score.total_cmp(&b.score))
-        };
+        let exchanges = Exchanges::of(&passages);
+        let leads = exchanges.leads();
+        let best = &passages[*leads.first()?];
+        let best_sent = passages
+            .iter()
+            .filter(|it| it.sight != Sight::Lost)
+            .map(|it| it.score)
+            .fold(0.0, f32::max);
         let mean = passages.iter().map(|it| it.score).sum::<f32>() / passages.len() as f32;
-        let best_dropped = best(false).filter(|it| it.score > MIN_CONTRAST * mean)?;
-        let beats_sent = best(true).is_none_or(|sent| best_dropped.score > MIN_SCORE * sent.score);
-        (beats_sent && best_dropped.weight >= MIN_WEIGHT * whole_weight)
-            .then(|| Self { carrier, pieces: rank::best_first(&passages) })
+        if best.score <= (MIN_CONTRAST * mean).max(MIN_SCORE * best_sent)
+            || best.weight < MIN_WEIGHT * whole_weight
+        {
+            return None;
+        }
+        let mut groups: Vec<Vec<usize>> =
+            leads.iter().map(|&lead| exchanges.around(lead)).collect();
+        if super::knob("K_REPLY", 1.0) > 0.0 {
+            groups.insert(1, [groups[0].clone(), exchanges.reply(leads[0])].concat());
+        }
+        let singles = rank::best_first(&passages);
+        Some(Self { purpose: Purpose::Recall, carrier, passages, groups, leads, singles })
+    }
+
+    /// If the user's newest message is itself clipped, what is lost of it. The passages that bear on
+    /// its own question come first, and then others from all over it.
+    pub(crate) fn within_newest(request: &Request, plan: &Plan) -> Option<Self> {
+        let (lead, newest) = (request.transcript.lead(), request.transcript.newest_user()?);
+        let (_, fate) = plan.fates(lead, newest..newest + 1).next()?;
+        let carrier = Some(newest - lead)
+            .filter(|&at| matches!(fate, Fate::Clipped(_)) && !is_served(plan, at))?;
+        let mut query = query(request, carrier, outer_lines);
+        let (mut passages, hits) = Earlier::within(request, carrier, fate).read(&mut query);
+        rank::score(&mut passages, &hits, query.len());
+        // The question matches itself best.
+        passages.iter_mut().filter(|it| it.sight != Sight::Lost).for_each(|it| it.score = 0.0);
+        let mut spread: Vec<usize> =
+            (0..passages.len()).filter(|&at| passages[at].sight == Sight::Lost).collect();
+        spread.sort_unstable_by_key(|at| at.reverse_bits());
+        let mut singles = rank::best_first(&passages);
+        singles
+            .retain(|&at| passages[at].score > 0.0 || passages[at.saturating_sub(1)].score > 0.0);
+        singles.extend(spread);
+        Some(Self {
+            purpose: Purpose::Middle,
+            carrier,
+            passages,
+            groups: Vec::new(),
+            leads: Vec::new(),
+            singles,
+        })
     }
 
     /// The best of them in their original order, in so many tokens at most.
     pub(crate) fn take(&self, estimator: &Estimator, tokens: f64) -> Option<Arc<Addition>> {
-        let block = (tokens >= MIN_TOKENS).then_some(Block {
-            estimator,
-            purpose: Purpose::Recall,
-            carrier: self.carrier,
-            tokens,
-        })?;
-        block.fill(|mut left| {
-            let fits = |piece: &&Piece| {
-                left.checked_sub(piece.len() + MARKER_BYTES).map(|rest| left = rest).is_some()
-            };
-            let mut chosen: Vec<Piece> = self.pieces.iter().filter(fits).copied().collect();
-            chosen.sort_unstable();
-            let trim = |piece: Piece| {
-                let source =
-                    Source::all(estimator.request, piece.item as usize).nth(piece.text.into())?;
-                Some(source.piece(
-                    scan::trimmed(source.bytes, piece.start as usize..piece.end as usize),
-                    piece.style,
-                ))
-            };
-            join_neighbours(chosen).into_iter().filter_map(trim).collect()
-        })
+        let block = Block { estimator, purpose: self.purpose, carrier: self.carrier, tokens };
+        (tokens >= MIN_TOKENS).then(|| block.fill(|bytes| self.choose(estimator.request, bytes)))?
+    }
+
+    fn choose(&self, request: &Request, mut left: usize) -> Vec<Piece> {
+        let (mut is_taken, mut chosen) = (vec![false; self.passages.len()], Vec::new());
+        // What the user said is not quoted without what may correct it.
+        let may_stand_alone =
+            |at: &&usize| !(self.leads.contains(at) && self.passages[**at].is_users);
+        let singles = self.singles.iter().filter(may_stand_alone).map(std::slice::from_ref);
+        for group in self.groups.iter().map(Vec::as_slice).chain(singles) {
+            let new = group.iter().filter(|&&at| !is_taken[at]);
+            if spend(&mut left, new.map(|&at| size(&[self.passages[at].piece])).sum()) {
+                for &at in group {
+                    chosen.extend(
+                        (!std::mem::replace(&mut is_taken[at], true))
+                            .then_some(self.passages[at].piece),
+                    );
+                }
+            }
+        }
+        chosen.sort_unstable();
+        let runs = chosen.chunk_by(|a, b| (a.item, a.text, a.end) == (b.item, b.text, b.start));
+        let quote = |run: &[Piece]| {
+            let (source, range) = (
+                Source::of(request, &run[0])?,
+                run[0].start as usize..run[run.len() - 1].end as usize,
+            );
+            Some(source.part(range, source.whole(), run[0].style)).filter(|it| it.len() > 0)
+        };
+        runs.filter_map(quote).collect()
     }
 }
 
 /// Whether any question could recall something under a new plan.
 pub(crate) fn is_possible(request: &Request, plan: &Plan) -> bool {
     Earlier::new(request, plan, request.transcript.len() - request.transcript.lead()).has_news()
+}
+
+fn is_served(plan: &Plan, carrier: usize) -> bool {
+    plan.recalls().any(|recall| recall.carrier as usize == carrier)
 }
 
 /// The position in the history of the user's message that the request ends with.
@@ -107,8 +165,38 @@ fn question(transcript: &Transcript) -> Option<usize> {
         .then(|| last - transcript.lead())
 }
 
-fn ends(text: &[u8]) -> [&[u8]; 2] {
-    let start = escape::floor_boundary(text, MAX_QUESTION_BYTES / 2);
-    let end = escape::floor_boundary(text, text.len().saturating_sub(MAX_QUESTION_BYTES / 2));
+/// `asking` picks the parts of a text that the question may be in.
+fn query<'a>(
+    request: &'a Request,
+    position: usize,
+    asking: fn(Source<'a>) -> [&'a [u8]; 2],
+) -> Query {
+    let typed: Vec<Source> =
+        Source::prose(request, position).filter(|it| !markup::is_only_markup(it.bytes)).collect();
+    Query::new(typed.into_iter().rev().take(MAX_QUESTION_TEXTS).flat_map(asking))
+}
+
+fn ends(source: Source<'_>) -> [&[u8]; 2] {
+    let (text, half) = (source.bytes, MAX_QUESTION_BYTES / 2);
+    let (start, end) = (source.boundary(half), source.boundary(text.len().saturating_sub(half)));
     if end > start { [&text[..start], &text[end..]] } else { [text, &[]] }
+}
+
+/// The questions in its first and its last line, or those lines if they have none.
+fn outer_lines(source: Source<'_>) -> [&[u8]; 2] {
+    let whole = source.trimmed(source.whole());
+    let (head, tail) = (
+        source.start_of(whole.clone(), BESIDE_PASTE),
+        source.boundary(whole.end.saturating_sub(BESIDE_PASTE)).max(whole.start)..whole.end,
+    );
+    let is_words = |line: &std::ops::Range<usize>| {
+        !matches!(source[line], [] | [b'<', .., b'>']) || source[line].contains(&b' ')
+    };
+    let lines = [source.lines(head).find(is_words), source.lines(tail).filter(is_words).last()];
+    let lines = lines.map(|line| &source.bytes[line.unwrap_or_default()]);
+    let questions = lines.map(|line| {
+        let end = memchr::memrchr(b'?', line).unwrap_or(0);
+        &line[memchr::memmem::rfind(&line[..end], b". ").unwrap_or(0)..end]
+    });
+    if questions.iter().all(|it| it.is_empty()) { lines } else { questions }
 }

@@ -22,12 +22,23 @@ pub(super) struct Passage {
     pub(super) piece: Piece,
     /// How much a match in it counts.
     pub(super) prior: f32,
-    /// The model sees it anyway.
-    pub(super) is_sent: bool,
-    pub(super) terms: u32,
+    pub(super) is_users: bool,
+    pub(super) sight: Sight,
+    pub(super) words: u32,
+    /// A bit for each of the question's terms that it has.
+    pub(super) terms: u64,
     pub(super) score: f32,
     /// The weight of the question's terms that it has.
     pub(super) weight: f32,
+}
+
+/// Whether the model sees a passage without a recall.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Sight {
+    Sent,
+    /// It is cut, but notes or an earlier recall have it.
+    Quoted,
+    Lost,
 }
 
 /// One of the question's terms in one passage.
@@ -49,37 +60,38 @@ pub(super) fn score(passages: &mut [Passage], hits: &[Hit], terms: usize) -> f32
     hits.iter().for_each(|hit| spreads[usize::from(hit.term)] += 1.0);
     let weigh = |&spread: &f32| ((count - spread + 0.5) / (spread + 0.5)).ln_1p() * spread.min(1.0);
     let weights: Vec<f32> = spreads.iter().map(weigh).collect();
-    let usual = passages.iter().map(|it| it.terms as f32).sum::<f32>() / count;
+    let usual = passages.iter().map(|it| it.words as f32).sum::<f32>() / count;
     for &Hit { passage, term, times } in hits {
         let passage = &mut passages[passage as usize];
         let (weight, times) = (weights[usize::from(term)], f32::from(times));
-        let length = 1.0 - LENGTH_WEIGHT + LENGTH_WEIGHT * passage.terms as f32 / usual;
+        let length = 1.0 - LENGTH_WEIGHT + LENGTH_WEIGHT * passage.words as f32 / usual;
         let repeats = times * (SATURATION + 1.0) / (times + SATURATION * length);
         passage.score += weight * repeats * passage.prior;
         passage.weight += weight;
+        passage.terms |= 1 << term;
     }
     weights.iter().sum()
 }
 
-/// Those that are not sent. An answer often stands beside the words that match, so a passage gains
+/// The indexes of those that are lost. An answer often stands beside the words that match, so a passage gains
 /// from its neighbours. `passages` has the newest message first.
-pub(super) fn best_first(passages: &[Passage]) -> Vec<Piece> {
+pub(super) fn best_first(passages: &[Passage]) -> Vec<usize> {
     let messages: Vec<_> = passages.chunk_by(|a, b| a.piece.item == b.piece.item).collect();
     let bests: Vec<f32> =
         messages.iter().map(|it| it.iter().map(|it| it.score).fold(0.0, f32::max)).collect();
-    let mut scored = Vec::new();
+    let (mut scored, mut first) = (Vec::new(), 0);
     for (number, message) in messages.iter().enumerate() {
         let best = |by| bests.get(number.wrapping_add_signed(by)).copied().unwrap_or(0.0);
         let around = EARLIER * best(1) + LATER * best(-1) + BEYOND * (best(2) + best(-2));
         let shared = OWN * best(0) + around / (message.len() as f32).sqrt();
-        for (at, passage) in message.iter().enumerate().filter(|(_, it)| !it.is_sent) {
+        for (at, passage) in message.iter().enumerate().filter(|(_, it)| it.sight == Sight::Lost) {
             let beside = |by| message.get(at.wrapping_add_signed(by)).map_or(0.0, |it| it.score);
-            scored
-                .push((passage.score + BESIDE * (beside(-1) + beside(1)) + shared, passage.piece));
+            scored.push((passage.score + BESIDE * (beside(-1) + beside(1)) + shared, first + at));
         }
+        first += message.len();
     }
     let least = LEAST * scored.iter().map(|it| it.0).fold(0.0, f32::max);
     scored.retain(|&(score, _)| score >= least);
-    scored.sort_unstable_by(|a, b| b.0.total_cmp(&a.0).then(b.1.cmp(&a.1)));
-    scored.into_iter().map(|(_, piece)| piece).collect()
+    scored.sort_unstable_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1)));
+    scored.into_iter().map(|(_, at)| at).collect()
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{History, tools};
-use crate::plan::markup;
+use crate::content::markup;
 use crate::types::transcript::Role;
 
 /// A typed message of fewer bytes leans on what came before it, as "Do B." and "go on" do.

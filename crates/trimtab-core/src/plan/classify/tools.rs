@@ -1,10 +1,9 @@
 //! Finds the results that a tool could not give again: what the user decided, skills, and the plan.
 
 use foldhash::HashSet;
-use memchr::memmem;
 
 use super::History;
-use crate::plan::markup;
+use crate::content::{markup, outcome};
 use crate::types::transcript::Role;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -28,23 +27,6 @@ const TOOLS: [(&str, Option<Purpose>); 4] = [
     ("skill skills", Some(Purpose::Skill)),
     ("todo todos todowrite plan", Some(Purpose::Plan)),
 ];
-
-/// A result tells of the user's refusal with one of these, after "user" or before "by user".
-const REFUSALS: [&str; 10] = [
-    "reject",
-    "denied",
-    "declin",
-    "refus",
-    "n't want",
-    "not want",
-    "cancel",
-    "not allow",
-    "not approve",
-    "disapprov",
-];
-/// A refusal says so within so many bytes, and with its reason takes no more than the second number.
-const REFUSAL_HEAD: usize = 160;
-const MAX_REFUSAL: usize = 4_096;
 
 /// Newest first.
 pub(super) fn decisions(history: &History) -> Vec<usize> {
@@ -105,11 +87,5 @@ fn purpose(name: &[u8]) -> Option<Purpose> {
 }
 
 fn is_refusal(history: &History, at: usize) -> bool {
-    history.texts(at).next().filter(|text| text.len() <= MAX_REFUSAL).is_some_and(|text| {
-        let head = text[..text.len().min(REFUSAL_HEAD)].to_ascii_lowercase();
-        let find = |words: &str| memmem::find(&head, words.as_bytes());
-        let Some(refusal) = REFUSALS.into_iter().filter_map(find).min() else { return false };
-        let is_subject = head[..refusal].split(|&it| it == b' ').any(|word| word == b"user");
-        is_subject || find("by user").or(find("by the user")).is_some()
-    })
+    history.texts(at).next().is_some_and(outcome::is_refusal)
 }

@@ -18,15 +18,20 @@ impl Reducer<'_> {
         let user_turns = self.entries.iter().filter(|entry| entry.role == Role::User).count();
         let (room, mut candidates) = (self.limits.room, self.clearable());
         let freed: f64 = candidates.iter().map(|&(at, left)| self.entries[at].cost - left).sum();
-        if user_turns.max(1) < after_turns as usize || freed < MAX_WORTH_CLEARING.min(room / 10.0) {
+        if crate::excerpt::knob("K_CLEAR", 1.0) == 0.0
+            || user_turns.max(1) < after_turns as usize
+            || freed < MAX_WORTH_CLEARING.min(room / 10.0)
+        {
             return;
         }
         // Cleared steps beyond their share are dropped next, so that much need not be cleared.
         let mut spent = 0.0_f64;
         for at in 0..self.steps.all.len() {
             let entries = self.steps.all[at].entries.clone();
-            let is_enough =
-                |reducer: &Self| reducer.total - (spent - SPENT * room).max(0.0) <= goal;
+            let is_enough = |reducer: &Self| {
+                reducer.total - (spent - crate::excerpt::knob("K_SPENT", SPENT) * room).max(0.0)
+                    <= goal
+            };
             while !is_enough(self)
                 && let Some((index, cleared)) =
                     candidates.pop_if(|(index, _)| entries.contains(index))
@@ -44,7 +49,8 @@ impl Reducer<'_> {
 
     /// The results that may be cleared, newest first, with what each would then cost.
     fn clearable(&self) -> Vec<(usize, f64)> {
-        let mut spare = MAX_SPARED_RESULTS.min(self.limits.room / 4.0);
+        let mut spare =
+            MAX_SPARED_RESULTS.min(self.limits.room * crate::excerpt::knob("K_SPARE", 0.25));
         let results = self.matching(|entry| entry.role == Role::Tool).into_iter().rev();
         let old = results.filter(|&index| {
             spare -= self.entries[index].cost;

@@ -64,7 +64,10 @@ pub(super) fn reduce(
         target = floor.midpoint(limits.ceiling.max(floor.min(ceiling))).min(ceiling).max(target);
     }
 
-    let goal = target - limits.notes.min(NOTES_OF_SPARE * (target - floor).max(0.0));
+    let goal = target
+        - limits
+            .notes
+            .min(crate::excerpt::knob("K_OFSPARE", NOTES_OF_SPARE) * (target - floor).max(0.0));
     reducer.clip_oversized(goal);
     reducer.clear(goal, policy.clear_after_turns);
     reducer.drop(Priority::History, goal);

@@ -65,6 +65,7 @@ fn excerpts(out: &mut impl Write, excerpts: &[Excerpt]) -> Result<()> {
         let title = match block[0].purpose {
             Purpose::Words => "Notes of the user's words",
             Purpose::Recall => "Recalled",
+            Purpose::Middle => "Passages of the clipped message",
             Purpose::Repeat => "An earlier result",
             _ => "Notes of earlier steps",
         };

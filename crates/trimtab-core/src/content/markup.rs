@@ -12,7 +12,7 @@ const RELAYED: [&str; 3] = ["<feedback>", "<answer>", "<user_message>"];
 const HEAD: usize = 400;
 
 /// How many bytes of a text the user typed, and how many are the client's markup.
-pub(super) fn split(inside: &[u8]) -> (usize, usize) {
+pub(crate) fn split(inside: &[u8]) -> (usize, usize) {
     if escape::characters(inside).find(|it| !it.is_whitespace()) != Some('<') {
         return (inside.len(), 0);
     }
@@ -28,14 +28,19 @@ pub(super) fn split(inside: &[u8]) -> (usize, usize) {
     (own + rest.len(), markup)
 }
 
+/// Whether a text has nothing in it but the client's markup.
+pub(crate) fn is_only_markup(inside: &[u8]) -> bool {
+    matches!(split(inside), (0, 1..))
+}
+
 /// Whether a result's text passes on something that the user has typed.
-pub(super) fn relays_user(inside: &[u8]) -> bool {
+pub(crate) fn relays_user(inside: &[u8]) -> bool {
     let head: String = escape::characters(inside).take(HEAD).collect();
     RELAYED.iter().any(|tag| head.contains(tag))
 }
 
 /// Agents without native calls send results in the user's role, under `[read_file for 'a'] Result:`.
-pub(super) fn heads_result(inside: &[u8]) -> bool {
+pub(crate) fn heads_result(inside: &[u8]) -> bool {
     inside.starts_with(b"[")
         && memmem::find(&inside[..inside.len().min(HEAD)], b"] Result:").is_some()
 }
