@@ -1,6 +1,7 @@
 //! Replays real agents' sessions in their own API, behind their own system prompt and tools, and
 //! measures word for word what the model is not sent. That is what it could know, not how well it works.
 
+mod bill;
 mod preamble;
 pub(crate) mod quotes;
 mod replay;
@@ -50,7 +51,8 @@ pub async fn run(options: &Options) -> Result<()> {
     }
     println!(
         "| agent | prompt and tools | window | requests | refused | blind edits | lacking a name | question lost | \
-         typed text lost | replies cut off | prefill |"
+         typed text lost | replies cut off | prefill | cuts | bill, writes at 1.25 / 2 | \
+         direct: cached for 5m / 1h / as reported |"
     );
     for &agent in &options.agents {
         for &window in &options.windows {
@@ -69,13 +71,15 @@ pub async fn run(options: &Options) -> Result<()> {
                 } else {
                     "no cases".into()
                 }
-            });
-            println!(
-                "| {agent:?} | {} | {window} | {} | {} | {:.0} |",
+});
+let [cheap, dear] = score.bills.against_direct.map(|it| it.percent() / 100.0);
+let [brief, long] = score.bills.simulated_hits.map(|it| it.percent());
+println!(
+                "| {agent:?} | {} | {window} | {} | {} | {:.0} | {} | {cheap:.3} / {dear:.3} | {brief:.1}% / {long:.1}% / {:.1}% |",
                 score.fixed_tokens,
                 score.refused.whole,
                 shares.join(" | "),
-                score.prefill.percent() / 100.0
+                score.prefill.percent() / 100.0, score.cuts, score.bills.reported_hits.percent()
             );
         }
     }

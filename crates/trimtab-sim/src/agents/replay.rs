@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 use trimtab_core::loss::{History, Words};
 
+use super::bill::{Bills, Caches};
 use super::preamble::{self, Preamble};
 use super::quotes::{self, Pairs};
 use super::session::{Session, is_reply};
@@ -34,6 +35,9 @@ pub struct Score {
     pub cut_off: Share,
     /// Tokens after the part that repeats the request before, for each request.
     pub prefill: Share,
+/// Requests that do not extend the one before.
+pub cuts: u32,
+pub bills: Bills,
 }
 
 struct Stage {
@@ -71,7 +75,7 @@ pub async fn score(options: &Options, agent: Agent, window: u32) -> Result<Score
     let mut score = Score { fixed_tokens, ..Score::default() };
     for mut session in agent.sessions(&options.corpus)? {
         if let Some((at, message)) = message.clone().filter(|(at, _)| *at <= session.input.len()) {
-            session.input.insert(at, message);
+            session.insert(at, message);
         }
         score.play(&stage, &session).await?;
     }
@@ -84,7 +88,8 @@ impl Score {
         let (mut history, mut read, mut previous) = (Pairs::new(), 0, Prompt::default());
         let (words, mut said) =
             (Vec::from_iter(session.input.iter().map(Words::of)), History::default());
-        for reply in session.replies() {
+        let mut caches = Caches::default();
+for reply in session.replies() {
             for at in std::mem::replace(&mut read, reply.start)..reply.start {
                 history
                     .extend(texts(&session.input[at]).iter().flat_map(|text| quotes::shown(text)));
@@ -92,9 +97,10 @@ impl Score {
             }
             let counted = stage.read(&items[reply.clone()])?;
             let reply_tokens = counted.tokens() - counted.fixed_tokens;
-            let seen = stage
-                .send(&session.input[..reply.start], &items[..reply.start], reply_tokens)
-                .await?;
+            let request = stage.marked(&session.input[..reply.start], &items[..reply.start]);
+let seen = stage.send(&session.input[..reply.start], &request, reply_tokens).await?;
+let direct = stage.read(&request)?;
+self.bills.add(&mut caches, &seen.prompt, &direct, session.measured(reply.start));
             let body: Value = serde_json::from_slice(&seen.body)?;
             let sent = if seen.is_accepted { texts(&body[stage.api.list()]) } else { Vec::new() };
             let lacks = |text: &str| !sent.iter().any(|it| it.contains(text));
@@ -103,7 +109,7 @@ impl Score {
             session.question(reply.start).inspect(|it| self.question_lost.count(lacks(it)));
             session.typed(reply.start).for_each(|(_, text)| self.typed_lost.count(lacks(text)));
             let list = body[stage.api.list()].as_array().map_or(&[][..], Vec::as_slice);
-            if list != &session.input[..reply.start] {
+            if seen.prompt.tokens() != direct.tokens() {
                 let list: Vec<Words> = list.iter().map(Words::of).collect();
                 self.lacking_name
                     .count(said.lacks_name(&Vec::from_iter(&list), &words[reply.clone()]));
@@ -116,7 +122,8 @@ impl Score {
                 let is_alike = seen.prompt.fixed_hash == previous.fixed_hash;
                 let reused = if is_alike { seen.prompt.tokens_shared_with(&previous) } else { 0 };
                 self.prefill.add(seen.tokens - reused, 1);
-                if let Some(folder) = stage.save.as_ref().filter(|_| reused < previous.tokens()) {
+                self.cuts += u32::from(reused < previous.tokens());
+if let Some(folder) = stage.save.as_ref().filter(|_| reused < previous.tokens()) {
                     let name =
                         format!("{:?}-{}-{}.json", stage.api, stage.window, self.refused.whole);
                     std::fs::write(folder.join(name), &seen.body)?;
@@ -152,7 +159,20 @@ impl Stage {
         self.counter.read(self.api, self.body(items).as_bytes())
     }
 
-    /// `items` is `history` as JSON.
+/// `items` is `history` as JSON. Claude Code puts a cache mark on the last.
+fn marked(&self, history: &[Value], items: &[String]) -> Vec<String> {
+    let (mut items, mut last) = (items.to_vec(), history.last().cloned().unwrap_or_default());
+    if let Some(text) = last["content"].as_str().filter(|_| self.api == Api::Messages) {
+last["content"] = serde_json::json!([{"type": "text", "text": text}]);
+}
+let block = last.get_mut("content").and_then(|it| it.as_array_mut()?.last_mut());
+    if let (Some(block), Some(item), Api::Messages) = (block, items.last_mut(), self.api) {
+        block["cache_control"] = serde_json::json!({"type": "ephemeral"});
+        *item = last.to_string();
+    }
+    items
+}
+
     async fn send(&self, history: &[Value], items: &[String], reply_tokens: u32) -> Result<Seen> {
         let Some(proxy) = &self.proxy else { return self.slide(history, items) };
         let (url, told) = (format!("{}{}", proxy.url, self.api.path()), reply_tokens.to_string());

@@ -19,6 +19,19 @@ const QUESTION: usize = 400;
 pub(crate) struct Session {
     #[serde(alias = "messages")]
     pub(crate) input: Vec<Value>,
+#[serde(default)]
+measured: Vec<Measured>,
+}
+
+/// When the request of so many items was made, and what the provider reported for it.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Measured {
+    #[serde(alias = "n_messages")]
+    n_items: usize,
+    pub(super) seconds: u32,
+    pub(super) prompt_tokens: u32,
+    pub(super) cached_tokens: u32,
 }
 
 impl Agent {
@@ -34,7 +47,10 @@ impl Agent {
             item["type"].as_str().is_none_or(|it| !it.contains("search") && it != "reasoning")
         };
         for session in &mut sessions {
-            session.input.retain(is_sent);
+            for point in &mut session.measured {
+point.n_items = session.input.iter().take(point.n_items).filter(|it| is_sent(it)).count();
+}
+session.input.retain(is_sent);
             // It also refuses a message between a call and its result, so a session ends at the first.
             let interrupts = |pair: &[Value]| {
                 !is_reply(&pair[0])
@@ -49,6 +65,17 @@ impl Agent {
 }
 
 impl Session {
+pub(super) fn insert(&mut self, at: usize, item: Value) {
+    self.input.insert(at, item);
+    self.measured.iter_mut().filter(|it| it.n_items >= at).for_each(|it| it.n_items += 1);
+}
+
+/// For the request of so many items. If the log has nothing on it, only the time of the one before.
+pub(super) fn measured(&self, length: usize) -> Measured {
+    let last = self.measured.iter().rfind(|it| it.n_items <= length).copied().unwrap_or_default();
+    if last.n_items == length { last } else { Measured { seconds: last.seconds, ..Measured::default() } }
+}
+
     /// The items of each reply. Its request holds all before them.
     pub(crate) fn replies(&self) -> Vec<Range<usize>> {
         let (mut replies, mut start) = (Vec::new(), 0);

@@ -2,6 +2,7 @@
 //! structure rules, and streams. It shares no code with the proxy.
 
 pub mod blocks;
+mod cache;
 mod counter;
 mod prompt;
 mod reply;
@@ -22,6 +23,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 pub use crate::api::{Api, text_of};
+pub use cache::Cache;
 pub use counter::Counter;
 pub use prompt::{Kind, Message, Prompt};
 pub use serve::{ServeOptions, serve};

@@ -40,7 +40,8 @@ pub struct Message {
 #[derive(Debug)]
 pub struct Blocks {
     pub(super) messages: Vec<Arc<Message>>,
-    pub marks: usize,
+    pub(super) count: usize,
+pub marks: usize,
     pub signatures: Vec<String>,
     pub(super) has_empty_block: bool,
     pub(super) has_late_result: bool,
@@ -54,7 +55,8 @@ impl Blocks {
         let is_result = |block: &Value| block["type"] == "tool_result";
         Self {
             messages,
-            marks: blocks.iter().filter(|block| block.get("cache_control").is_some()).count(),
+            count: blocks.len().max(1),
+marks: blocks.iter().filter(|block| block.get("cache_control").is_some()).count(),
             signatures: signatures.map(str::to_owned).collect(),
             has_empty_block: content == ""
                 || content.is_array() && blocks.is_empty()

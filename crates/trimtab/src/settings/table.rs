@@ -68,7 +68,7 @@ settings! {
         max_prompt_tokens "N" = "", "A cap on the prompt, whatever the window";
         fallback_window "N" = "200000", "The window assumed when none is known";
         trim_to "F" = "0.75", "The share of its room that history takes after a cut";
-        notes "F" = "0.25", "The share of that room for excerpts of what is cut; 0 for none";
+        notes "F" = "0.5", "The share of that room for excerpts of what is cut; 0 for none";
         recall "F" = "0.12", "The share of that room for dropped passages that bear on the newest message; 0 for none";
         oversize "forward|clip|reject" = "", "If what is always kept does not fit [default: forward; clip after a refusal, or where the server would truncate]";
         mode "trim|observe" = "trim", "`observe` reports what it would cut and cuts nothing";
