@@ -7,7 +7,8 @@ use trimtab_sim::upstream::text_of;
 use super::*;
 
 const END: &str = "[End of excerpts]";
-const LABELS: [&str; 4] = ["User: ", "Assistant: ", "Names: ", "> "];
+const LABELS: [&str; 6] =
+    ["User: ", "Assistant: ", "[Result] ", "[Failed] ", "[From] ", "[Call] run "];
 
 /// Every sentence has a name that tells who wrote it, and some share a subject with earlier ones.
 fn telling_conversation(random: &mut Rng) -> Vec<Value> {
@@ -64,14 +65,23 @@ fn what_is_added_is_a_marker_or_an_excerpt_and_each_request_extends_the_last() {
                         || message["role"] == "user" && !added.contains("secret_")
                 );
                 assert!(!added.contains("system_"));
-                for line in added.lines().filter(|&line| line != "> (messages)") {
+                for line in added.lines() {
                     let bare = LABELS.iter().find_map(|it| line.strip_prefix(it)).unwrap_or(line);
-                    if line.starts_with('[') {
+                    if let Some(names) = line.strip_prefix("[Names] ") {
+                        assert!(
+                            names.split(' ').all(|it| history.contains(it.trim_end_matches(':'))),
+                            "{line}"
+                        );
+                    } else if line.starts_with("[Excerpts")
+                        || line.starts_with("[Old tool")
+                        || line.starts_with("[The user")
+                    {
                         markers.insert(line.to_owned());
-                    } else if line.starts_with("Names: ") {
-                        assert!(bare.split(' ').all(|name| history.contains(name)), "{line}");
                     } else {
-                        assert!(history.contains(bare), "seed {seed}: {line}");
+                        assert!(
+                            bare.split("[...]").all(|it| history.contains(it.trim())),
+                            "seed {seed}: {line}"
+                        );
                     }
                 }
             }
@@ -86,7 +96,7 @@ fn what_is_added_is_a_marker_or_an_excerpt_and_each_request_extends_the_last() {
             previous = Some(sent);
         }
     }
-    assert!((5..=6).contains(&markers.len()) && extended > 200, "{markers:?} {extended}");
+    assert!((4..=6).contains(&markers.len()) && extended > 200, "{markers:?} {extended}");
 }
 
 fn chat_with(fact: &str, question: &str) -> Value {
@@ -145,7 +155,7 @@ fn a_replica_writes_the_same_bytes_from_records_that_hold_no_text() {
     }
     // With other shares, only the shared plan can give the same bytes.
     let mut other = policy.clone();
-    (other.notes, other.trim_to) = (0.1, 0.5);
+    (other.notes, other.trim_to) = (0.1, Some(0.5));
     assert!(replica.fit(&request, target, &other, now).body().pieces.concat() == sent);
 }
 

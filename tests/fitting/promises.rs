@@ -54,7 +54,7 @@ fn every_request_is_whole_or_validly_cut() {
         bench.window = Some(Window::new(random.u32(50..4_000), Source::Explicit));
         bench.policy.keep_first = random.bool();
         (bench.policy.notes, bench.policy.recall) = [(0.0, 0.0), (0.25, 0.12)][random.usize(..2)];
-        bench.policy.trim_to = *random.choice(&[0.3, 0.75, 1.0]).unwrap();
+        bench.policy.trim_to = random.choice([Some(0.3), None, Some(1.0)]).unwrap();
         let ends: Vec<usize> = (2..conversation.len())
             .filter(|&end| conversation[end]["role"] == "assistant")
             .collect();

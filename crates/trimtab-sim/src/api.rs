@@ -1,7 +1,7 @@
 //! The four APIs.
 
 use clap::ValueEnum;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
 pub enum Api {
@@ -31,4 +31,16 @@ pub fn text_of(content: &Value) -> String {
         Value::Array(parts) => parts.iter().filter_map(|part| part["text"].as_str()).collect(),
         _ => String::new(),
     }
+}
+
+/// A message of the Messages API with a cache mark on its last block.
+pub(crate) fn marked(message: &Value) -> Value {
+    let mut message = message.clone();
+    if message["content"].is_string() {
+        message["content"] = json!([{"type": "text", "text": message["content"]}]);
+    }
+    if let Some(last) = message["content"].as_array_mut().and_then(|it| it.last_mut()) {
+        last["cache_control"] = json!({"type": "ephemeral"});
+    }
+    message
 }

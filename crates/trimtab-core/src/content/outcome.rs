@@ -146,3 +146,40 @@ pub(crate) fn is_refusal(text: &[u8]) -> bool {
     let is_subject = head[..refusal].split(|&it| it == b' ').any(|word| word == b"user");
     is_subject || find("by user").or(find("by the user")).is_some()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::types::transcript::TextKind;
+
+    #[test]
+    fn a_failure_is_told_from_output_that_only_mentions_one() {
+        for (result, is_command, has_failed, complaint) in [
+            (
+                "Exit code 1\nmain.go:7:2: undefined: total",
+                true,
+                true,
+                "main.go:7:2: undefined: total",
+            ),
+            ("Wall time: 1s\nProcess exited with code 2\nOutput:\nno", true, true, ""),
+            ("Process exited with code 0\nOutput:\nExit code 1", true, false, ""),
+            ("ok\n--- FAIL: TestTotal\nok", true, false, "--- FAIL: TestTotal"),
+            ("10 passed, 0 failed", true, false, ""),
+            ("8 passed, 10 failed", true, false, "8 passed, 10 failed"),
+            ("<tool_use_error>File does not exist.</tool_use_error>", false, true, ""),
+            ("The user doesn't want to proceed with this tool use.", false, true, ""),
+            ("1\tfunc rejectUser() error {", false, false, ""),
+        ] {
+            let quoted = serde_json::Value::from(result).to_string();
+            let bytes = &quoted.as_bytes()[1..quoted.len() - 1];
+            let (kind, encoding) = (TextKind::Prose, Encoding::Plain);
+            let outcome = Outcome::of(
+                Source { item: 0, text: 0, kind, encoding, offset: 0, bytes },
+                false,
+                is_command,
+            );
+            let found = &bytes[outcome.complaint().unwrap_or_default()];
+            assert_eq!((outcome.has_failed, found), (has_failed, complaint.as_bytes()), "{result}");
+        }
+    }
+}

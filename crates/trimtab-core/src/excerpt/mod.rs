@@ -26,10 +26,6 @@ const FULL_ENOUGH: f64 = 0.92;
 /// About what the label and the marks around a piece take, in bytes.
 const MARKER_BYTES: usize = 12;
 
-pub(crate) fn knob(name: &str, default: f64) -> f64 {
-    std::env::var(name).ok().and_then(|it| it.parse().ok()).unwrap_or(default)
-}
-
 /// Where a block goes, and how large it may be.
 struct Block<'a> {
     estimator: &'a Estimator<'a>,

@@ -61,7 +61,7 @@ fn reduce_and_note(planner: &Planner, from: Candidate, before: &Vector) -> Candi
         if planner.most_recalled(&from.plan).is_some() { BESIDE_PASSAGES } else { CLIPPED };
     let mut limits = Limits {
         budget,
-        trim_to: if planner.is_summary { 1.0 } else { planner.policy.trim_to },
+        trim_to: if planner.is_summary { 1.0 } else { planner.share_kept(room) },
         room,
         ceiling,
         beyond_cap: (planner.budget < planner.derived_budget)

@@ -11,7 +11,7 @@ pub(super) fn shed(planner: &Planner, candidate: &Candidate) -> Option<Candidate
     let limit = planner.max_size.filter(|&limit| request.body.len() > limit)?;
     let mut size = Some(edit::size(request, plan)).filter(|&size| size > limit)?;
     // As with tokens, there is room to grow afterwards, so that the prompt does not change with each image.
-    let goal = (planner.policy.trim_to * limit as f64) as usize;
+    let goal = (planner.policy.trim_to.unwrap_or(super::depth::SHALLOWEST) * limit as f64) as usize;
     let (transcript, lead) = (&request.transcript, request.transcript.lead());
     let (old, mut images_from) = (lead + plan.images_from()..transcript.ending(), None);
     for (index, place, _) in transcript.images().filter(|(index, ..)| old.contains(index)) {

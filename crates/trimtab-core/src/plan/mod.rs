@@ -10,6 +10,7 @@
 
 mod classify;
 mod cut;
+mod depth;
 mod entry;
 mod fold;
 mod images;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::depth;
 use crate::base::rates::Vector;
 use crate::base::text::Feature;
 use crate::edit;
@@ -91,6 +92,13 @@ impl Planner<'_> {
     /// The budget less tools and the system prompt.
     pub(super) fn room(&self, plan: &Plan) -> f64 {
         f64::from(self.budget) - self.estimator.fixed_cost(plan.folding())
+    }
+
+    /// The share of so much room that a cut leaves.
+    pub(super) fn share_kept(&self, room: f64) -> f64 {
+        self.policy
+            .trim_to
+            .unwrap_or_else(|| depth::share_kept(room, self.budget < self.derived_budget))
     }
 
     /// The tokens that one recall may take, if there are to be any.

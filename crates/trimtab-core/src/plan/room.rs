@@ -67,7 +67,8 @@ pub(super) fn divide(planner: &Planner, reused: Candidate) -> Candidate {
 /// Starts over if a measurement shows that a tentative plan leaves most of the budget unused.
 fn reconsider(planner: &Planner, reused: Candidate) -> Candidate {
     let used = reused.basis.estimate.mean;
-    let is_sparse = used < SPARSE * planner.policy.trim_to * f64::from(planner.budget);
+    let is_sparse =
+        used < SPARSE * planner.share_kept(planner.room(&reused.plan)) * f64::from(planner.budget);
     if !(reused.plan.is_tentative && is_sparse && reused.basis.anchor.is_some()) {
         return reused;
     }
@@ -79,7 +80,8 @@ fn reconsider(planner: &Planner, reused: Candidate) -> Candidate {
 /// Old recalls go first: they stand late in the prompt, so most of it stays cached.
 fn make_room(planner: &Planner, candidate: Candidate) -> Candidate {
     let recalled = candidate.plan.recalled_tokens();
-    let enough = ENOUGH * (1.0 - planner.policy.trim_to) * planner.room(&candidate.plan);
+    let room = planner.room(&candidate.plan);
+    let enough = ENOUGH * (1.0 - planner.share_kept(room)) * room;
     if recalled > 0 && free(planner, &candidate) + f64::from(recalled) >= enough {
         let lighter = planner.without_recalls(&candidate);
         if planner.fits(lighter.basis.estimate) {

@@ -54,3 +54,21 @@ fn piece(fields: &mut Vec<Value>) {
 fn elements<'a>(object: &'a mut Value, key: &str) -> impl Iterator<Item = &'a mut Value> {
     object.get_mut(key).and_then(Value::as_array_mut).into_iter().flatten()
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::types::addition::{Gaps, Piece, Style};
+
+    #[test]
+    fn the_notes_of_an_older_replica_get_their_gaps_marked() {
+        let mut plan = json!({"additions": [{"pieces": [[1, 0, 0, 0, "m"], [2, 0, 5, 9, "l"], [2, 0, 9, 15, "n"]]}]});
+        super::record(&mut plan);
+        let pieces: Vec<Piece> =
+            serde_json::from_value(plan["additions"][0]["pieces"].take()).unwrap();
+        let expected =
+            [(Style::Gap, Gaps::NONE), (Style::Lines, Gaps::BOTH), (Style::Name, Gaps::NONE)];
+        assert_eq!(Vec::from_iter(pieces.iter().map(|it| (it.style, it.gaps))), expected);
+    }
+}

@@ -19,7 +19,8 @@ pub struct Policy {
     /// The window assumed when none is known.
     pub fallback_window: u32,
     /// The share of its room that the history takes after a cut, above 0 and at most 1.
-    pub trim_to: f64,
+    /// Unset, it falls from 0.75 to 0.35 as the room grows.
+    pub trim_to: Option<f64>,
     /// The share of its room that may go to excerpts of what a cut takes out; 0 for none.
     pub notes: f64,
     /// The share of that room that may go to dropped passages that bear on the user's newest
@@ -52,9 +53,9 @@ impl Default for Policy {
             reserve: None,
             max_prompt_tokens: None,
             fallback_window: 200_000,
-            trim_to: 0.75,
-            notes: 0.5,
-            recall: 0.12,
+            trim_to: None,
+            notes: 0.35,
+            recall: 0.2,
             oversize: None,
             keep_first: true,
             keep_tools: Vec::new(),

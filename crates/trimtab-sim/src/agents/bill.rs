@@ -28,10 +28,23 @@ impl Default for Caches {
 }
 
 impl Bills {
-    pub(super) fn add(&mut self, Caches(caches): &mut Caches, sent: &Prompt, direct: &Prompt, measured: Measured) {
-        for (at, ((write_price, _), [sent_cache, direct_cache])) in TARIFFS.into_iter().zip(caches).enumerate() {
-            let price = |prompt: &Prompt, read: u32| READ_PRICE * f64::from(read) + write_price * f64::from(prompt.tokens() - read);
-            let (read, read_direct) = (sent_cache.serve(sent, measured.seconds), direct_cache.serve(direct, measured.seconds));
+    pub(super) fn add(
+        &mut self,
+        Caches(caches): &mut Caches,
+        sent: &Prompt,
+        direct: &Prompt,
+        measured: Measured,
+    ) {
+        for (at, ((write_price, _), [sent_cache, direct_cache])) in
+            TARIFFS.into_iter().zip(caches).enumerate()
+        {
+            let price = |prompt: &Prompt, read: u32| {
+                READ_PRICE * f64::from(read) + write_price * f64::from(prompt.tokens() - read)
+            };
+            let (read, read_direct) = (
+                sent_cache.serve(sent, measured.seconds),
+                direct_cache.serve(direct, measured.seconds),
+            );
             self.against_direct[at].add(price(sent, read), price(direct, read_direct));
             self.simulated_hits[at].add(read_direct, direct.tokens());
         }

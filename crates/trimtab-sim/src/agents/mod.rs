@@ -71,15 +71,17 @@ pub async fn run(options: &Options) -> Result<()> {
                 } else {
                     "no cases".into()
                 }
-});
-let [cheap, dear] = score.bills.against_direct.map(|it| it.percent() / 100.0);
-let [brief, long] = score.bills.simulated_hits.map(|it| it.percent());
-println!(
+            });
+            let [cheap, dear] = score.bills.against_direct.map(|it| it.percent() / 100.0);
+            let [brief, long] = score.bills.simulated_hits.map(|it| it.percent());
+            println!(
                 "| {agent:?} | {} | {window} | {} | {} | {:.0} | {} | {cheap:.3} / {dear:.3} | {brief:.1}% / {long:.1}% / {:.1}% |",
                 score.fixed_tokens,
                 score.refused.whole,
                 shares.join(" | "),
-                score.prefill.percent() / 100.0, score.cuts, score.bills.reported_hits.percent()
+                score.prefill.percent() / 100.0,
+                score.cuts,
+                score.bills.reported_hits.percent()
             );
         }
     }

@@ -12,7 +12,7 @@ use super::preamble::{self, Preamble};
 use super::quotes::{self, Pairs};
 use super::session::{Session, is_reply};
 use super::{Agent, Options};
-use crate::api::Api;
+use crate::api::{Api, marked};
 use crate::http::Client;
 use crate::proxy::Proxy;
 use crate::scoreboard::Share;
@@ -35,9 +35,9 @@ pub struct Score {
     pub cut_off: Share,
     /// Tokens after the part that repeats the request before, for each request.
     pub prefill: Share,
-/// Requests that do not extend the one before.
-pub cuts: u32,
-pub bills: Bills,
+    /// Requests that do not extend the one before.
+    pub cuts: u32,
+    pub bills: Bills,
 }
 
 struct Stage {
@@ -89,7 +89,7 @@ impl Score {
         let (words, mut said) =
             (Vec::from_iter(session.input.iter().map(Words::of)), History::default());
         let mut caches = Caches::default();
-for reply in session.replies() {
+        for reply in session.replies() {
             for at in std::mem::replace(&mut read, reply.start)..reply.start {
                 history
                     .extend(texts(&session.input[at]).iter().flat_map(|text| quotes::shown(text)));
@@ -98,9 +98,9 @@ for reply in session.replies() {
             let counted = stage.read(&items[reply.clone()])?;
             let reply_tokens = counted.tokens() - counted.fixed_tokens;
             let request = stage.marked(&session.input[..reply.start], &items[..reply.start]);
-let seen = stage.send(&session.input[..reply.start], &request, reply_tokens).await?;
-let direct = stage.read(&request)?;
-self.bills.add(&mut caches, &seen.prompt, &direct, session.measured(reply.start));
+            let seen = stage.send(&session.input[..reply.start], &request, reply_tokens).await?;
+            let direct = stage.read(&request)?;
+            self.bills.add(&mut caches, &seen.prompt, &direct, session.measured(reply.start));
             let body: Value = serde_json::from_slice(&seen.body)?;
             let sent = if seen.is_accepted { texts(&body[stage.api.list()]) } else { Vec::new() };
             let lacks = |text: &str| !sent.iter().any(|it| it.contains(text));
@@ -123,7 +123,7 @@ self.bills.add(&mut caches, &seen.prompt, &direct, session.measured(reply.start)
                 let reused = if is_alike { seen.prompt.tokens_shared_with(&previous) } else { 0 };
                 self.prefill.add(seen.tokens - reused, 1);
                 self.cuts += u32::from(reused < previous.tokens());
-if let Some(folder) = stage.save.as_ref().filter(|_| reused < previous.tokens()) {
+                if let Some(folder) = stage.save.as_ref().filter(|_| reused < previous.tokens()) {
                     let name =
                         format!("{:?}-{}-{}.json", stage.api, stage.window, self.refused.whole);
                     std::fs::write(folder.join(name), &seen.body)?;
@@ -159,19 +159,16 @@ impl Stage {
         self.counter.read(self.api, self.body(items).as_bytes())
     }
 
-/// `items` is `history` as JSON. Claude Code puts a cache mark on the last.
-fn marked(&self, history: &[Value], items: &[String]) -> Vec<String> {
-    let (mut items, mut last) = (items.to_vec(), history.last().cloned().unwrap_or_default());
-    if let Some(text) = last["content"].as_str().filter(|_| self.api == Api::Messages) {
-last["content"] = serde_json::json!([{"type": "text", "text": text}]);
-}
-let block = last.get_mut("content").and_then(|it| it.as_array_mut()?.last_mut());
-    if let (Some(block), Some(item), Api::Messages) = (block, items.last_mut(), self.api) {
-        block["cache_control"] = serde_json::json!({"type": "ephemeral"});
-        *item = last.to_string();
+    /// `items` is `history` as JSON. Claude Code puts a cache mark on the last.
+    fn marked(&self, history: &[Value], items: &[String]) -> Vec<String> {
+        let mut items = items.to_vec();
+        if let (Some(last), Some(item), Api::Messages) =
+            (history.last(), items.last_mut(), self.api)
+        {
+            *item = marked(last).to_string();
+        }
+        items
     }
-    items
-}
 
     async fn send(&self, history: &[Value], items: &[String], reply_tokens: u32) -> Result<Seen> {
         let Some(proxy) = &self.proxy else { return self.slide(history, items) };

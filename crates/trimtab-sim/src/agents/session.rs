@@ -19,8 +19,8 @@ const QUESTION: usize = 400;
 pub(crate) struct Session {
     #[serde(alias = "messages")]
     pub(crate) input: Vec<Value>,
-#[serde(default)]
-measured: Vec<Measured>,
+    #[serde(default)]
+    measured: Vec<Measured>,
 }
 
 /// When the request of so many items was made, and what the provider reported for it.
@@ -48,9 +48,10 @@ impl Agent {
         };
         for session in &mut sessions {
             for point in &mut session.measured {
-point.n_items = session.input.iter().take(point.n_items).filter(|it| is_sent(it)).count();
-}
-session.input.retain(is_sent);
+                point.n_items =
+                    session.input.iter().take(point.n_items).filter(|it| is_sent(it)).count();
+            }
+            session.input.retain(is_sent);
             // It also refuses a message between a call and its result, so a session ends at the first.
             let interrupts = |pair: &[Value]| {
                 !is_reply(&pair[0])
@@ -65,16 +66,21 @@ session.input.retain(is_sent);
 }
 
 impl Session {
-pub(super) fn insert(&mut self, at: usize, item: Value) {
-    self.input.insert(at, item);
-    self.measured.iter_mut().filter(|it| it.n_items >= at).for_each(|it| it.n_items += 1);
-}
+    pub(super) fn insert(&mut self, at: usize, item: Value) {
+        self.input.insert(at, item);
+        self.measured.iter_mut().filter(|it| it.n_items >= at).for_each(|it| it.n_items += 1);
+    }
 
-/// For the request of so many items. If the log has nothing on it, only the time of the one before.
-pub(super) fn measured(&self, length: usize) -> Measured {
-    let last = self.measured.iter().rfind(|it| it.n_items <= length).copied().unwrap_or_default();
-    if last.n_items == length { last } else { Measured { seconds: last.seconds, ..Measured::default() } }
-}
+    /// For the request of so many items. If the log has nothing on it, only the time of the one before.
+    pub(super) fn measured(&self, length: usize) -> Measured {
+        let last =
+            self.measured.iter().rfind(|it| it.n_items <= length).copied().unwrap_or_default();
+        if last.n_items == length {
+            last
+        } else {
+            Measured { seconds: last.seconds, ..Measured::default() }
+        }
+    }
 
     /// The items of each reply. Its request holds all before them.
     pub(crate) fn replies(&self) -> Vec<Range<usize>> {

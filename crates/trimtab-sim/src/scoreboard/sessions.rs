@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use clap::Args;
-use serde_json::{Value, json};
+use serde_json::Value;
+
+use crate::api::marked;
 
 use super::Share;
 use crate::corpus::{self, Conversation};
@@ -86,17 +88,6 @@ pub async fn score(options: &Options, window: u32) -> Result<Score> {
         }
     }
     Ok(score)
-}
-
-fn marked(message: &Value) -> Value {
-    let mut message = message.clone();
-    if message["content"].is_string() {
-        message["content"] = json!([{"type": "text", "text": message["content"]}]);
-    }
-    if let Some(last) = message["content"].as_array_mut().and_then(|it| it.last_mut()) {
-        last["cache_control"] = json!({"type": "ephemeral"});
-    }
-    message
 }
 
 fn signed(reply: &Value, signature: &str) -> Value {

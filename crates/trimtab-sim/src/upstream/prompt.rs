@@ -41,7 +41,7 @@ pub struct Message {
 pub struct Blocks {
     pub(super) messages: Vec<Arc<Message>>,
     pub(super) count: usize,
-pub marks: usize,
+    pub marks: usize,
     pub signatures: Vec<String>,
     pub(super) has_empty_block: bool,
     pub(super) has_late_result: bool,
@@ -56,7 +56,7 @@ impl Blocks {
         Self {
             messages,
             count: blocks.len().max(1),
-marks: blocks.iter().filter(|block| block.get("cache_control").is_some()).count(),
+            marks: blocks.iter().filter(|block| block.get("cache_control").is_some()).count(),
             signatures: signatures.map(str::to_owned).collect(),
             has_empty_block: content == ""
                 || content.is_array() && blocks.is_empty()

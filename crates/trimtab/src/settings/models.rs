@@ -91,7 +91,7 @@ impl ModelSettings {
         policy.mode = values.required("mode", values::one_of(MODES))?;
         policy.reserve = values.optional("reserve", values::whole)?;
         policy.fallback_window = values.required("fallback_window", values::positive)?;
-        policy.trim_to = values.required("trim_to", values::share)?;
+        policy.trim_to = values.optional("trim_to", values::share)?;
         policy.notes = values.required("notes", values::minor_share)?;
         policy.recall = values.required("recall", values::minor_share)?;
         policy.oversize = values.optional("oversize", values::one_of(OVERSIZES))?;

@@ -23,8 +23,8 @@ use crate::types::transcript::{Role, Transcript};
 /// However large the window, a model gains little from more notes than this.
 pub(crate) const MAX_TOKENS: f64 = 32_000.0;
 /// Beside notes of work, the user's words claim up to this share of the notes first.
-const WORDS_SHARE: f64 = 0.6;
-/// They never take more than this share of the room, or a chat would have little left for its newest turns.
+const WORDS_SHARE: f64 = 0.85;
+/// In a chat they take this share of the room at most, or little would be left for its newest turns.
 const WORDS_OF_ROOM: f64 = 0.25;
 /// Notes of work are worth having up to this share of what was cut.
 const WORK_SHARE: f64 = 0.7;
@@ -40,7 +40,7 @@ pub(crate) fn demand(estimator: &Estimator, fates: &[Fate], room: f64) -> f64 {
         {
             let is_work = matches!(transcript[index].role, Role::Assistant | Role::Tool);
             if is_work && fate != Fate::Kept && demand < MAX_TOKENS {
-                demand += super::knob("K_WORK", WORK_SHARE)
+                demand += WORK_SHARE
                     * (estimator.item_cost(index, Fate::Kept) - estimator.item_cost(index, fate));
             }
         }
@@ -68,8 +68,9 @@ pub(crate) fn take(
             tokens,
         })
     };
-    let share = if work_carrier.is_some() { WORDS_SHARE } else { 1.0 };
-    let for_words = (share * tokens).min(WORDS_OF_ROOM * room).clamp(MIN_TOKENS, tokens);
+    let for_words =
+        if work_carrier.is_some() { WORDS_SHARE * tokens } else { WORDS_OF_ROOM * room };
+    let for_words = for_words.clamp(MIN_TOKENS, tokens);
     let words =
         block(Purpose::Words, words_carrier(transcript, fates), for_words).and_then(|block| {
             let said = words::Said::of(request, fates);

@@ -12,8 +12,8 @@ const NEAR: u32 = 8;
 
 /// Each with its name.
 pub(super) type Features<const N: usize> = [(&'static str, f32); N];
-pub(super) const RUN_FEATURES: usize = 26;
-pub(super) const NAME_FEATURES: usize = 15;
+pub(super) const RUN_FEATURES: usize = 18;
+pub(super) const NAME_FEATURES: usize = 13;
 
 /// As log odds, apart from a constant.
 pub(super) fn score<const N: usize>(features: &Features<N>, weights: &Features<N>) -> f32 {
@@ -33,49 +33,37 @@ pub(super) fn runs(history: &History, usage: &Usage, view: &View) -> Vec<Feature
             |name: &Name| of(name) / (1.0 + name.uses[Author::Result as usize] as f32).sqrt();
         names.iter().map(|&at| telling(&usage.names[at])).sum::<f32>().ln_1p()
     };
-    let interest: Vec<f32> = view.runs.iter().map(|run| sum(run, &Name::interest)).collect();
-    let features = |(at, run): (usize, &Run)| {
-        let beside = |by: isize| interest.get(at.wrapping_add_signed(by)).copied().unwrap_or(0.0);
+
+    let features = |run: &Run| {
         let is_near = |&&(line, _): &&(u32, u32)| {
             run.numbers.is_some_and(|(first, last)| {
                 (first.saturating_sub(NEAR)..=last.saturating_add(NEAR)).contains(&line)
             })
         };
         let pointer = file.pointers.iter().find(is_near).map(|&(_, age)| age);
-        let heat = |author: Author| file.heat[author as usize].ln_1p();
+
         [
             ("is a file's text", view.is_of_file.into()),
             ("its call names one file", view.file.is_some().into()),
             ("was written", view.is_written.into()),
-            ("is a command's output", (step.action.is_command && !view.is_of_file).into()),
             ("age", log(step.age)),
             ("age in turns", log(step.turns)),
             ("lines in its view", log(view.lines as u32)),
             ("lines", log(run.lines.len() as u32)),
             ("opens its view", (run.lines.start == 0).into()),
             ("ends its view", (run.lines.end + 1 >= view.lines).into()),
-            ("novelty", run.novelty),
-            ("borders an edit", run.borders_edit.into()),
             ("is pointed to", pointer.map_or(0.0, |age| 1.0 / (1.0 + log(age)))),
-            (
-                "replies since its file was used",
-                log(if view.file.is_some() { file.idle } else { step.age }),
-            ),
-            ("its file was written last", file.was_written_last.into()),
             ("reads of its file", log(file.reads)),
             ("writes to its file", log(file.writes)),
             ("its file is talked of", (file.heat[0] + file.heat[1]).ln_1p()),
-            ("its file is in calls", heat(Author::Call)),
-            ("its file is in results", heat(Author::Result)),
-            ("its names are in use", interest[at]),
-            ("its neighbours' names are in use", beside(-1) + beside(1)),
+            ("its file is in calls", file.heat[Author::Call as usize].ln_1p()),
             ("its names are talked of", sum(run, &|name| name.heat[0] + name.heat[1])),
             ("its names were ever used", sum(run, &|name| (name.uses[..3] != [0; 3]).into())),
             ("its names are still sent", sum(run, &|name| name.is_kept.into())),
             ("its names", sum(run, &|_| 1.0)),
         ]
     };
-    view.runs.iter().enumerate().map(features).collect()
+    view.runs.iter().map(features).collect()
 }
 
 /// `text` is the newest that has it, and `word` is the name itself.
@@ -91,7 +79,6 @@ pub(super) fn name(
     let file = action.and_then(|it| usage.file(&it.arguments[it.paths.first()?]));
     [
         ("uses by the user", uses(Author::User)),
-        ("uses in replies", uses(Author::Assistant)),
         ("uses in calls", uses(Author::Call)),
         ("uses in results", uses(Author::Result)),
         ("the model has used it", (name.uses[1] + name.uses[2] > 0).into()),
@@ -99,7 +86,6 @@ pub(super) fn name(
         ("age", log(text.age)),
         ("bytes", log(word.len() as u32)),
         ("is a path", word.contains(&b'/').into()),
-        ("has a dot", word.contains(&b'.').into()),
         ("has a digit", word.iter().any(u8::is_ascii_digit).into()),
         ("is a file that a call named", usage.file(word).is_some().into()),
         ("bytes in its text", log(text.source.bytes.len() as u32)),

@@ -45,10 +45,6 @@ pub(super) struct Run {
     /// Which of the view's lines it has, and the numbers that the tool gave the first and the last.
     pub(super) lines: Range<usize>,
     pub(super) numbers: Option<(u32, u32)>,
-    /// The share of its lines that no newer text has.
-    pub(super) novelty: f32,
-    /// A later edit has changed a line next to it.
-    pub(super) borders_edit: bool,
 }
 
 struct Line {
@@ -208,15 +204,13 @@ impl<'a> Reader<'a> {
             };
             let end = (start..lines.len()).find(ends_before).unwrap_or(lines.len());
             let run = &lines[start..end];
-            let pairs = || run.iter().filter_map(|it| it.pair);
-            let novel = pairs().filter(|pair| !self.seen.contains(pair)).count();
-            if let ([first, ..], [.., last], 1..) = (run, run, novel) {
+            let is_news =
+                run.iter().filter_map(|it| it.pair).any(|pair| !self.seen.contains(&pair));
+            if let ([first, ..], [.., last], true) = (run, run, is_news) {
                 view.runs.push(Run {
                     range: first.range.start..last.range.end,
                     lines: start..end,
                     numbers: first.number.zip(last.number),
-                    novelty: novel as f32 / pairs().count() as f32,
-                    borders_edit: stale[start.saturating_sub(1)] || stale.get(end) == Some(&true),
                 });
             }
             start = end.max(start + 1);

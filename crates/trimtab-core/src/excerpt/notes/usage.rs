@@ -27,9 +27,8 @@ pub(super) struct Usage<'a> {
 #[derive(Default)]
 pub(super) struct File<'a> {
     path: &'a [u8],
-    /// Of the newest call that names it: its age, and whether it wrote.
+    /// The age of the newest call that names it.
     pub(super) idle: u32,
-    pub(super) was_written_last: bool,
     pub(super) reads: u32,
     pub(super) writes: u32,
     /// How much each [`Author`] has named it lately.
@@ -56,8 +55,7 @@ impl<'a> Usage<'a> {
             let writes = !step.action.changes.is_empty();
             for path in step.action.paths.iter().map(|it| &step.action.arguments.bytes[it.clone()])
             {
-                let new =
-                    File { path, idle: step.age, was_written_last: writes, ..File::default() };
+                let new = File { path, idle: step.age, ..File::default() };
                 let Some(file) = usage.file(path).or_else(|| usage.add(new)) else { continue };
                 usage.files[file].writes += u32::from(writes);
                 usage.files[file].reads += u32::from(!writes);

@@ -10,14 +10,16 @@ use super::runs::{self, View};
 use super::usage::{Usage, file_name};
 use super::{rank, scan, weights};
 use crate::content::source::Source;
-use crate::excerpt::{MARKER_BYTES, knob, size, spend};
+use crate::excerpt::{MARKER_BYTES, size, spend};
 use crate::types::addition::{Gaps, Piece, Style};
 use crate::types::plan::Fate;
 use crate::types::request::Request;
 
 /// Of the room, what the log and the names claim. Open files get the rest.
 const LOG_SHARE: f64 = 0.2;
-const NAMES_SHARE: f64 = 0.15;
+const NAMES_SHARE: f64 = 0.22;
+/// A candidate's odds are divided by its length to this power.
+const LENGTH_PENALTY: f32 = 0.5;
 
 pub(super) struct Work<'a> {
     request: &'a Request,
@@ -60,14 +62,13 @@ impl<'a> Work<'a> {
 
     pub(super) fn choose(&self, bytes: usize) -> Vec<Piece> {
         let share = |share: f64| (share * bytes as f64) as usize;
-        let log = self.log.choose(share(knob("K_LOG", LOG_SHARE)));
-        let mut left = bytes.saturating_sub(size(&log) + share(knob("K_NAMES", NAMES_SHARE)));
+        let log = self.log.choose(share(LOG_SHARE));
+        let mut left = bytes.saturating_sub(size(&log) + share(NAMES_SHARE));
         let files = self.open_files(&mut left);
         // What one part leaves goes to the next.
-        left += share(knob("K_NAMES", NAMES_SHARE));
+        left += share(NAMES_SHARE);
         let names = self.names(log.iter().chain(&files), &mut left);
-        [self.log.choose(share(knob("K_LOG", LOG_SHARE)).max(size(&log) + left)), files, names]
-            .concat()
+        [self.log.choose(share(LOG_SHARE).max(size(&log) + left)), files, names].concat()
     }
 
     /// The origin that was seen last comes last. Under each, runs stand as they were seen.
@@ -163,12 +164,8 @@ impl<'a> Work<'a> {
 
 /// From each candidate's log odds and its length.
 fn best_first<T: Ord>(candidates: impl Iterator<Item = (f32, usize, T)>) -> Vec<T> {
-    let for_length = |(odds, bytes, it)| (odds - knob_len() * rank::log(bytes as u32), it);
+    let for_length = |(odds, bytes, it)| (odds - LENGTH_PENALTY * rank::log(bytes as u32), it);
     let mut scored: Vec<(f32, T)> = candidates.map(for_length).collect();
     scored.sort_unstable_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1)));
     scored.into_iter().map(|(_, it)| it).collect()
-}
-fn knob_len() -> f32 {
-    static K: std::sync::LazyLock<f32> = std::sync::LazyLock::new(|| knob("K_LEN", 1.0) as f32);
-    *K
 }

@@ -4,12 +4,14 @@ use std::ops::Range;
 
 use super::rank::{Passage, Sight};
 
-/// So many of the best matches come with the rest of their exchange.
+/// So many of the best matches come with what may correct them.
 const MAX_EXCHANGES: usize = 3;
 /// They score at least this share of the best.
 const LEAST: f32 = 0.6;
 /// So many passages from the start of a message stand for it.
 const OPENING: usize = 2;
+/// A longer reply, in passages, would crowd out the other matches.
+const SHORT_REPLY: usize = 8;
 
 /// Passages by their indexes. The newest message comes first.
 pub(super) struct Exchanges<'a> {
@@ -60,25 +62,23 @@ impl<'a> Exchanges<'a> {
             .collect()
     }
 
-    /// A match with the start of each message of its exchange, and with what may correct it: the user's
-    /// next message, and their newest that has most of the same terms.
+    /// A match with what may correct it: the start of the user's next message, and their newest passage
+    /// that has most of the same terms.
     pub(super) fn around(&self, lead: usize) -> Vec<usize> {
         let asked = self.question_of(lead);
         let terms = self.passages[lead].terms;
         let is_alike =
             |it: &Passage| it.is_users && 2 * (it.terms & terms).count_ones() > terms.count_ones();
         let newest = self.passages[..lead].iter().position(is_alike);
-        let exchange = self.messages[asked.saturating_sub(2)..=asked]
-            .iter()
-            .flat_map(|it| it.clone().take(OPENING));
-        exchange.chain(newest).chain([lead]).collect()
+        let next = asked.checked_sub(2).map(|at| self.messages[at].clone()).unwrap_or_default();
+        next.take(OPENING).chain(newest).chain([lead]).collect()
     }
 
-    /// All that is lost of the reply in a match's exchange.
-    pub(super) fn reply(&self, lead: usize) -> Vec<usize> {
-        self.reply_to(self.question_of(lead))
-            .filter(|&at| self.passages[at].sight != Sight::Sent)
-            .collect()
+    /// All that is lost of the reply in a match's exchange, if that is as short as a draft or a list.
+    pub(super) fn short_reply(&self, lead: usize) -> Vec<usize> {
+        let reply = self.reply_to(self.question_of(lead));
+        let is_short = reply.len() <= SHORT_REPLY;
+        reply.filter(|&at| is_short && self.passages[at].sight != Sight::Sent).collect()
     }
 
     /// The number of the user's message that opens a passage's exchange.

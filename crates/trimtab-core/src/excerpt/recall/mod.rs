@@ -42,9 +42,6 @@ pub(crate) struct Matches {
     passages: Vec<Passage>,
     /// Indexes of those that are quoted together or not at all, the best first.
     groups: Vec<Vec<usize>>,
-    /// Those that are quoted only with their group.
-    leads: Vec<usize>,
-    singles: Vec<usize>,
 }
 
 impl Matches {
@@ -73,13 +70,18 @@ impl Matches {
         {
             return None;
         }
-        let mut groups: Vec<Vec<usize>> =
-            leads.iter().map(|&lead| exchanges.around(lead)).collect();
-        if super::knob("K_REPLY", 1.0) > 0.0 {
-            groups.insert(1, [groups[0].clone(), exchanges.reply(leads[0])].concat());
-        }
-        let singles = rank::best_first(&passages);
-        Some(Self { purpose: Purpose::Recall, carrier, passages, groups, leads, singles })
+        // The best match brings its exchange, and the user's words bring what may correct them.
+        let first = [exchanges.around(leads[0]), exchanges.short_reply(leads[0])];
+        let group = |at: usize| {
+            if passages[at].is_users && leads.contains(&at) {
+                exchanges.around(at)
+            } else {
+                vec![at]
+            }
+        };
+        let groups =
+            first.into_iter().chain(rank::best_first(&passages).into_iter().map(group)).collect();
+        Some(Self { purpose: Purpose::Recall, carrier, passages, groups })
     }
 
     /// If the user's newest message is itself clipped, what is lost of it. The passages that bear on
@@ -100,15 +102,8 @@ impl Matches {
         let mut singles = rank::best_first(&passages);
         singles
             .retain(|&at| passages[at].score > 0.0 || passages[at.saturating_sub(1)].score > 0.0);
-        singles.extend(spread);
-        Some(Self {
-            purpose: Purpose::Middle,
-            carrier,
-            passages,
-            groups: Vec::new(),
-            leads: Vec::new(),
-            singles,
-        })
+        let groups = singles.into_iter().chain(spread).map(|at| vec![at]).collect();
+        Some(Self { purpose: Purpose::Middle, carrier, passages, groups })
     }
 
     /// The best of them in their original order, in so many tokens at most.
@@ -119,11 +114,7 @@ impl Matches {
 
     fn choose(&self, request: &Request, mut left: usize) -> Vec<Piece> {
         let (mut is_taken, mut chosen) = (vec![false; self.passages.len()], Vec::new());
-        // What the user said is not quoted without what may correct it.
-        let may_stand_alone =
-            |at: &&usize| !(self.leads.contains(at) && self.passages[**at].is_users);
-        let singles = self.singles.iter().filter(may_stand_alone).map(std::slice::from_ref);
-        for group in self.groups.iter().map(Vec::as_slice).chain(singles) {
+        for group in &self.groups {
             let new = group.iter().filter(|&&at| !is_taken[at]);
             if spend(&mut left, new.map(|&at| size(&[self.passages[at].piece])).sum()) {
                 for &at in group {

@@ -9,8 +9,9 @@ use crate::types::transcript::Role;
 const MAX_SPARED_RESULTS: f64 = 40_000.0;
 /// Clearing is skipped if it would free less than this, or than a tenth of the room.
 const MAX_WORTH_CLEARING: f64 = 20_000.0;
-/// Steps without their results take this share of the room at most, or a long run would be all stubs.
-const SPENT: f64 = 0.15;
+/// Steps without their results take this share of the room at most. The log in the notes tells of
+/// older ones in fewer tokens.
+const SPENT: f64 = 0.05;
 
 impl Reducer<'_> {
     /// Does nothing in a conversation of fewer than `after_turns` user messages.
@@ -18,20 +19,15 @@ impl Reducer<'_> {
         let user_turns = self.entries.iter().filter(|entry| entry.role == Role::User).count();
         let (room, mut candidates) = (self.limits.room, self.clearable());
         let freed: f64 = candidates.iter().map(|&(at, left)| self.entries[at].cost - left).sum();
-        if crate::excerpt::knob("K_CLEAR", 1.0) == 0.0
-            || user_turns.max(1) < after_turns as usize
-            || freed < MAX_WORTH_CLEARING.min(room / 10.0)
-        {
+        if user_turns.max(1) < after_turns as usize || freed < MAX_WORTH_CLEARING.min(room / 10.0) {
             return;
         }
         // Cleared steps beyond their share are dropped next, so that much need not be cleared.
         let mut spent = 0.0_f64;
         for at in 0..self.steps.all.len() {
             let entries = self.steps.all[at].entries.clone();
-            let is_enough = |reducer: &Self| {
-                reducer.total - (spent - crate::excerpt::knob("K_SPENT", SPENT) * room).max(0.0)
-                    <= goal
-            };
+            let is_enough =
+                |reducer: &Self| reducer.total - (spent - SPENT * room).max(0.0) <= goal;
             while !is_enough(self)
                 && let Some((index, cleared)) =
                     candidates.pop_if(|(index, _)| entries.contains(index))
@@ -49,8 +45,7 @@ impl Reducer<'_> {
 
     /// The results that may be cleared, newest first, with what each would then cost.
     fn clearable(&self) -> Vec<(usize, f64)> {
-        let mut spare =
-            MAX_SPARED_RESULTS.min(self.limits.room * crate::excerpt::knob("K_SPARE", 0.25));
+        let mut spare = MAX_SPARED_RESULTS.min(self.limits.room / 4.0);
         let results = self.matching(|entry| entry.role == Role::Tool).into_iter().rev();
         let old = results.filter(|&index| {
             spare -= self.entries[index].cost;

@@ -24,6 +24,8 @@ const USUAL_DEVIATION: f64 = 0.005;
 const RISKED: f64 = 0.95;
 /// Notes take at most this share of what the higher priorities leave of the target.
 const NOTES_OF_SPARE: f64 = 0.7;
+/// Only so much of the room beyond the target counts as left for them, or they would undo a deep cut.
+const OVERSHOOT: f64 = 0.25;
 /// A priority that does not fit is reduced to this share of what there is for it.
 const SHRUNK: f64 = 0.8;
 /// An opening is clipped to this share of the room, or an agent would have none for its own steps.
@@ -64,10 +66,7 @@ pub(super) fn reduce(
         target = floor.midpoint(limits.ceiling.max(floor.min(ceiling))).min(ceiling).max(target);
     }
 
-    let goal = target
-        - limits
-            .notes
-            .min(crate::excerpt::knob("K_OFSPARE", NOTES_OF_SPARE) * (target - floor).max(0.0));
+    let goal = target - limits.notes.min(NOTES_OF_SPARE * (target - floor).max(0.0));
     reducer.clip_oversized(goal);
     reducer.clear(goal, policy.clear_after_turns);
     reducer.drop(Priority::History, goal);
@@ -91,5 +90,6 @@ pub(super) fn reduce(
         }
     }
     // Where what stays overshoots the target, notes share what is left with the turns to come.
-    (target - reducer.total).max(limits.notes.min((limits.ceiling - reducer.total) / 2.0))
+    let left = limits.ceiling.min(target + OVERSHOOT * limits.room) - reducer.total;
+    (target - reducer.total).max(limits.notes.min(left / 2.0))
 }

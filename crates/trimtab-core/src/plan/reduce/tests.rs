@@ -52,7 +52,7 @@ fn cut_in_turn(mut entries: Vec<Entry>, budgets: &[u32], policy: &Policy) -> Str
     for budget in budgets.iter().copied().map(f64::from) {
         let limits = Limits {
             budget,
-            trim_to: policy.trim_to,
+            trim_to: policy.trim_to.unwrap_or(0.75),
             room: budget,
             ceiling: budget,
             beyond_cap: None,
@@ -76,7 +76,7 @@ fn cut_in_turn(mut entries: Vec<Entry>, budgets: &[u32], policy: &Policy) -> Str
 }
 
 fn to_the_brim() -> Policy {
-    Policy { trim_to: 1.0, keep_first: false, margin: 0.0, ..Policy::default() }
+    Policy { trim_to: Some(1.0), keep_first: false, margin: 0.0, ..Policy::default() }
 }
 
 #[test]

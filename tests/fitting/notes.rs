@@ -1,0 +1,201 @@
+//! Notes tell what was done and how it ended, and quote files without misleading.
+
+use std::collections::HashMap;
+
+use fastrand::Rng;
+use trimtab_sim::upstream::text_of;
+
+use super::growing::{APIS, call, grow, reads};
+use super::*;
+
+const GAP: &str = "[...]";
+
+fn call_with(id: usize, tool: &str, arguments: Value, result: &str) -> [Value; 2] {
+    let mut step = call(id, tool, result);
+    step[0]["tool_calls"][0]["function"]["arguments"] = arguments.to_string().into();
+    step
+}
+
+/// Each line tells its file and its number.
+fn listing(file: usize, lines: usize) -> Vec<String> {
+    let line = |at: usize| {
+        format!("\tlet value_{file}_{at} = \"{}\";", prose(1_000 * file + at, 3 + at % 5))
+    };
+    (0..lines).map(line).collect()
+}
+
+/// The block of excerpts under this heading, in whichever message has it.
+fn block(sent: &Sent, heading: &str) -> Option<String> {
+    fn find(value: &Value, heading: &str) -> Option<String> {
+        match value {
+            Value::String(text) => {
+                Some(text.split_once(heading)?.1.split_once("\n[End of excerpts]")?.0.to_owned())
+            }
+            Value::Array(values) => values.iter().find_map(|it| find(it, heading)),
+            Value::Object(members) => members.values().find_map(|it| find(it, heading)),
+            _ => None,
+        }
+    }
+    find(&sent.json(), heading)
+}
+
+fn work(sent: &Sent) -> Option<String> {
+    block(sent, "[Excerpts of earlier steps")
+}
+
+#[test]
+fn the_log_shows_how_each_call_ended_in_every_api() {
+    let edit =
+        json!({"file_path": "src/ledger.rs", "old_string": "round(a)", "new_string": "floor(a)"});
+    let failed = format!("Exit code 1\n{}\nFAIL ledger::rounds_up\n1 failed", prose(1, 200));
+    let mut messages = vec![message("user", "Mend the ledger.")];
+    messages.extend(call_with(100, "Bash", json!({"command": "cargo test"}), &failed));
+    messages.extend(call_with(101, "Edit", edit, "Error: String to replace not found in file."));
+    messages.extend(call_with(
+        102,
+        "Bash",
+        json!({"command": "cargo build"}),
+        &format!("{}\nFinished", prose(2, 200)),
+    ));
+    messages[5]["content"] = "The rounding is wrong in two places.".into();
+    messages.extend(reads(0..24));
+    for api in APIS {
+        let all = grow(&Bench { api: Some(api), ..Bench::new(8_192) }, &[], &messages);
+        let notes = work(&all.last().unwrap().1).unwrap();
+        let log = "[Call] Bash cargo test\n[Failed] Exit code 1 [...] FAIL ledger::rounds_up [...] 1 failed\n\
+                   [Call] Edit src/ledger.rs\n[Failed] Error: String to replace not found in file.\n\
+                   Assistant: The rounding is wrong in two places.\n[Call] Bash cargo build\n[Result] [...] Finished";
+        assert!(notes.contains(log) && !notes.contains("floor(a)"), "{api:?}: {notes}");
+    }
+}
+
+#[test]
+fn quoted_lines_are_whole_and_stand_together_only_if_they_did_in_their_file() {
+    let mut checked = 0;
+    for seed in 0..12 {
+        let (mut random, mut places) = (Rng::with_seed(seed), HashMap::new());
+        let mut messages = vec![message("user", "Tidy the code.")];
+        for file in 0..25 {
+            let (lines, path) = (listing(file, random.usize(5..90)), format!("src/file_{file}.rs"));
+            places.extend(lines.iter().cloned().zip((0..).map(|at| (file, at))));
+            let (text, added) = (lines.join("\n"), lines.join("\n+"));
+            let patch = format!("*** Begin Patch\n*** Add File: {path}\n+{added}\n*** End Patch");
+            messages.extend(match random.u8(..4) {
+                0 => call_with(file, "Read", json!({"file_path": path}), &text),
+                1 => call_with(
+                    file,
+                    "shell",
+                    json!({"cmd": format!("cat {path}")}),
+                    &format!("Output:\n{text}"),
+                ),
+                2 => call_with(file, "Write", json!({"file_path": path, "content": text}), "Done."),
+                _ => call_with(file, "apply_patch", json!({"input": patch}), "Done."),
+            });
+        }
+        let bench = Bench { api: random.choice(APIS), ..Bench::new(random.u32(5_000..12_000)) };
+        for notes in grow(&bench, &[], &messages).iter().filter_map(|(_, sent)| work(sent)) {
+            let files = notes.lines().skip_while(|it| !it.starts_with("[From] "));
+            let (mut file, mut last) = ("", None);
+            for line in files.take_while(|it| !it.starts_with("[Names] ")) {
+                file = line.strip_prefix("[From] ").unwrap_or(file);
+                let place = (!line.starts_with("[From] ") && line != GAP).then(|| places[line]);
+                if let Some((number, at)) = place {
+                    assert_eq!(file, format!("src/file_{number}.rs"));
+                    assert!(
+                        last.is_none_or(|last| last == (number, at - 1)),
+                        "seed {seed}: {notes}"
+                    );
+                    checked += 1;
+                }
+                last = place;
+            }
+        }
+    }
+    assert!(checked > 2_000, "{checked}");
+}
+
+#[test]
+fn lines_that_an_edit_has_replaced_are_not_quoted() {
+    let (lines, mut messages) = (listing(0, 30), vec![message("user", "Tidy src/a.rs.")]);
+    let edit = json!({"file_path": "src/a.rs", "old_string": lines[14..16].join("\n"), "new_string": "let merged = 1;\nlet other = 2;"});
+    messages.extend(call_with(100, "Read", json!({"file_path": "src/a.rs"}), &lines.join("\n")));
+    messages.extend(call_with(101, "Edit", edit, "Done."));
+    messages.extend(reads(0..30));
+    let notes = work(&grow(&Bench::new(8_192), &[], &messages).last().unwrap().1).unwrap();
+    assert!(
+        notes.contains(&lines[13]) && notes.contains("let merged") && !notes.contains(&lines[14]),
+        "{notes}"
+    );
+}
+
+#[test]
+fn an_order_is_never_quoted_without_its_correction() {
+    const ORDER: &str = "Drop the orders table.";
+    let mut quoted = 0;
+    for words in [10, 150, 400, 900, 3_000] {
+        let mut messages = chat(1, 50);
+        messages[9]["content"] = ORDER.into();
+        messages[11]["content"] =
+            format!("Correction: on no account drop it. {}", prose(7, words)).into();
+        for (_, sent) in grow(&Bench::new(4_096), &[], &messages).iter().filter(|it| it.0 > 11) {
+            assert!(!sent.says(ORDER) || sent.says("Correction: on no account"), "{words} words");
+            quoted += usize::from(sent.says(&format!("User: {ORDER}")));
+        }
+    }
+    assert!(quoted > 0);
+}
+
+#[test]
+fn a_file_that_is_brought_back_ends_with_a_whole_line_and_a_marker() {
+    let (lines, path) = (listing(0, 200), json!({"file_path": "src/a.rs"}));
+    let mut messages = vec![message("user", "Tidy the code.")];
+    messages.extend(call_with(100, "Read", path.clone(), &lines.join("\n")));
+    messages.extend(reads(0..30));
+    messages.extend(call_with(101, "Read", path, "File unchanged since last read."));
+    let all = grow(&Bench::new(8_192), &[], &messages);
+    let again = block(&all.last().unwrap().1, "context window:]\n\tlet value_0_0").unwrap();
+    let shown: Vec<&str> = again.lines().skip(1).collect();
+    assert!(shown.len() > 30 && shown.last() == Some(&GAP), "{again}");
+    assert_eq!(shown[..shown.len() - 1], lines[1..shown.len()]);
+}
+
+#[test]
+fn notes_stay_the_same_when_the_client_leaves_out_earlier_thinking() {
+    let conversation = |thinks: bool| {
+        let step = |id: usize| {
+            let thought = json!({"type": "thinking", "thinking": "Hm.", "signature": "s"});
+            let call = json!({"type": "tool_use", "id": format!("c{id}"), "name": "Read", "input": {"file_path": format!("src/file_{id}.rs")}});
+            let result = json!({"type": "tool_result", "tool_use_id": format!("c{id}"), "content": listing(id, 30).join("\n")});
+            [
+                message(
+                    "assistant",
+                    Vec::from_iter(thinks.then_some(thought).into_iter().chain([call])),
+                ),
+                message("user", vec![result]),
+            ]
+        };
+        request(&Vec::from_iter(
+            [message("user", "Tidy the code.")].into_iter().chain((0..30).flat_map(step)),
+        ))
+    };
+    let bench = Bench { api: Some(APIS[2]), ..Bench::new(8_192) };
+    let [with, without] =
+        [true, false].map(|thinks| work(&bench.send(&conversation(thinks))).unwrap());
+    assert!(with.contains("[Call] Read src/file_") && with == without, "{with}\n{without}");
+}
+
+#[test]
+fn a_long_run_is_not_mostly_stubs() {
+    let messages = [vec![message("user", "Read it all.")], reads(0..150)].concat();
+    for (_, sent) in grow(&Bench::new(16_384), &[], &messages) {
+        let results = sent.json()["messages"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|it| it["role"] == "tool")
+            .map(|it| text_of(&it["content"]))
+            .collect::<Vec<_>>();
+        let stubs = results.iter().filter(|it| it.ends_with("cleared]")).count();
+        assert!(3 * stubs <= 2 * results.len(), "{stubs} of {}", results.len());
+    }
+}
