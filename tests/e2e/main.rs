@@ -17,6 +17,7 @@ mod released;
 mod replay;
 mod replicas;
 mod running;
+mod saved;
 mod security;
 mod settings;
 mod state;

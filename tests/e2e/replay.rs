@@ -4,19 +4,22 @@ use trimtab_sim::upstream::PROMPT_TOKENS;
 
 use crate::support::*;
 
-async fn replay(contents: impl AsRef<[u8]>, flags: &[&str]) -> (Option<i32>, String, String) {
+pub(crate) async fn replay(
+    contents: impl AsRef<[u8]>,
+    flags: &[&str],
+) -> (Option<i32>, String, String) {
     let folder = Folder::new();
     run(NOWHERE, &[&["replay", &folder.write("saved.json", contents)], &WINDOW[..], flags].concat())
         .await
 }
 
-async fn conversations(contents: impl AsRef<[u8]>) -> Value {
+pub(crate) async fn conversations(contents: impl AsRef<[u8]>) -> Value {
     let (code, report, error) = replay(contents, &["--json"]).await;
     assert_eq!(code, Some(0), "{error}");
     report.parse::<Value>().unwrap()["replays"][0]["conversations"].take()
 }
 
-fn lines(values: impl IntoIterator<Item = Value>) -> String {
+pub(crate) fn lines(values: impl IntoIterator<Item = Value>) -> String {
     values.into_iter().map(|value| format!("{value}\r\n")).collect()
 }
 
@@ -37,93 +40,106 @@ async fn it_agrees_with_the_proxy_cut_for_cut() {
     }
 }
 
+/// Claude Code's log of so many steps of 1,000 tokens, with an hour's pause in it, and its bill by its own figures.
+fn paid_session(steps: usize) -> (String, f64) {
+    let (mut log, mut bill) = (Vec::new(), 0.0);
+    for step in 0..steps {
+        let (prompt, is_cold) = (20_000 + 1_000 * step, step == 0 || step == 9);
+        let cached = if is_cold { 0 } else { prompt - 1_000 };
+        let usage = json!({"input_tokens": 0, "cache_read_input_tokens": cached, "cache_creation_input_tokens": prompt - cached,
+            "cache_creation": {"ephemeral_1h_input_tokens": prompt - cached}});
+        bill += 0.1 * cached as f64 + 2.0 * (prompt - cached) as f64;
+        log.push(json!({"type": "user", "message": {"role": "user", "content": "Go on."}}));
+        log.push(json!({"type": "assistant", "message": {"role": "assistant", "content": prose(step, 850), "usage": usage}}));
+    }
+    (lines(log), bill)
+}
+
+async fn advice(log: &str, flags: &[&str]) -> String {
+    let (code, out, error) = {
+        let folder = Folder::new();
+        run(
+            NOWHERE,
+            &[
+                &[
+                    "replay",
+                    &folder.write("a.jsonl", log),
+                    &folder.write("b.jsonl", paid_session(3).0),
+                ],
+                flags,
+            ]
+            .concat(),
+        )
+        .await
+    };
+    assert_eq!(code, Some(0), "{error}");
+    out
+}
+
 #[tokio::test]
-async fn it_reads_logs_and_exports_with_their_counts() {
-    let messages = || chat(1, 20).into_iter().skip(1).zip(0_u32..);
-    let claude = messages().flat_map(|(mut message, at)| {
-        message["usage"] =
-            json!({"input_tokens": 9, "cache_read_input_tokens": 30 + 70 * at, "output_tokens": 5});
-        let line = json!({"type": message["role"], "sessionId": "s", "message": message});
-        [json!({"type": "file-history-snapshot", "messageId": "m"}), line]
-    });
-    let codex = messages().flat_map(|(message, at)| {
-        let count = json!({"type": "token_count", "info": {"last_token_usage": {"input_tokens": 39 + 70 * at}}});
-        [json!({"type": "response_item", "payload": message}), json!({"type": "event_msg", "payload": count})]
-    });
-    let tree = messages().map(|(mut message, at)| {
-        (message["parentId"], message["usage"]) = (
-            json!(at.checked_sub(1).map(|it| it.to_string())),
-            json!({"prompt_tokens": 39 + 70 * at}),
-        );
-        (at.to_string(), message)
-    });
-    let export = json!([{"chat": {"models": ["m"], "history": {"currentId": "40", "messages": tree.collect::<Value>()}}}]);
-    for (text, format) in
-        [(lines(claude), "messages"), (lines(codex), "responses"), (export.to_string(), "chat")]
+async fn it_prices_the_bill_as_the_log_does_and_recommends_a_cap() {
+    let ((log, bill), (_, short_bill)) = (paid_session(110), paid_session(3));
+    let out = advice(&log, &["--max-prompt-tokens", "60k,80_000,0.2m", "--price", "$3"]).await;
+    let row = |name| {
+        Vec::from_iter(out.lines().find_map(|it| it.strip_prefix(name)).unwrap().split_whitespace())
+    };
+    assert_eq!(row("without trimtab")[0], format!("{:.2}", 3e-6 * (bill + short_bill)), "{out}");
+    assert!(
+        row("cap 80000")[1].starts_with('-') && row("cap 200000")[1..3] == ["+0.0%", "0"],
+        "{out}"
+    );
+    assert!(
+        out.ends_with("trimtab run --max-prompt-tokens 80000 -- claude\n")
+            && out.contains("a.jsonl, line 1"),
+        "{out}"
+    );
+}
+
+#[tokio::test]
+async fn with_no_cap_it_tries_a_range_and_says_if_none_would_help() {
+    let out = advice(&paid_session(22).0, &[]).await;
+    assert!(
+        out.contains("cap 40000") && !out.contains("cap 60000") && out.contains("would not help"),
+        "{out}"
+    );
+}
+
+#[tokio::test]
+async fn it_reports_no_saving_where_requests_would_be_refused() {
+    let out = advice(&paid_session(30).0, &["--window", "16k"]).await;
+    assert!(
+        out.contains("need a larger window")
+            && !out.contains("% less")
+            && !out.contains("Recommended"),
+        "{out}"
+    );
+    let out = advice(&paid_session(30).0, &["--window", "16k,40k"]).await;
+    assert!(
+        out.contains("Recommended: window 40000. Without trimtab") && !out.contains("% less"),
+        "{out}"
+    );
+}
+
+#[tokio::test]
+async fn a_pause_lets_the_cache_expire_unless_writes_are_paid_for_an_hour() {
+    let counts = [(2, 0), (4, 10), (6, 1_000)]
+        .map(|(at, seconds)| json!({"n_messages": at, "prompt_tokens": 5_000, "seconds": seconds}));
+    let mut body = with(turns(2), "measured", json!(counts));
+    body["messages"][0]["content"] = prose(0, 4_000).into();
+    for (price, expected) in [("1.25", 6_250.0 + 500.0 + 6_250.0), ("2", 10_000.0 + 500.0 + 500.0)]
     {
-        let played = &conversations(format!("\u{FEFF}{text}")).await[0];
-        assert_eq!(
-            (&played["format"], played["requests"].as_array().unwrap().len()),
-            (&json!(format), 21)
-        );
-        let size = played["requests"][19]["tokens"].as_f64().unwrap();
-        assert!((size - f64::from(39 + 70 * 39)).abs() < 90.0, "{format}: {size}");
+        let (_, out, _) = replay(body.to_string(), &["--json", "--write-price", price]).await;
+        assert_eq!(out.parse::<Value>().unwrap()["replays"][0]["without"]["cost"], expected);
     }
 }
 
 #[tokio::test]
-async fn it_tells_bodies_from_messages_and_formats_from_each_other() {
-    let bodies = [
-        turns(2),
-        with(turns(1), "system", "Rules."),
-        with(turns(0), "options", json!({})),
-        json!({"input": chat(2, 1)}),
-    ];
-    for text in [json!(bodies).to_string(), lines(bodies)] {
-        let played = conversations(text).await;
-        assert!(played.as_array().unwrap().iter().map(|it| &it["format"]).eq([
-            "chat",
-            "messages",
-            "ollama",
-            "responses"
-        ]));
-    }
-    assert_eq!(conversations(lines((0..9).map(turns))).await.as_array().unwrap().len(), 1);
-}
-
-#[tokio::test]
-async fn what_is_not_understood_gets_its_line_and_no_figure() {
-    for (text, said) in [
-        ("[{\"role\":\"user\"},\n{\"speaker\":\"me\"}]", "line 2"),
-        ("\n\n{\"messages\":[{\"text\":\"Hi\"}]}", "line 3"),
-        ("[1, 2]", "line 1"),
-        ("{\"type\":\"FeatureCollection\"}", "line 1"),
-        ("{\"type\":\"user\",\"sessionId\":\"s\"}", "line 1"),
-        ("Dear diary", "line 1"),
-    ] {
-        let (code, out, error) = replay(text, &[]).await;
+async fn a_cap_that_is_no_number_is_an_error() {
+    for cap in ["60,000", "60kb", "1e5", "0.5"] {
+        let (code, _, error) = replay(turns(1).to_string(), &["--max-prompt-tokens", cap]).await;
         assert!(
-            code == Some(2)
-                && out.is_empty()
-                && error.contains("saved.json")
-                && error.contains(said),
-            "{text}: {error}"
+            code == Some(2) && error.contains("--max-prompt-tokens: expected a whole number"),
+            "{cap}: {error}"
         );
-    }
-}
-
-#[tokio::test]
-async fn it_compares_windows_and_says_when_it_would_cost_more() {
-    let (_, out, _) =
-        replay(turns(30).to_string(), &["--window", "2000,9000", "--cached-price", "0"]).await;
-    for said in [
-        "Window 2000",
-        "would cost",
-        "% more",
-        "Window 9000",
-        "Nothing would be cut",
-        "All sizes are estimates",
-    ] {
-        assert!(out.contains(said), "{out}");
     }
 }

@@ -7,7 +7,7 @@ async fn a_bad_setting_stops_the_start_and_is_named() {
     let folder = Folder::new();
     for (flag, value) in [
         ("--window", "0"),
-        ("--window", "8k"),
+        ("--window", "8kb"),
         ("--trim-to", "1.5"),
         ("--oversize", "maybe"),
         ("--listen", "localhost"),

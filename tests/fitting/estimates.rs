@@ -22,7 +22,7 @@ fn higher_usage_drops_more_and_lower_usage_keeps_more() {
         let dropped = [0.7, 1.0, 1.4].map(|factor| {
             let mut bench = Bench::new(100_000);
             bench.report(&request(&chat(1, measured)), times(factor));
-            bench.policy.max_prompt_tokens = 900.try_into().ok();
+            (bench.policy.max_prompt_tokens, bench.policy.notes) = (900.try_into().ok(), 0.0);
             bench.send(&request(&chat(1, 12))).cuts.dropped
         });
         assert!(dropped[0] < dropped[1] && dropped[1] < dropped[2], "{dropped:?}");

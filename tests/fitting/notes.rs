@@ -39,6 +39,13 @@ fn block(sent: &Sent, heading: &str) -> Option<String> {
     find(&sent.json(), heading)
 }
 
+/// It drops old steps, and so cannot keep their calls.
+fn dropping(window: u32) -> Bench {
+    let mut bench = Bench::new(window);
+    bench.policy.clear_after_turns = u32::MAX;
+    bench
+}
+
 fn work(sent: &Sent) -> Option<String> {
     block(sent, "[Excerpts of earlier steps")
 }
@@ -60,7 +67,7 @@ fn the_log_shows_how_each_call_ended_in_every_api() {
     messages[5]["content"] = "The rounding is wrong in two places.".into();
     messages.extend(reads(0..24));
     for api in APIS {
-        let all = grow(&Bench { api: Some(api), ..Bench::new(8_192) }, &[], &messages);
+        let all = grow(&Bench { api: Some(api), ..dropping(8_192) }, &[], &messages);
         let notes = work(&all.last().unwrap().1).unwrap();
         let log = "[Call] Bash cargo test\n[Failed] Exit code 1 [...] FAIL ledger::rounds_up [...] 1 failed\n\
                    [Call] Edit src/ledger.rs\n[Failed] Error: String to replace not found in file.\n\
@@ -121,7 +128,7 @@ fn lines_that_an_edit_has_replaced_are_not_quoted() {
     messages.extend(call_with(100, "Read", json!({"file_path": "src/a.rs"}), &lines.join("\n")));
     messages.extend(call_with(101, "Edit", edit, "Done."));
     messages.extend(reads(0..30));
-    let notes = work(&grow(&Bench::new(8_192), &[], &messages).last().unwrap().1).unwrap();
+    let notes = work(&grow(&dropping(8_192), &[], &messages).last().unwrap().1).unwrap();
     assert!(
         notes.contains(&lines[13]) && notes.contains("let merged") && !notes.contains(&lines[14]),
         "{notes}"

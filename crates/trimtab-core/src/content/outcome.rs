@@ -87,7 +87,7 @@ impl<'a> Outcome<'a> {
             };
             // Without a header, a later line would be the command's own.
             status = header().take_while(|line| line.start <= end.unwrap_or(0)).find(is_status);
-            output.start = end.unwrap_or(0);
+            output.start = end.map_or(0, |end| (end + br"\n".len()).min(output.end));
         }
         let code = match &status {
             None if source.encoding == Encoding::Nested => exit_code(&source.bytes[output.end..]),

@@ -165,10 +165,7 @@ fn continues(last: &Piece, piece: &Piece) -> bool {
         Style::Name => matches!(last.style, Style::Name | Style::NamesOrigin),
         Style::Subject | Style::Arguments => true,
         Style::Turn | Style::Gap | Style::NamesOrigin => false,
-        Style::Tool | Style::Origin => {
-            (last.style, last.item, last.text) == (piece.style, piece.item, piece.text)
-        }
-        style => (last.style, last.item) == (style, piece.item),
+        style => (last.style, last.item, last.text) == (style, piece.item, piece.text),
     }
 }
 

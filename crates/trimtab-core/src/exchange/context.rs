@@ -64,8 +64,8 @@ impl Context {
     ) -> Self {
         request.load_deferred_tools(profile.shows_all_tools);
         let scope = request.scope(model_key);
-        let earlier = request.transcript.earlier_settled_ends().find_map(|length| {
-            let key = join(scope, request.transcript.identity(length));
+        let earlier = request.earlier_identities().find_map(|identity| {
+            let key = join(scope, identity);
             Some((key, memory.conversations.get(key)?))
         });
         let (model, account) = (memory.models.get(&model_key), memory.accounts.get(&scope));
@@ -184,8 +184,7 @@ impl Context {
 
     /// Where this request leaves its conversation filed.
     pub(super) fn conversation_key(&self) -> u64 {
-        let transcript = &self.request.transcript;
-        join(self.scope, transcript.identity(transcript.settled()))
+        join(self.scope, self.request.identity())
     }
 
     /// When what is learned now stops being believed.

@@ -21,7 +21,7 @@ const MARGIN: f64 = 0.12;
 /// The share of the room that an earlier result may take when it is brought back.
 const REPEAT: f64 = 0.25;
 /// The share of what is free that goes to passages of a newest message that had to be clipped.
-const MIDDLE: f64 = 0.85;
+const MIDDLE: f64 = 0.95;
 /// A tentative plan is made anew if it turns out to send less than this share of what it could.
 const SPARSE: f64 = 0.7;
 
@@ -114,9 +114,13 @@ impl Wishes {
     /// Adds each wish, or as much of it as there is room for.
     fn grant(self, planner: &Planner, mut candidate: Candidate) -> Candidate {
         let estimator = &planner.estimator;
-        if self.repeat.is_some() {
-            let tokens = free(planner, &candidate).min(REPEAT * planner.room(&candidate.plan));
-            let repeat = repeat::take(estimator, &candidate.plan, tokens);
+        if let Some(best) = self.repeat {
+            let tokens = free(planner, &candidate);
+            let repeat = if tokens >= f64::from(best.tokens) {
+                Some(best)
+            } else {
+                repeat::take(estimator, &candidate.plan, tokens)
+            };
             candidate = adding(planner, candidate, repeat);
         }
         let Some((matches, best)) = self.recall else { return candidate };

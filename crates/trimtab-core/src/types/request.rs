@@ -92,6 +92,18 @@ impl Request {
         self.window.map(NonZeroU32::get)
     }
 
+    /// Stands for its history, whatever clients vary in that.
+    #[doc(hidden)]
+    pub fn identity(&self) -> u64 {
+        self.transcript.identity(self.transcript.settled())
+    }
+
+    /// The identities that an earlier request of its conversation may have had, the latest first.
+    #[doc(hidden)]
+    pub fn earlier_identities(&self) -> impl Iterator<Item = u64> {
+        self.transcript.earlier_settled_ends().map(|length| self.transcript.identity(length))
+    }
+
     /// About the memory that reading has taken, besides the body.
     #[doc(hidden)]
     pub fn heap_size(&self) -> usize {

@@ -3,7 +3,6 @@
 
 mod bill;
 mod preamble;
-pub(crate) mod quotes;
 mod replay;
 pub(crate) mod session;
 

@@ -5,11 +5,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use serde_json::Value;
-use trimtab_core::loss::{History, Words};
+use trimtab_core::loss::{History, Words, quotes};
 
 use super::bill::{Bills, Caches};
 use super::preamble::{self, Preamble};
-use super::quotes::{self, Pairs};
 use super::session::{Session, is_reply};
 use super::{Agent, Options};
 use crate::api::{Api, marked};
@@ -85,16 +84,14 @@ pub async fn score(options: &Options, agent: Agent, window: u32) -> Result<Score
 impl Score {
     async fn play(&mut self, stage: &Stage, session: &Session) -> Result<()> {
         let items: Vec<String> = session.input.iter().map(Value::to_string).collect();
-        let (mut history, mut read, mut previous) = (Pairs::new(), 0, Prompt::default());
+        let (mut read, mut previous) = (0, Prompt::default());
         let (words, mut said) =
             (Vec::from_iter(session.input.iter().map(Words::of)), History::default());
         let mut caches = Caches::default();
         for reply in session.replies() {
-            for at in std::mem::replace(&mut read, reply.start)..reply.start {
-                history
-                    .extend(texts(&session.input[at]).iter().flat_map(|text| quotes::shown(text)));
-                said.push(&words[at]);
-            }
+            words[std::mem::replace(&mut read, reply.start)..reply.start]
+                .iter()
+                .for_each(|it| said.push(it));
             let counted = stage.read(&items[reply.clone()])?;
             let reply_tokens = counted.tokens() - counted.fixed_tokens;
             let request = stage.marked(&session.input[..reply.start], &items[..reply.start]);
@@ -108,13 +105,13 @@ impl Score {
             self.refused.count(!seen.is_accepted);
             session.question(reply.start).inspect(|it| self.question_lost.count(lacks(it)));
             session.typed(reply.start).for_each(|(_, text)| self.typed_lost.count(lacks(text)));
-            let list = body[stage.api.list()].as_array().map_or(&[][..], Vec::as_slice);
+            let list = body[stage.api.list()].as_array().filter(|_| seen.is_accepted);
+            let list: Vec<Words> = list.into_iter().flatten().map(Words::of).collect();
+            let (list, reply) = (Vec::from_iter(&list), &words[reply]);
             if seen.prompt.tokens() != direct.tokens() {
-                let list: Vec<Words> = list.iter().map(Words::of).collect();
-                self.lacking_name
-                    .count(said.lacks_name(&Vec::from_iter(&list), &words[reply.clone()]));
+                self.lacking_name.count(said.lacks_name(&list, reply));
             }
-            self.judge_edits(&session.input[reply], &history, &sent);
+            said.blind_edits(&list, reply).for_each(|is_blind| self.blind_edits.count(is_blind));
             if seen.is_accepted {
                 let left = stage.window - seen.tokens;
                 let allowance = Some(seen.prompt.allowance).filter(|&it| it > 0).unwrap_or(left);
@@ -132,15 +129,6 @@ impl Score {
             }
         }
         Ok(())
-    }
-
-    fn judge_edits(&mut self, reply: &[Value], history: &Pairs, sent: &[String]) {
-        let mut shown: Option<Pairs> = None;
-        for edit in reply.iter().flat_map(quotes::edits).filter(|it| !it.is_disjoint(history)) {
-            let shown =
-                shown.get_or_insert_with(|| sent.iter().flat_map(|it| quotes::shown(it)).collect());
-            self.blind_edits.count(edit.intersection(history).any(|pair| !shown.contains(pair)));
-        }
     }
 }
 

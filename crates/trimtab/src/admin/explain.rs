@@ -40,11 +40,12 @@ pub(super) async fn handle(
 fn explain(app: &App, parts: &Parts, body: &[u8]) -> Result<Explanation, Error> {
     let budgets = parameter(parts, "budgets").unwrap_or_default();
     let budgets: Result<Vec<NonZeroU32>, _> =
-        budgets.split_terminator(',').take(MAX_BUDGETS).map(|it| it.trim().parse()).collect();
+        budgets.split_terminator(',').take(MAX_BUDGETS).map(crate::settings::tokens).collect();
     let budgets = budgets.map_err(|_| {
         Error::Invalid("budgets must be whole numbers above 0, as in 100,80,60".into())
     })?;
-    let documents = saved::documents(body).map_err(|error| Error::Invalid(error.to_string()))?;
+    let documents =
+        saved::documents(body, None).map_err(|error| Error::Invalid(error.to_string()))?;
     let Ok([document]) = <[_; 1]>::try_from(documents) else {
         return Err(Error::Invalid("it holds several requests; post one at a time".into()));
     };

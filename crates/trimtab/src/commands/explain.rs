@@ -12,7 +12,7 @@ use crate::net::Vendor;
 use crate::offline::explain::{Subject, text};
 use crate::offline::{self, saved};
 use crate::resolve::{Arrival, Route};
-use crate::settings::Sources;
+use crate::settings::{self, Sources};
 use crate::state;
 
 /// Show a request's budget and each message's cost and fate, calling no model
@@ -21,7 +21,7 @@ pub(super) struct Options {
     /// A request body or messages in any format, a session log or a chat export; - for standard input
     file: PathBuf,
     /// Compare these budgets instead, as in 8000,4000,2000
-    #[arg(long, value_name = "N,…", value_delimiter = ',', value_parser = budget)]
+    #[arg(long, value_name = "N,…", value_delimiter = ',', value_parser = settings::tokens)]
     budgets: Vec<NonZeroU32>,
     /// The model to assume, in place of the one that the request names
     #[arg(long, value_name = "NAME")]
@@ -32,10 +32,6 @@ pub(super) struct Options {
     /// Print the trimmed body and nothing else
     #[arg(long, conflicts_with_all = ["json", "budgets"])]
     emit: bool,
-}
-
-fn budget(text: &str) -> Result<NonZeroU32, &'static str> {
-    text.trim().parse().map_err(|_| "expected whole numbers above 0, as in 8000,4000,2000")
 }
 
 pub(super) fn run(options: &Options, sources: &Sources) -> Result<ExitCode> {

@@ -1,34 +1,49 @@
 //! `trimtab replay`: what trimtab would have done with saved conversations, without calling any model.
 
 use std::io::{self, IsTerminal, Write};
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
 use serde_json::json;
 use walkdir::WalkDir;
 
-use crate::offline::replay::{self, Replay, Script};
+use crate::offline::replay::text::Report;
+use crate::offline::replay::{Prices, Replay, Script, advice};
+use crate::offline::saved::UnknownFormat;
 use crate::offline::{self, saved};
 use crate::settings::Sources;
 
-const EXTENSIONS: [&str; 4] = ["json", "jsonl", "ndjson", "gz"];
+const EXTENSIONS: [&str; 5] = ["json", "jsonl", "ndjson", "gz", "zst"];
 const PROGRESS_EVERY: Duration = Duration::from_secs(1);
+/// Tried when neither a window nor a cap is set.
+const USUAL_CAPS: &str = "40k,60k,80k,120k,160k,240k";
+const CAP: &str = "max_prompt_tokens";
+/// Of windows and caps together. Each has a thread and a fitter of its own.
+const MAX_REPLAYS: usize = 64;
 
-/// Play saved conversations through the fitter, offline, and compare the traffic with and without it
+/// Play saved conversations through the fitter, offline, and find the cap or the window that serves them
 ///
-/// --window may list several, as in 16384,32768. The exit status is 2 if any file is not understood.
+/// --max-prompt-tokens and --window may list several, as in 60k,80k,120k. With neither, a range of
+/// caps is tried. The exit status is 2 if a file cannot be read.
 #[derive(Args)]
 pub(super) struct Options {
     /// Request bodies or messages in any format, Claude Code's or Codex's logs, an Open WebUI
     /// export, or folders of these; - for standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
+    /// The price of a million input tokens, to show the bill as money
+    #[arg(long, value_name = "F", value_parser = within(0.0..=1e9))]
+    price: Option<f64>,
     /// The price of a cached token, as a share of the full price
-    #[arg(long, value_name = "F", default_value = "0.1", value_parser = price)]
+    #[arg(long, value_name = "F", default_value = "0.1", value_parser = within(0.0..=1.0))]
     cached_price: f64,
+    /// The price of a token that is written to the cache, as a multiple of the full price [default: what the log shows, or 1.25]
+    #[arg(long, value_name = "F", value_parser = within(1.0..=10.0))]
+    write_price: Option<f64>,
     /// The model to assume, in place of those that the files name
     #[arg(long, value_name = "NAME")]
     model: Option<String>,
@@ -37,55 +52,81 @@ pub(super) struct Options {
     json: bool,
 }
 
-fn price(text: &str) -> Result<f64, &'static str> {
-    text.trim()
-        .parse()
-        .ok()
-        .filter(|it| (0.0..=1.0).contains(it))
-        .ok_or("expected a number from 0 to 1")
+fn within(range: RangeInclusive<f64>) -> impl Fn(&str) -> Result<f64, String> + Clone {
+    move |text| {
+        let number =
+            text.trim().trim_start_matches('$').parse().ok().filter(|it| range.contains(it));
+        number.ok_or_else(|| format!("expected a number from {} to {}", range.start(), range.end()))
+    }
 }
 
 pub(super) fn run(options: &Options, sources: &Sources) -> Result<ExitCode> {
-    let all = sources
-        .for_each_window()
+    let first = variants(sources)?[0].load_without_keys()?;
+    first.warnings.iter().for_each(|warning| eprintln!("trimtab: {warning}"));
+    let tries_range = !first.models.has_cap() && !first.models.has_window();
+    let sources =
+        variants(&if tries_range { sources.with(CAP, USUAL_CAPS) } else { sources.clone() })?;
+    let mut replays = sources
         .iter()
-        .map(Sources::load_without_keys)
+        .map(|it| it.load_without_keys().map(Replay::new))
         .collect::<Result<Vec<_>>>()?;
-    all.iter()
-        .take(1)
-        .flat_map(|it| &it.warnings)
-        .for_each(|warning| eprintln!("trimtab: {warning}"));
-    let mut replays: Vec<Replay> = all.into_iter().map(Replay::new).collect();
+
     let files =
         options.files.iter().map(|path| files_in(path)).collect::<Result<Vec<_>>>()?.concat();
-    let (mut progress, mut has_failed) =
-        (Progress { last: Instant::now(), files: files.len() }, false);
+    let mut progress = Progress { last: Instant::now(), files: files.len() };
+    let (mut has_failed, mut unknown) = (false, Vec::new());
     for (number, path) in (1..).zip(&files) {
-        if let Err(error) =
-            play(path, options, &mut replays, |done, all| progress.show(number, done, all))
-        {
-            Progress::clear();
-            eprintln!(
-                "trimtab: {}",
-                format!("{error:#}").replace(offline::is_unprintable, "\u{FFFD}")
-            );
-            has_failed = true;
+        match play(path, options, &mut replays, |done, all| progress.show(number, done, all)) {
+            Ok(()) => {}
+            Err(error) if error.is::<UnknownFormat>() && !options.files.contains(path) => {
+                unknown.push(error)
+            }
+            Err(error) => {
+                Progress::clear();
+                eprintln!("trimtab: {}", printable(&error));
+                has_failed = true;
+            }
         }
     }
     Progress::clear();
-    let is_empty = replays.iter().all(Replay::is_empty);
-    ensure!(has_failed || !is_empty, "the files hold no conversation with a request in it");
-    let mut out = io::stdout().lock();
-    match () {
-        () if is_empty => {}
-        () if options.json => writeln!(
-            out,
-            "{}",
-            offline::json_line(&json!({"cached_price": options.cached_price, "replays": replays}))?
-        )?,
-        () => replay::text::write(&mut out, &replays, options.cached_price)?,
+    if replays.iter().all(Replay::is_empty) {
+        let why =
+            unknown.first().map(|first| format!(". {}", printable(first))).unwrap_or_default();
+        ensure!(has_failed, "the files hold no conversation with a request in it{why}");
+        return Ok(ExitCode::from(2));
+    }
+    if tries_range {
+        replays.truncate(replays.iter().filter(|it| it.cuts_anything()).count().max(1));
+    }
+    let Options { cached_price, price, .. } = *options;
+    let (mut out, passed_over) = (io::stdout().lock(), unknown.len());
+    if options.json {
+        let command = advice::best(&replays).map(Replay::command);
+        let report = json!({"cached_price": cached_price, "price": price, "passed_over": passed_over, "recommended": command, "replays": replays});
+        writeln!(out, "{}", offline::json_line(&report)?)?;
+    } else {
+        Report { replays: &replays, passed_over, cached_price, price }.write(&mut out)?;
     }
     Ok(if has_failed { ExitCode::from(2) } else { ExitCode::SUCCESS })
+}
+
+/// The sources once for each window and each cap that they list.
+fn variants(sources: &Sources) -> Result<Vec<Sources>> {
+    let all = sources
+        .for_each("window")?
+        .iter()
+        .map(|it| it.for_each(CAP))
+        .collect::<Result<Vec<_>>>()?
+        .concat();
+    ensure!(
+        all.len() <= MAX_REPLAYS,
+        "at most {MAX_REPLAYS} windows and caps can be compared at once"
+    );
+    Ok(all)
+}
+
+fn printable(error: &anyhow::Error) -> String {
+    format!("{error:#}").replace(offline::is_unprintable, "\u{FFFD}")
 }
 
 /// Nothing of a file counts unless all of it is understood.
@@ -95,27 +136,22 @@ fn play(
     replays: &mut [Replay],
     mut show: impl FnMut(usize, usize),
 ) -> Result<()> {
-    let (name, mut documents) = saved::read(path)?;
-    documents.dedup_by(|later, earlier| {
-        let is_continued = replay::is_continued(earlier, later);
-        if is_continued {
-            std::mem::swap(earlier, later);
-        }
-        is_continued
-    });
-    let script =
-        |document| Script::new(document).with_context(|| format!("{name}: line {}", document.line));
-    let scripts = documents.iter().map(script).collect::<Result<Vec<_>>>()?;
-    for (done, (script, document)) in scripts.iter().zip(&documents).enumerate() {
-        for replay in &mut *replays {
-            show(done, scripts.len());
-            replay.play(
-                script,
-                (&name, document.line),
-                options.model.as_deref(),
-                options.cached_price,
-            )?;
-        }
+    let (name, documents) = saved::read(path)?;
+    let scripts = Script::all(&documents).with_context(|| name.clone())?;
+    let (model, prices) = (
+        options.model.as_deref(),
+        Prices { cached: options.cached_price, written: options.write_price },
+    );
+    for (done, script) in scripts.iter().enumerate() {
+        show(done, scripts.len());
+        std::thread::scope(|scope| {
+            let playing = replays
+                .iter_mut()
+                .map(|replay| scope.spawn(|| replay.play(script, &name, model, prices)));
+            Vec::from_iter(playing)
+                .into_iter()
+                .try_for_each(|it| it.join().map_err(|_| anyhow!("{name}: replaying it failed"))?)
+        })?;
     }
     Ok(())
 }
@@ -135,7 +171,11 @@ fn files_in(path: &Path) -> Result<Vec<PathBuf>> {
                 .extension()
                 .is_some_and(|it| EXTENSIONS.iter().any(|known| it.eq_ignore_ascii_case(known)))
     });
-    ensure!(!files.is_empty(), "{} holds no .json, .jsonl, .ndjson or .gz file", path.display());
+    ensure!(
+        !files.is_empty(),
+        "{} holds no .json, .jsonl, .ndjson, .gz or .zst file",
+        path.display()
+    );
     Ok(files)
 }
 

@@ -1,14 +1,12 @@
 //! Which headers cross the proxy, and those that it reads and adds.
 
-use std::num::NonZeroU32;
-
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use trimtab_core::{Exchange, Mode};
 
 use super::Error;
 use crate::net::credentials::is_credential;
 use crate::resolve::Route;
-use crate::settings::MODES;
+use crate::settings::{self, MODES};
 use crate::telemetry::{RequestId, hex_digits};
 
 macro_rules! names {
@@ -99,7 +97,7 @@ pub(crate) fn amend(route: &mut Route, headers: &HeaderMap) -> Result<(), Error>
         headers.get(name).map(|value: &HeaderValue| value.to_str().unwrap_or_default().trim())
     };
     if let Some(cap) = text(&MAX_PROMPT_TOKENS) {
-        match cap.parse::<NonZeroU32>() {
+        match settings::tokens(cap) {
             Ok(cap) if policy.max_prompt_tokens.is_some_and(|configured| configured <= cap) => {}
             Ok(cap) => policy.to_mut().max_prompt_tokens = Some(cap),
             Err(_) => {

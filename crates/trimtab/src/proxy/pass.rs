@@ -71,7 +71,7 @@ impl Call<'_> {
             .windows()
             .into_iter()
             .filter(|it| it.names.upstream == upstream.name());
-        let configured = self.config.settings.models.get(["", ""]).window.map(|it| it.tokens);
+        let configured = self.config.settings.models.general().window.map(|it| it.tokens);
         if configured.or(known.map(|it| it.window).max()).is_some_and(|window| tokens > window) {
             let path = &path[..path.floor_char_boundary(MAX_SHOWN_PATH)];
             self.app.journal.warn(&Arc::new(Names::new(upstream.name(), "")), format!(

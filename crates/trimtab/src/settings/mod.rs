@@ -17,6 +17,7 @@ use tracing::Level;
 
 pub(crate) use models::{MODES, Models};
 pub(crate) use upstreams::UpstreamSettings;
+pub(crate) use values::tokens;
 
 use self::file::File;
 use self::table::{Group, SETTINGS};
@@ -128,15 +129,20 @@ impl Sources {
         self
     }
 
-    /// These sources once for each window, where `window` lists several.
-    pub(crate) fn for_each_window(&self) -> Vec<Self> {
-        let with_window = |window: String| {
-            let mut one = self.clone();
-            one.values.set("window", &window, self.values.origin("window").map(str::to_owned));
-            one
+    /// These sources once for each number of tokens that the setting `key` lists.
+    pub(crate) fn for_each(&self, key: &'static str) -> Result<Vec<Self>> {
+        let with = |size: &String| {
+            let one = self.with(key, size);
+            one.values.required(key, tokens).map(|_| one)
         };
-        let all: Vec<Self> = self.values.list("window").into_iter().map(with_window).collect();
-        if all.is_empty() { vec![self.clone()] } else { all }
+        let sizes = self.values.list(key);
+        if sizes.is_empty() { Ok(vec![self.clone()]) } else { sizes.iter().map(with).collect() }
+    }
+
+    pub(crate) fn with(&self, key: &'static str, text: &str) -> Self {
+        let mut changed = self.clone();
+        changed.values.set(key, text, self.values.origin(key).map(str::to_owned));
+        changed
     }
 
     pub(crate) fn load(&self) -> Result<Settings> {

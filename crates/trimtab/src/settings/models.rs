@@ -1,7 +1,6 @@
 //! How each model is fitted: the general values, overridden by the entries that match its name.
 
 use std::collections::BTreeSet;
-use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -67,8 +66,17 @@ impl Models {
         self.all().filter_map(|it| it.capture.as_deref()).collect()
     }
 
+    /// For a model that no entry matches.
+    pub(crate) fn general(&self) -> &ModelSettings {
+        &self.general
+    }
+
     pub(crate) fn has_cap(&self) -> bool {
         self.all().any(|it| it.policy.max_prompt_tokens.is_some())
+    }
+
+    pub(crate) fn has_window(&self) -> bool {
+        self.all().any(|it| it.window.is_some())
     }
 
     fn all(&self) -> impl Iterator<Item = &ModelSettings> {
@@ -102,8 +110,8 @@ impl ModelSettings {
         policy.margin = values.required("margin", values::deviations)?;
         policy.ask_usage = values.required("ask_usage", values::boolean)?;
         policy.evidence_ttl = values.required("evidence_ttl", values::duration)?;
-        match values.optional("max_prompt_tokens", values::positive) {
-            Ok(cap) => policy.max_prompt_tokens = cap.and_then(NonZeroU32::new),
+        match values.optional("max_prompt_tokens", values::tokens) {
+            Ok(cap) => policy.max_prompt_tokens = cap,
             Err(error) => {
                 let warning = format!("{error}; max_prompt_tokens is ignored and there is no cap");
                 if !warnings.contains(&warning) {

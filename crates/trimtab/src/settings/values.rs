@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 
-pub(super) type Parsed<T> = std::result::Result<T, String>;
+pub(crate) type Parsed<T> = std::result::Result<T, String>;
 
 #[derive(Clone, Default)]
 pub(super) struct Values(HashMap<&'static str, Value>);
@@ -73,17 +74,32 @@ impl Values {
     }
 }
 
+/// Also as `60_000`, `60k` or `1.5m`.
 pub(super) fn whole(text: &str) -> Parsed<u32> {
-    let digits = text.replace('_', "");
-    let digits = digits.strip_suffix(".0").unwrap_or(&digits);
-    digits.parse().map_err(|_| format!("expected a whole number such as 8192, found {text:?}"))
+    let written = text.trim().replace('_', "").to_lowercase();
+    let number = written.replace('k', "e3").replace('m', "e6").parse::<f64>().ok();
+    let number = number.filter(|it| it.fract() == 0.0 && (0.0..=f64::from(u32::MAX)).contains(it));
+    let number = number.filter(|_| {
+        written
+            .trim_end_matches(['k', 'm'])
+            .bytes()
+            .all(|it| it.is_ascii_digit() || b".+".contains(&it))
+    });
+    number
+        .map(|it| it as u32)
+        .ok_or_else(|| format!("expected a whole number such as 8192 or 60k, found {text:?}"))
+}
+
+/// A number of tokens, wherever a user writes one.
+pub(crate) fn tokens(text: &str) -> Parsed<NonZeroU32> {
+    let number = whole(text).ok().and_then(NonZeroU32::new);
+    number.ok_or_else(|| {
+        format!("expected a whole number above 0, such as 8192 or 60k, found {text:?}")
+    })
 }
 
 pub(super) fn positive(text: &str) -> Parsed<u32> {
-    match whole(text) {
-        Ok(number @ 1..) => Ok(number),
-        _ => Err(format!("expected a whole number above 0, found {text:?}")),
-    }
+    tokens(text).map(NonZeroU32::get)
 }
 
 pub(super) fn share(text: &str) -> Parsed<f64> {

@@ -12,8 +12,8 @@ const NEAR: u32 = 8;
 
 /// Each with its name.
 pub(super) type Features<const N: usize> = [(&'static str, f32); N];
-pub(super) const RUN_FEATURES: usize = 18;
-pub(super) const NAME_FEATURES: usize = 13;
+const RUN_FEATURES: usize = 18;
+const NAME_FEATURES: usize = 13;
 
 /// As log odds, apart from a constant.
 pub(super) fn score<const N: usize>(features: &Features<N>, weights: &Features<N>) -> f32 {

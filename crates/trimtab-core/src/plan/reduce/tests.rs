@@ -95,7 +95,7 @@ fn whole_exchanges_are_sent_as_the_budget_allows() {
 #[test]
 fn the_newest_40_000_tokens_of_results_are_spared() {
     let run = [vec![('u', 10)], repeat(&[('a', 19_000), ('t', 10_000)], 8)].concat();
-    assert_eq!(cut(history(run), 200_000, &to_the_brim()), "u--a_a_atatatatat");
+    assert_eq!(cut(history(run), 200_000, &to_the_brim()), "u--a_atatatatatat");
     let run = [vec![('u', 10)], repeat(&[('a', 32_000), ('t', 10_000)], 8)].concat();
     assert_eq!(cut(history(run), 200_000, &to_the_brim()), "u--------atatatat");
 }

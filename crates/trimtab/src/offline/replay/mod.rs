@@ -1,9 +1,13 @@
 //! Plays saved conversations through a fitter, request by request, with an upstream that only counts.
 
+pub(crate) mod advice;
+mod bill;
+mod chains;
 mod script;
 mod sent;
 pub(crate) mod text;
 
+use std::num::NonZeroU32;
 use std::rc::Rc;
 use std::time::SystemTime;
 
@@ -11,13 +15,19 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::json;
 use trimtab_core::loss::{History, Loss, Words};
-use trimtab_core::{Caller, Cuts, Fitter, Format, Source, Usage};
+use trimtab_core::{Caller, Cuts, Exchange, Fitter, Format, Source, Usage, Window};
 
-pub(crate) use script::{Script, is_continued};
+pub(crate) use bill::Prices;
+pub(crate) use script::Script;
 
+use self::bill::{Bill, Sizes, Traffic};
+use self::script::Turn;
 use self::sent::{Catalogue, Sent};
 use crate::resolve::{Arrival, Route};
 use crate::settings::Settings;
+
+/// Stands for a window that nobody has set, where a cap is tried or a log shows that every request was served.
+const AMPLE_WINDOW: u32 = 1 << 30;
 
 /// All the conversations under one set of settings. What one teaches serves the next, as in a proxy.
 #[derive(Serialize)]
@@ -26,26 +36,20 @@ pub(crate) struct Replay {
     settings: Settings,
     #[serde(skip)]
     fitter: Fitter,
+    /// As they are set for all models.
+    window: Option<u32>,
+    max_prompt_tokens: Option<NonZeroU32>,
     /// Several if none is set and the models differ.
     windows: Vec<(u32, Source)>,
     without: Traffic,
     with: Traffic,
+    /// The share of the bill that is saved. There is none if either way has requests that would be refused.
+    saving: Option<f64>,
     cuts: u64,
-    /// Over the requests that were cut.
+    /// Requests that no cut brings within the window and the cap.
+    over_budget: u64,
     loss: Loss,
     conversations: Vec<Conversation>,
-}
-
-#[derive(Default, Serialize)]
-struct Traffic {
-    requests: u64,
-    /// Requests that the window could not hold beside the reply's reserve.
-    overflows: u64,
-    tokens: f64,
-    /// Those that repeat the start of the previous request.
-    reused_tokens: f64,
-    /// In tokens at full price.
-    cost: f64,
 }
 
 #[derive(Serialize)]
@@ -53,9 +57,13 @@ struct Conversation {
     file: String,
     line: usize,
     format: &'static str,
+    agent: Option<&'static str>,
     /// If not, all its sizes are estimates.
     has_counts: bool,
     unlogged_tokens: u32,
+    write_price: f64,
+    without: Traffic,
+    with: Traffic,
     requests: Vec<Played>,
 }
 
@@ -71,14 +79,18 @@ struct Played {
 
 impl Replay {
     pub(crate) fn new(settings: Settings) -> Self {
-        let (without, with, loss) = Default::default();
+        let (general, (without, with, loss)) = (settings.models.general(), Default::default());
         Self {
+            window: general.window.map(|it| it.tokens),
+            max_prompt_tokens: general.policy.max_prompt_tokens,
             settings,
             fitter: Fitter::new(0),
             windows: Vec::new(),
             without,
             with,
+            saving: None,
             cuts: 0,
+            over_budget: 0,
             loss,
             conversations: Vec::new(),
         }
@@ -88,113 +100,148 @@ impl Replay {
         self.with.requests == 0
     }
 
+    pub(crate) fn cuts_anything(&self) -> bool {
+        self.cuts > 0
+    }
+
     /// `model` stands in for the one that the script names.
     pub(crate) fn play(
         &mut self,
         script: &Script,
-        (file, line): (&str, usize),
+        file: &str,
         model: Option<&str>,
-        cached_price: f64,
+        prices: Prices,
     ) -> Result<()> {
         // So that a second copy of a conversation does not find the first one's cuts.
-        let caller: Caller = self.fitter.caller(&self.conversations.len().to_le_bytes());
+        let caller = self.fitter.caller(&self.conversations.len().to_le_bytes());
         let (mut history, mut known, mut catalogue) =
             (History::default(), 0, Catalogue::new(script));
-        let (mut requests, mut previous, mut previous_size) =
-            (Vec::new(), None::<Vec<Rc<Sent>>>, 0.0);
-        for &(length, reply_end) in &script.turns {
-            let request = self.fitter.read(script.format, caller, script.body(length))?;
-            let route = Route::of(
-                &self.settings,
-                &request,
-                model.or(request.model()),
-                "",
-                Arrival::default(),
-            );
-            let exchange = self.fitter.fit(
-                &request,
-                route.target(None),
-                &route.policy,
-                SystemTime::UNIX_EPOCH,
-            );
+        let (mut bill, mut requests) = (Bill::new(prices, &script.document.counts), Vec::new());
+        let mut previous = (Vec::new(), 0);
+        for turn in &script.turns {
+            let exchange = self.fit(script, turn, caller, model)?;
             let (budget, cuts, moved, body) =
                 (*exchange.budget(), exchange.cuts(), exchange.has_moved(), exchange.body());
-            let sent = if body.is_edited {
-                catalogue.find(&body.pieces.concat())?
-            } else {
-                catalogue.whole[..length].to_vec()
-            };
-            let cost = |messages: &[Rc<Sent>]| {
-                script.fixed_tokens + messages.iter().map(|it| it.tokens(script)).sum::<f64>()
-            };
-            let (size, sent_size) = (cost(&catalogue.whole[..length]), cost(&sent));
-            self.fitter.learn(exchange.delivered().receipt, usage(sent_size).as_ref());
-
-            let alike = |previous: Vec<_>| {
-                cost(
-                    &sent[..sent
-                        .iter()
-                        .zip(&previous)
-                        .take_while(|(a, b)| Rc::ptr_eq(a, b))
-                        .count()],
-                )
-            };
-            let (reused, limit) = (previous.map_or(0.0, alike), f64::from(budget.derived_budget));
-            self.without.add(
-                size,
-                std::mem::replace(&mut previous_size, size),
-                limit,
-                cached_price,
+            let whole = &catalogue.whole[..turn.length].to_vec();
+            let sent = (
+                if body.is_edited { catalogue.find(&body.pieces.concat())? } else { whole.clone() },
+                exchange.tokens_cut().folded,
             );
-            self.with.add(sent_size, reused, limit, cached_price);
-            self.cuts += u64::from(moved);
-            script.words[std::mem::replace(&mut known, length)..length]
-                .iter()
-                .for_each(|it| history.push(it));
-            if !cuts.is_empty() {
-                let seen: Vec<&Words> = sent.iter().map(|it| it.words(script)).collect();
-                self.loss.judge(&history, &seen, &script.words[length..reply_end]);
+            let sizes = sizes(script, turn, whole, &sent, &previous, budget.derived_budget);
+            let (tokens, sent_tokens) = (sizes.whole as u32, sizes.sent as u32);
+            let reported = size(script, &sent.0, sent.1);
+            self.fitter.learn(exchange.delivered().receipt, usage(reported).as_ref());
+            bill.add(sizes, turn.count);
+
+            script.words.iter().take(turn.length).skip(known).for_each(|it| history.push(it));
+            known = known.max(turn.length);
+            let reply = &script.words[turn.length..turn.reply_end];
+            if cuts.is_empty() {
+                self.loss.judge_whole(&history, reply);
+            } else {
+                let seen: Vec<&Words> = sent.0.iter().map(|it| it.words(script)).collect();
+                self.loss.judge(&history, &seen, reply);
             }
+            self.cuts += u64::from(moved);
+            self.over_budget += u64::from(reported > budget.effective_budget);
             self.windows.extend(
-                Some((budget.window, budget.source)).filter(|it| !self.windows.contains(it)),
+                Some((budget.window, budget.source))
+                    .filter(|it| it.0 != AMPLE_WINDOW && !self.windows.contains(it)),
             );
             requests.push(Played {
-                messages: length,
-                tokens: size as u32,
-                sent_tokens: sent_size as u32,
+                messages: turn.length - script.added,
+                tokens,
+                sent_tokens,
                 moved,
                 cuts,
             });
-            previous = Some(sent);
+            previous = sent;
         }
-        let (format, has_counts, unlogged_tokens) =
-            (script.format.label(), script.has_counts, script.unlogged_tokens as u32);
+        self.without += bill.without;
+        self.with += bill.with;
+        let is_served = self.without.overflows + self.with.overflows == 0;
+        self.saving = is_served.then(|| 1.0 - self.with.cost.max(1.0) / self.without.cost.max(1.0));
         self.conversations.push(Conversation {
             file: file.to_owned(),
-            line,
-            format,
-            has_counts,
-            unlogged_tokens,
+            line: script.document.line,
+            format: script.document.format.label(),
+            agent: script.document.agent,
+            has_counts: !script.document.counts.is_empty(),
+            unlogged_tokens: script.unlogged_tokens as u32,
+            write_price: bill.write_price,
+            without: bill.without,
+            with: bill.with,
             requests,
         });
         Ok(())
     }
+
+    fn fit(
+        &self,
+        script: &Script,
+        turn: &Turn,
+        caller: Caller,
+        model: Option<&str>,
+    ) -> Result<Exchange> {
+        let request = self.fitter.read(script.document.format, caller, script.body(turn.length))?;
+        let route =
+            Route::of(&self.settings, &request, model.or(request.model()), "", Arrival::default());
+        let mut target = route.target(None);
+        let was_served = model.is_none() && !script.document.counts.is_empty();
+        let has_cap = route.policy.max_prompt_tokens.is_some();
+        if target.profile.window.map_or(has_cap, |it| was_served && it.source != Source::Explicit) {
+            target.profile.window = Some(Window::new(AMPLE_WINDOW, Source::Explicit));
+        }
+        Ok(self.fitter.fit(&request, target, &route.policy, SystemTime::UNIX_EPOCH))
+    }
 }
 
-fn usage(tokens: f64) -> Option<Usage> {
+/// The messages that are sent, and the tokens that folding takes off the tools.
+type Prompt = (Vec<Rc<Sent>>, u32);
+
+/// By the messages' own sizes. Unlike a log's counts, these never fall as a conversation grows.
+fn size(script: &Script, messages: &[Rc<Sent>], folded: u32) -> u32 {
+    (script.fixed_tokens + messages.iter().map(|it| it.tokens(script)).sum::<f64>()
+        - f64::from(folded)) as u32
+}
+
+fn sizes(
+    script: &Script,
+    turn: &Turn,
+    whole: &[Rc<Sent>],
+    sent: &Prompt,
+    previous: &Prompt,
+    window: u32,
+) -> Sizes {
+    let fixed = script.fixed_tokens + script.unlogged_tokens;
+    let history = |messages: &[Rc<Sent>]| {
+        (messages.iter().map(|it| it.tokens(script)).sum::<f64>() - script.unlogged_tokens).max(0.0)
+    };
+    // Whatever the count holds beyond the messages' own sizes is spread over them.
+    let counted = turn.count.map_or(fixed + history(whole), |it| it.prompt_tokens.into());
+    let cost = |messages| {
+        let share = if history(whole) > 0.0 { history(messages) / history(whole) } else { 1.0 };
+        (counted - (counted - fixed).max(0.0) * (1.0 - share) - f64::from(sent.1)).round()
+    };
+    let alike = sent.0.iter().zip(&previous.0).take_while(|(a, b)| Rc::ptr_eq(a, b)).count();
+    let shared = match script.document.format {
+        _ if sent.1 != previous.1 => Some(0.0),
+        _ if alike == previous.0.len() => None,
+        // Only a prefix that ends at a cache mark is found, and after a cut that is the system prompt.
+        Format::Messages => Some(cost(&[])),
+        _ => Some(cost(&sent.0[..alike])),
+    };
+    Sizes {
+        whole: counted.round(),
+        sent: cost(&sent.0),
+        shared,
+        overflows: [size(script, whole, 0), size(script, &sent.0, sent.1)].map(|it| it > window),
+    }
+}
+
+fn usage(tokens: u32) -> Option<Usage> {
     Usage::of_reply(
         Format::Chat,
-        json!({"usage": {"prompt_tokens": tokens as u32}}).to_string().as_bytes(),
+        json!({"usage": {"prompt_tokens": tokens}}).to_string().as_bytes(),
     )
-}
-
-impl Traffic {
-    fn add(&mut self, tokens: f64, reused: f64, limit: f64, cached_price: f64) {
-        let (tokens, reused) = (tokens.floor(), reused.floor());
-        self.requests += 1;
-        self.overflows += u64::from(tokens > limit);
-        self.tokens += tokens;
-        self.reused_tokens += reused;
-        self.cost += tokens - (1.0 - cached_price) * reused;
-    }
 }

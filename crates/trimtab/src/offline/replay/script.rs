@@ -1,42 +1,55 @@
 //! A saved conversation as the requests that it was made of, with what each message costs.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use trimtab_core::loss::Words;
 use trimtab_core::{Caller, Fitter, Format, Policy, Source, Target, Window};
 
+use super::chains::{self, Chain};
 use crate::offline::is_reply;
-use crate::offline::saved::{Count, Document};
+use crate::offline::saved::{self, Count, Document};
 
-/// A first count this far above the estimate shows a system prompt and tools that the file lacks.
+/// A first count this far above the estimate shows text that the file lacks.
 const MIN_UNLOGGED: f64 = 1_000.0;
-/// It stands in for them, and costs about a token.
+const MAX_UNLOGGED: f64 = 1_000_000.0;
+/// Agents' system prompts and tools take about the first number of tokens, and seldom more than the second.
+const USUAL_FIXED: f64 = 25_000.0;
+const LARGE_FIXED: f64 = 45_000.0;
+/// It stands in for what the file lacks, and costs about a token. Missing history has so many in each message.
 const FILLER: &str = " word";
-/// A count that makes its new messages cost more than this many times their estimate, or less by
-/// as much, is of something else as well.
+const FILLER_MESSAGE: f64 = 2_000.0;
+/// A count makes its new messages cost at most this many times their estimate, or less by as much.
+/// The rest of it is left to later messages.
 const MAX_SCALE: f64 = 3.0;
 
 pub(crate) struct Script<'a> {
-    pub(super) format: Format,
+    pub(super) document: &'a Document,
     /// A request up to its first message.
     head: String,
-    pub(super) messages: Vec<&'a str>,
+    pub(super) messages: Vec<Cow<'a, str>>,
     pub(super) words: Vec<Words>,
-    /// For each request, its number of messages and that once its reply is added.
-    pub(super) turns: Vec<(usize, usize)>,
     pub(super) tokens: Vec<f64>,
+    pub(super) turns: Vec<Turn>,
     /// Tools and instructions.
     pub(super) fixed_tokens: f64,
-    /// The part of those that only the counts tell of.
+    /// A system prompt and tools that only the counts tell of. The first message stands in for them.
     pub(super) unlogged_tokens: f64,
-    pub(super) has_counts: bool,
-    /// How many messages of a request are not the file's.
+    /// How many of the first messages are stand-ins.
     pub(super) added: usize,
+}
+
+/// One request.
+pub(super) struct Turn {
+    /// Its number of messages, and that once its reply is added.
+    pub(super) length: usize,
+    pub(super) reply_end: usize,
+    pub(super) count: Option<Count>,
 }
 
 type Fields<'a> = BTreeMap<String, &'a RawValue>;
@@ -50,15 +63,32 @@ pub(super) fn messages_of(format: Format, body: &[u8]) -> serde_json::Result<Vec
     Ok(list.into_iter().map(RawValue::get).collect())
 }
 
-/// Whether `later` is a later request of the same conversation, and so holds all of `earlier`.
-pub(crate) fn is_continued(earlier: &Document, later: &Document) -> bool {
-    let [before, after] =
-        [earlier, later].map(|it| messages_of(it.format, &it.body).unwrap_or_default());
-    before.len() < after.len() && after.starts_with(&before) && !before.is_empty()
-}
-
 impl<'a> Script<'a> {
-    pub(crate) fn new(document: &'a Document) -> Result<Self> {
+    /// One for each conversation of a file.
+    pub(crate) fn all(documents: &'a [Document]) -> Result<Vec<Self>> {
+        let script = |chain: Chain<'a>| {
+            Self::new(&chain).with_context(|| format!("line {}", chain.document.line))
+        };
+        let mut scripts =
+            chains::of(documents)?.into_iter().map(script).collect::<Result<Vec<_>>>()?;
+        let unlogged: Vec<f64> = scripts.iter_mut().map(Self::scale_to_counts).collect();
+        // What is unlogged can be history too. No system prompt is larger than a request that had it.
+        let counts =
+            documents.iter().flat_map(|it| &it.counts).map(|it| f64::from(it.prompt_tokens));
+        let least =
+            unlogged.iter().copied().filter(|&it| it > 0.0).chain(counts).fold(f64::MAX, f64::min);
+        for (script, unlogged) in scripts.iter_mut().zip(unlogged) {
+            let fixed = match script.document.starts_midway {
+                true => least.min(USUAL_FIXED),
+                false if unlogged > LARGE_FIXED => least,
+                false => unlogged,
+            };
+            script.add_stand_ins(fixed.min(unlogged), (unlogged - fixed).max(0.0));
+        }
+        Ok(scripts)
+    }
+
+    fn new(&Chain { document, ref lengths }: &Chain<'a>) -> Result<Self> {
         let (format, fitter) = (document.format, Fitter::new(0));
         let request = fitter.read(format, Caller::default(), document.body.clone())?;
         let roomy = Target::new("", "", Some(Window::new(u32::MAX, Source::Explicit)));
@@ -66,57 +96,88 @@ impl<'a> Script<'a> {
             fitter.fit(&request, roomy, &Policy::default(), SystemTime::UNIX_EPOCH).breakdown();
 
         let messages = messages_of(format, &document.body)?;
-        anyhow::ensure!(!messages.is_empty(), "it is a single prompt, and no conversation");
+        ensure!(!messages.is_empty(), "it is a single prompt, and no conversation");
         let read = |json: &&str| {
-            json.parse::<Value>()
-                .map_or_else(|_| Default::default(), |it| (Words::of(&it), is_reply(&it)))
+            saved::parse::<Value>(json)
+                .map_or_else(Default::default, |it| (Words::of(&it), is_reply(&it)))
         };
         let (words, replies): (Vec<Words>, Vec<bool>) = messages.iter().map(read).unzip();
-        let mut script = Self {
-            format,
-            head: String::new(),
-            turns: turns(&replies),
-            messages,
-            words,
-            tokens: breakdown.messages.iter().map(|it| it.tokens.into()).collect(),
-            fixed_tokens: breakdown.fixed_tokens.into(),
-            unlogged_tokens: 0.0,
-            has_counts: !document.counts.is_empty(),
-            added: 0,
+        let is_request = |&length: &usize| {
+            length >= document.inherited
+                && !replies[length - 1]
+                && replies.get(length) != Some(&false)
         };
-        script.scale_to(&document.counts);
+        let lengths =
+            lengths.clone().unwrap_or_else(|| (1..=messages.len()).filter(is_request).collect());
+        let counts: BTreeMap<usize, Count> =
+            document.counts.iter().map(|it| (it.messages, *it)).collect();
+        let turn = |length: usize| {
+            let length = length.min(messages.len());
+            let reply_end = length + replies[length..].iter().take_while(|&&it| it).count();
+            Turn { length, reply_end, count: counts.get(&length).copied() }
+        };
 
         let mut fields: Fields = serde_json::from_slice(&document.body)?;
         fields.retain(|key, _| ![format.list(), "measured", "stream"].contains(&key.as_str()));
         let fields: String =
             fields.iter().map(|(key, value)| format!("{}:{value},", json!(key))).collect();
-        script.head = format!("{{{fields}\"{}\":[", format.list());
-        if script.unlogged_tokens > 0.0 {
-            script.head += &format!(
-                "{},",
-                json!({"role": "system", "content": FILLER.repeat(script.unlogged_tokens as usize)})
-            );
-            script.added = 1;
-        }
-        Ok(script)
+        Ok(Self {
+            document,
+            head: format!("{{{fields}\"{}\":[", format.list()),
+            turns: lengths.into_iter().map(turn).collect(),
+            messages: messages.into_iter().map(Cow::from).collect(),
+            words,
+            tokens: breakdown.messages.iter().map(|it| it.tokens.into()).collect(),
+            fixed_tokens: breakdown.fixed_tokens.into(),
+            unlogged_tokens: 0.0,
+            added: 0,
+        })
     }
 
-    /// Makes the messages between two counts cost what the second adds to the first.
-    fn scale_to(&mut self, counts: &[Count]) {
-        let (mut start, mut before) = (0, self.fixed_tokens);
-        for &Count { messages: end, prompt_tokens } in counts {
+    /// Makes the messages between two counts cost what the second adds to the first. Returns what the
+    /// first count holds beyond the file.
+    fn scale_to_counts(&mut self) -> f64 {
+        let (mut start, mut before, mut unlogged) = (0, self.fixed_tokens, 0.0);
+        for &Count { messages: end, prompt_tokens, .. } in &self.document.counts {
             let Some(new) = self.tokens.get_mut(start..end).filter(|new| !new.is_empty()) else {
                 continue;
             };
             let (estimated, counted) =
                 (new.iter().sum::<f64>().max(1.0), f64::from(prompt_tokens) - before);
             if start == 0 && counted - estimated > MIN_UNLOGGED {
-                self.unlogged_tokens = (counted - estimated).min(f64::from(1 << 20));
-                self.fixed_tokens += self.unlogged_tokens;
-            } else if (1.0 / MAX_SCALE..MAX_SCALE).contains(&(counted / estimated)) {
-                new.iter_mut().for_each(|tokens| *tokens *= counted / estimated);
+                unlogged = (counted - estimated).min(MAX_UNLOGGED);
+                before += unlogged;
+            } else {
+                let scale = (counted / estimated).clamp(1.0 / MAX_SCALE, MAX_SCALE);
+                new.iter_mut().for_each(|tokens| *tokens *= scale);
             }
-            (start, before) = (end, prompt_tokens.into());
+            (start, before) = (end, before + new.iter().sum::<f64>());
+        }
+        unlogged
+    }
+
+    /// Puts filler before the messages, for so many tokens of system prompt and of history.
+    fn add_stand_ins(&mut self, fixed: f64, history: f64) {
+        let count = 2 * (history / FILLER_MESSAGE / 2.0).ceil() as usize;
+        let history = ["user", "assistant"]
+            .into_iter()
+            .cycle()
+            .take(count)
+            .map(|role| (role, history / count as f64));
+        let added: Vec<(&str, f64)> =
+            (fixed > 0.0).then_some(("system", fixed)).into_iter().chain(history).collect();
+        let message = |(at, &(role, tokens)): (usize, &(&str, f64))| {
+            json!({"role": role, "content": format!("{at}{}", FILLER.repeat(tokens as usize))})
+                .to_string()
+                .into()
+        };
+        self.messages.splice(..0, added.iter().enumerate().map(message));
+        self.words.splice(..0, added.iter().map(|_| Words::default()));
+        self.tokens.splice(..0, added.iter().map(|&(_, tokens)| tokens));
+        (self.unlogged_tokens, self.added) = (fixed, added.len());
+        for turn in &mut self.turns {
+            (turn.length, turn.reply_end) =
+                (turn.length + added.len(), turn.reply_end + added.len());
         }
     }
 
@@ -131,18 +192,4 @@ impl<'a> Script<'a> {
         body.pop();
         (body + "]}").into()
     }
-}
-
-fn turns(replies: &[bool]) -> Vec<(usize, usize)> {
-    let (mut turns, mut start) = (Vec::new(), 0);
-    for run in replies.chunk_by(|a, b| a == b) {
-        let end = start + run.len();
-        turns.extend(match run[0] {
-            true if start > 0 => Some((start, end)),
-            false if end == replies.len() => Some((end, end)),
-            _ => None,
-        });
-        start = end;
-    }
-    turns
 }

@@ -1,5 +1,6 @@
 //! The messages of a fitted request, with their words and their cost.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::rc::Rc;
 
@@ -7,6 +8,7 @@ use anyhow::Result;
 use trimtab_core::loss::Words;
 
 use super::script::{self, Script};
+use crate::offline::saved;
 
 /// A message as it is sent.
 pub(super) enum Sent {
@@ -46,14 +48,15 @@ impl<'a> Catalogue<'a> {
 
     pub(super) fn new(script: &'a Script) -> Self {
         let mut by_bytes = HashMap::new();
-        let first = |(at, &json)| {
-            Rc::clone(by_bytes.entry(json).or_insert_with(|| Rc::new(Sent::Whole(at))))
+        let first = |(at, json): (usize, &'a Cow<str>)| {
+            Rc::clone(by_bytes.entry(&**json).or_insert_with(|| Rc::new(Sent::Whole(at))))
         };
         let whole = script.messages.iter().enumerate().map(first).collect();
         // Replies are left out, since they hold reasoning that is no part of their words.
         let mut asked = (0.0, 1.0);
-        let starts = [0].into_iter().chain(script.turns.iter().map(|&(_, reply_end)| reply_end));
-        for at in starts.zip(&script.turns).flat_map(|(start, &(length, _))| start..length) {
+        let starts =
+            [script.added].into_iter().chain(script.turns.iter().map(|turn| turn.reply_end));
+        for at in starts.zip(&script.turns).flat_map(|(start, turn)| start..turn.length) {
             asked = (asked.0 + script.tokens[at], asked.1 + script.words[at].text().len() as f64);
         }
         Self {
@@ -67,14 +70,13 @@ impl<'a> Catalogue<'a> {
 
     pub(super) fn find(&mut self, body: &[u8]) -> Result<Vec<Rc<Sent>>> {
         let mut before = std::mem::take(&mut self.edited);
-        let messages =
-            script::messages_of(self.script.format, body)?.into_iter().skip(self.script.added);
+        let messages = script::messages_of(self.script.document.format, body)?.into_iter();
         let find = |json: &str| {
             if let Some(known) = self.by_bytes.get(json).or(self.edited.get(json)) {
                 return Rc::clone(known);
             }
             let (json, sent) = before.remove_entry(json).unwrap_or_else(|| {
-                let words = Words::of(&json.parse().unwrap_or_default());
+                let words = Words::of(&saved::parse(json).unwrap_or_default());
                 let tokens = Self::FRAMING + self.tokens_per_byte * words.text().len() as f64;
                 (json.to_owned(), Rc::new(Sent::Edited(words, tokens)))
             });

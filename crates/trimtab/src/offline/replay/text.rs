@@ -5,85 +5,186 @@ use std::io::{Result, Write};
 use trimtab_core::Source;
 use trimtab_core::loss::Share;
 
-use super::{Replay, Traffic};
+use super::advice::{self, MAX_LOSS};
+use super::{Conversation, Replay};
+use crate::offline::is_unprintable;
 
-pub(crate) fn write(out: &mut impl Write, replays: &[Replay], cached_price: f64) -> Result<()> {
-    let Some(Replay { conversations, with, .. }) = replays.first() else { return Ok(()) };
-    let counted = conversations.iter().filter(|it| it.has_counts).count();
-    writeln!(out, "Conversations: {}. Requests: {}.", conversations.len(), with.requests)?;
-    for replay in replays {
-        table(out, replay)?;
-    }
-    writeln!(
-        out,
-        "\nCost counts a token that repeats the previous request's prefix as {cached_price} (--cached-price)."
-    )?;
-    writeln!(
-        out,
-        "The losses are counted word for word: they show what the model could know, not how well it would answer."
-    )?;
-    match counted {
-        0 => writeln!(out, "All sizes are estimates, since the files hold no token counts.")?,
-        _ => writeln!(
-            out,
-            "Sizes follow the token counts in {counted} of {} conversations. The rest, and all that is cut or added, are estimates.",
-            conversations.len()
-        )?,
-    }
-    if let Some(most @ 1..) = conversations.iter().map(|it| it.unlogged_tokens).max() {
-        writeln!(
-            out,
-            "The counts show up to {most} tokens of system prompt and tools that the files lack. They are included."
-        )?;
-    }
-    Ok(())
+const MAX_LISTED: usize = 5;
+
+pub(crate) struct Report<'a> {
+    pub(crate) replays: &'a [Replay],
+    /// Files in folders that hold something other than conversations.
+    pub(crate) passed_over: usize,
+    pub(crate) cached_price: f64,
+    /// Of a million input tokens.
+    pub(crate) price: Option<f64>,
 }
 
-fn table(out: &mut impl Write, replay: &Replay) -> Result<()> {
-    let Replay { without, with, loss, cuts, windows, .. } = replay;
-    let window = |&(tokens, source): &(u32, Source)| match source {
-        Source::Explicit => tokens.to_string(),
-        Source::Fallback => format!("{tokens} (a guess; set --window)"),
-        source => format!("{tokens} ({})", source.label()),
-    };
-    writeln!(out, "\nWindow {}", windows.iter().map(window).collect::<Vec<_>>().join(", "))?;
-    let mut row = |name: &str, [without, with]: [String; 2]| {
-        writeln!(out, "  {name:<34}{without:>14}{with:>14}")
-    };
-    let both = |figure: fn(&Traffic) -> String| [without, with].map(figure);
-    let lost = |share: Share| {
-        [
-            "-".to_owned(),
-            if share.whole > 0.0 { format!("{:.1}%", share.percent()) } else { "-".into() },
-        ]
-    };
-    row("", ["without", "with trimtab"].map(str::to_owned))?;
-    row("requests that overflow", both(|it| it.overflows.to_string()))?;
-    row("tokens sent", both(|it| format!("{:.0}", it.tokens)))?;
-    row(
-        "repeating the previous prefix",
-        both(|it| format!("{:.1}%", 100.0 * it.reused_tokens / it.tokens.max(1.0))),
-    )?;
-    row("cost, in tokens", both(|it| format!("{:.0}", it.cost)))?;
-    row("cuts", ["-".into(), cuts.to_string()])?;
-    row("cut requests lacking a name", lost(loss.names))?;
-    row("cut requests lacking a line", lost(loss.lines))?;
-    row("the user's words lost", lost(loss.words))?;
-    let change = 100.0 * (with.cost / without.cost.max(1.0) - 1.0);
-    match change {
-        _ if *cuts == 0 => writeln!(out, "  Nothing would be cut.")?,
-        0.0.. => writeln!(
+impl Report<'_> {
+    pub(crate) fn write(&self, out: &mut impl Write) -> Result<()> {
+        let Some(first) = self.replays.first() else { return Ok(()) };
+        write!(
             out,
-            "  trimtab would cost {change:.1}% more than sending everything, since a cut voids the cached prefix."
-        )?,
-        _ => writeln!(out, "  trimtab would cost {:.1}% less than sending everything.", -change)?,
+            "Conversations: {}. Requests: {}.",
+            first.conversations.len(),
+            first.with.requests
+        )?;
+        match self.passed_over {
+            0 => writeln!(out, "\n")?,
+            files => writeln!(out, " Other files passed over: {files}.\n")?,
+        }
+        self.table(out)?;
+        self.method(out, first)?;
+        let Some(best) = advice::best(self.replays) else {
+            return writeln!(out, "\n{}", self.objection());
+        };
+        self.gains(out, best)?;
+        let gain = match best.saving {
+            Some(saving) => {
+                format!("It would cost {:.1}% less than sending everything.", 100.0 * saving)
+            }
+            None => format!(
+                "Without trimtab {} requests would overflow, and with it none would.",
+                best.without.overflows
+            ),
+        };
+        writeln!(out, "\nRecommended: {}. {gain}", name(best))?;
+        if best.loss() > MAX_LOSS {
+            writeln!(
+                out,
+                "The model would lose much, as the table shows. Give it more room if you can."
+            )?;
+        }
+        writeln!(out, "\n  {}", best.command())
     }
-    if with.overflows > 0 {
+
+    fn table(&self, out: &mut impl Write) -> Result<()> {
+        let width = self.replays.iter().map(|it| name(it).len() + 2).fold(17, usize::max);
+        let mut row = |name: &str, [bill, change, cuts, blind, words, overflow]: [&str; 6]| {
+            writeln!(
+                out,
+                "{name:<width$}{bill:>12}{change:>9}{cuts:>7}{blind:>13}{words:>12}{overflow:>10}"
+            )
+        };
+        let percent =
+            |it: Share| if it.whole > 0.0 { format!("{:.1}%", it.percent()) } else { "-".into() };
+        row("", ["bill", "change", "cuts", "blind edits", "words lost", "overflow"])?;
+        // Each window refuses other requests of those that are sent directly.
+        for alike in self.replays.chunk_by(|a, b| a.window == b.window) {
+            let direct = alike[0].without;
+            let bill = if direct.overflows == 0 { self.money(direct.cost) } else { "-".into() };
+            row("without trimtab", [&bill, "", "", "", "", &direct.overflows.to_string()])?;
+            for replay in alike {
+                let bill = if replay.with.overflows == 0 {
+                    self.money(replay.with.cost)
+                } else {
+                    "-".into()
+                };
+                let change = replay
+                    .saving
+                    .map_or("-".into(), |saving| format!("{:+.1}%", 0.0 - 100.0 * saving));
+                let (blind, words) = (percent(replay.loss.blind_edits), percent(replay.loss.words));
+                row(
+                    &name(replay),
+                    [
+                        &bill,
+                        &change,
+                        &replay.cuts.to_string(),
+                        &blind,
+                        &words,
+                        &replay.over_budget.to_string(),
+                    ],
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    fn method(&self, out: &mut impl Write, first: &Replay) -> Result<()> {
+        let conversations = &first.conversations;
+        let uncached = |it: &Conversation| (it.without.tokens - it.without.reused_tokens).max(1.0);
+        let written = conversations.iter().map(|it| it.write_price * uncached(it)).sum::<f64>()
+            / conversations.iter().map(uncached).sum::<f64>();
+        let unit = if self.price.is_some() {
+            "in the currency of --price"
+        } else {
+            "in full-price tokens; --price shows money"
+        };
+        writeln!(out, "\nThe bill is for input, {unit}.")?;
         writeln!(
             out,
-            "  What is always kept does not fit in {} requests. They need a larger window.",
-            with.overflows
+            "A cached token costs {} (--cached-price), and any other {written:.2} (--write-price).",
+            self.cached_price
         )?;
+        writeln!(
+            out,
+            "A blind edit quotes lines that were not sent. Words lost are the user's messages that were not sent."
+        )?;
+        match conversations.iter().filter(|it| it.has_counts).count() {
+            0 => writeln!(out, "All sizes are estimates, since the files hold no token counts.")?,
+            counted => writeln!(
+                out,
+                "Sizes follow the token counts in {counted} of {} conversations; the rest are estimates.",
+                conversations.len()
+            )?,
+        }
+        if let Some(most @ 1..) = conversations.iter().map(|it| it.unlogged_tokens).max() {
+            writeln!(
+                out,
+                "They include up to {most} tokens of system prompt and tools that the files lack."
+            )?;
+        }
+        for (tokens, source) in
+            first.windows.iter().filter(|(_, source)| *source != Source::Explicit)
+        {
+            let source = if *source == Source::Fallback { "a guess" } else { source.label() };
+            writeln!(out, "The window is taken to be {tokens} ({source}); --window sets it.")?;
+        }
+        Ok(())
     }
-    Ok(())
+
+    fn gains(&self, out: &mut impl Write, replay: &Replay) -> Result<()> {
+        let gain = |it: &Conversation| it.without.cost - it.with.cost;
+        let mut gaining: Vec<_> = replay.conversations.iter().filter(|it| gain(it) > 0.0).collect();
+        gaining.sort_by(|a, b| gain(b).total_cmp(&gain(a)));
+        if replay.saving.is_some() && replay.conversations.len() > 1 {
+            writeln!(out, "\nThe conversations that gain most with {}:", name(replay))?;
+            for it in gaining.into_iter().take(MAX_LISTED) {
+                let (file, share) = (
+                    it.file.replace(is_unprintable, "\u{FFFD}"),
+                    100.0 * gain(it) / it.without.cost,
+                );
+                writeln!(
+                    out,
+                    "{:>12} ({share:.0}%)  {file}, line {}",
+                    self.money(gain(it)),
+                    it.line
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    fn objection(&self) -> &'static str {
+        if self.replays.iter().all(|it| it.with.overflows > 0) {
+            "trimtab would not help enough: what is always kept does not fit in some requests. They need a larger window."
+        } else if self.replays.iter().any(Replay::cuts_anything) {
+            "trimtab would not help: each cut is written to the cache again, and these conversations end before that pays."
+        } else {
+            "Nothing would be cut, so trimtab would not help."
+        }
+    }
+
+    fn money(&self, tokens: f64) -> String {
+        self.price.map_or(format!("{tokens:.0}"), |price| format!("{:.2}", tokens * price / 1e6))
+    }
+}
+
+fn name(replay: &Replay) -> String {
+    match (replay.window, replay.max_prompt_tokens) {
+        (Some(window), Some(cap)) => format!("window {window}, cap {cap}"),
+        (Some(window), None) => format!("window {window}"),
+        (None, Some(cap)) => format!("cap {cap}"),
+        (None, None) => "your settings".into(),
+    }
 }

@@ -1,20 +1,21 @@
 //! Turns what people save into request bodies: bodies or messages of any format, as JSON, an array
 //! or JSON Lines; the session logs of Claude Code and Codex; and Open WebUI's export.
 
+mod bodies;
 mod claude_code;
 mod codex;
 mod open_webui;
+mod records;
 
-use std::collections::HashMap;
 use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use serde::Deserialize;
-use serde_json::value::RawValue;
 use trimtab_core::Format;
 
+pub(super) use self::records::parse;
 use crate::text_file;
 
 /// Of one file, once it is unpacked.
@@ -26,164 +27,104 @@ pub(crate) struct Document {
     /// Where it starts in its file.
     pub(crate) line: usize,
     pub(crate) counts: Vec<Count>,
+    /// The command of the agent whose log it is from.
+    pub(crate) agent: Option<&'static str>,
+    /// So many of its first messages are taken over from a conversation that is saved elsewhere.
+    pub(crate) inherited: usize,
+    /// It continues a conversation whose start is missing.
+    pub(crate) starts_midway: bool,
 }
 
 /// What a provider reported for the request of the first so many messages.
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Default, Deserialize)]
 pub(crate) struct Count {
-    #[serde(rename = "n_messages")]
+    #[serde(rename = "n_messages", alias = "n_items")]
     pub(crate) messages: usize,
     pub(crate) prompt_tokens: u32,
+    pub(crate) cached_tokens: Option<u32>,
+    /// The tokens that were written to the cache for minutes, and those written for an hour.
+    #[serde(skip)]
+    pub(crate) written: Option<[u32; 2]>,
+    /// When it was made, from any fixed start.
+    pub(crate) seconds: Option<f64>,
 }
 
-/// An object at the top of a file, or in an array there.
-struct Record<'a> {
-    json: &'a str,
-    line: usize,
-    fields: HashMap<String, &'a RawValue>,
-}
+/// A file that holds something other than conversations, unlike one whose conversations are damaged.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "{0}. Its format is unknown; trimtab reads request bodies, lists of messages, the logs of \
+     Claude Code and Codex, and Open WebUI's export"
+)]
+pub(crate) struct UnknownFormat(String);
 
-/// Reads a file, which may be gzipped, or with `-` standard input. Returns the name to call it by.
+/// Reads a file, which may be compressed, or with `-` standard input. Returns the name to call it by.
 pub(crate) fn read(path: &Path) -> Result<(String, Vec<Document>)> {
     let is_stdin = path.as_os_str() == "-";
     let name = if is_stdin { "standard input".to_owned() } else { path.display().to_string() };
-    let contents = || -> Result<Vec<u8>> {
-        let mut source: Box<dyn Read> = if is_stdin {
-            Box::new(std::io::stdin())
-        } else {
-            Box::new(std::fs::File::open(path)?)
-        };
-        if path.extension().is_some_and(|it| it.eq_ignore_ascii_case("gz")) {
-            source = Box::new(flate2::read::MultiGzDecoder::new(source));
-        }
-        let mut bytes = Vec::new();
-        ensure!(
-            source.take(MAX_BYTES).read_to_end(&mut bytes)? < MAX_BYTES as usize,
-            "it is larger than 2 GiB"
-        );
-        Ok(bytes)
-    };
-    let bytes = contents().with_context(|| format!("cannot read {name}"))?;
-    documents(&bytes).with_context(|| name.clone()).map(|documents| (name, documents))
+    let bytes = if is_stdin { read_all(std::io::stdin()) } else { unpack(path) };
+    let bytes = bytes.with_context(|| format!("cannot read {name}"))?;
+    let documents = documents(&bytes, Some(path).filter(|_| !is_stdin));
+    documents.with_context(|| name.clone()).map(|documents| (name, documents))
 }
 
-/// A log without a message in it gives none.
-pub(crate) fn documents(bytes: &[u8]) -> Result<Vec<Document>> {
-    let text = text_file::decode(bytes)?;
-    let groups = records(&text)?;
-    let Some(first) = groups.iter().flat_map(|(_, records)| records).next() else {
-        bail!("it is empty; expected a request body, an array of messages or JSON Lines");
-    };
-    let all = || groups.iter().flat_map(|(_, records)| records);
-    if all().any(claude_code::is_its) {
-        return claude_code::documents(all());
-    } else if all().any(codex::is_its) {
-        return codex::documents(all());
-    } else if first.is_message() && groups.iter().all(|(is_array, _)| !is_array) {
-        return Ok(vec![Document::of_messages(all(), first.line)?]);
+fn unpack(path: &Path) -> Result<Vec<u8>> {
+    let file = std::fs::File::open(path)?;
+    check_size(file.metadata()?.len())?;
+    match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+        Some("gz") => read_all(flate2::read::MultiGzDecoder::new(file)),
+        Some("zst") => read_all(zstd::Decoder::new(file)?),
+        _ => read_all(file),
     }
-    let mut documents = Vec::new();
-    for (is_array, records) in &groups {
-        match records.first() {
-            Some(first) if *is_array && first.is_message() => {
-                documents.push(Document::of_messages(records.iter(), first.line)?)
-            }
-            _ => records.iter().try_for_each(|record| {
-                Document::of_record(record).map(|it| documents.extend(it))
-            })?,
-        }
-    }
-    Ok(documents)
 }
 
-/// The records of each value at the top, and whether that is an array.
-fn records(text: &str) -> Result<Vec<(bool, Vec<Record<'_>>)>> {
-    let (mut line, mut counted_to) = (1, 0);
-    let mut record = |json| {
-        let json = RawValue::get(json);
-        let offset = json.as_ptr().addr() - text.as_ptr().addr();
-        line += text[std::mem::replace(&mut counted_to, offset)..offset].matches('\n').count();
-        let fields = serde_json::from_str(json)
-            .map_err(|_| anyhow!("line {line}: expected a JSON object"))?;
-        anyhow::Ok(Record { json, line, fields })
+fn read_all(source: impl Read) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    check_size(source.take(MAX_BYTES + 1).read_to_end(&mut bytes)? as u64)?;
+    Ok(bytes)
+}
+
+fn check_size(bytes: u64) -> Result<()> {
+    ensure!(bytes <= MAX_BYTES, "it is larger than the limit of 2 GiB; split it");
+    Ok(())
+}
+
+/// A log without a message in it gives none. A log may continue another, which lies near its `path`.
+pub(crate) fn documents(bytes: &[u8], path: Option<&Path>) -> Result<Vec<Document>> {
+    let text = decode(bytes)?;
+    let (groups, damage) = records::split(&text);
+    let all: Vec<_> = groups.iter().flat_map(|group| &group.records).collect();
+    let read: &dyn Fn() -> Result<Vec<Document>> = if codex::is_its(&all) {
+        &|| codex::documents(&all, path)
+    } else if claude_code::is_its(&all) {
+        &|| claude_code::documents(&all)
+    } else if all.iter().any(|record| bodies::is_its(record)) {
+        &|| bodies::documents(&groups)
+    } else {
+        let first = all.first().map(|it| format!("line {} is no conversation", it.line));
+        return Err(UnknownFormat(damage.or(first).unwrap_or("it is empty".into())).into());
     };
-    let values = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>();
-    let group = |value: serde_json::Result<_>| {
-        let value: &RawValue = value.map_err(|error| anyhow!("not valid JSON: {error}"))?;
-        let is_array = value.get().starts_with('[');
-        let values = if is_array { serde_json::from_str(value.get())? } else { vec![value] };
-        Ok((is_array, values.into_iter().map(&mut record).collect::<Result<_>>()?))
-    };
-    values.map(group).collect()
+    damage.map_or_else(read, |damage| Err(anyhow::Error::msg(damage)))
+}
+
+/// A log that is still being written may end within a character. No whole JSON value does.
+fn decode(bytes: &[u8]) -> Result<String> {
+    text_file::decode(&bytes[..bytes.iter().rposition(u8::is_ascii).map_or(0, |last| last + 1)])
 }
 
 impl Document {
-    fn new(format: Format, body: &serde_json::Value, line: usize, counts: Vec<Count>) -> Self {
-        Self { format, body: body.to_string().into(), line, counts }
-    }
-
-    fn of_messages<'a>(records: impl Iterator<Item = &'a Record<'a>>, line: usize) -> Result<Self> {
-        let message = |record: &Record<'a>| {
-            ensure!(
-                record.is_message(),
-                "line {}: expected a message with a \"role\"",
-                record.line
-            );
-            Ok(record.json)
-        };
-        let list = format!("[{}]", records.map(message).collect::<Result<Vec<_>>>()?.join(","));
-        let (format, body) =
-            Format::of_saved(&list).with_context(|| format!("line {line}: expected messages"))?;
-        Ok(Self { format, body: body.into(), line, counts: Vec::new() })
-    }
-
-    fn of_record(record: &Record) -> Result<Option<Self>> {
-        if record.fields.contains_key("chat") {
-            return open_webui::document(record);
-        }
-        let line = record.line;
-        let (format, body) = Format::of_saved(record.json).with_context(|| {
-            format!("line {line}: expected a request with \"messages\" or \"input\", or only messages with a \"role\"")
-        })?;
-        let list = record.fields.get(format.list()).map_or("", |list| list.get());
-        if list.starts_with('[') {
-            let messages: Vec<Typed> = serde_json::from_str(list).ok().with_context(|| {
-                format!("line {line}: its list holds something other than messages")
-            })?;
-            let odd = messages.iter().position(|it| it.role.is_none() && it.r#type.is_none());
-            odd.map_or(Ok(()), |at| Err(anyhow!("line {line}: message {at} has no \"role\"")))?;
-        }
-        Ok(Some(Self {
+    fn new(format: Format, body: String, line: usize, counts: Vec<Count>) -> Self {
+        Self {
             format,
             body: body.into(),
             line,
-            counts: record.get("measured").unwrap_or_default(),
-        }))
+            counts,
+            agent: None,
+            inherited: 0,
+            starts_midway: false,
+        }
     }
 }
 
-#[derive(Deserialize)]
-struct Typed {
-    role: Option<serde::de::IgnoredAny>,
-    r#type: Option<serde::de::IgnoredAny>,
-}
-
-impl<'a> Record<'a> {
-    fn get<T: Deserialize<'a>>(&self, key: &str) -> Option<T> {
-        serde_json::from_str(self.fields.get(key)?.get()).ok()
-    }
-
-    fn require<T: Deserialize<'a>>(&self, key: &str) -> Result<T> {
-        self.get(key).with_context(|| {
-            format!("line {}: its {key:?} is missing or has an unknown shape", self.line)
-        })
-    }
-
-    /// Items of the Responses API have no role, but one of these beside their type.
-    fn is_message(&self) -> bool {
-        let has = |key: &str| self.fields.contains_key(key);
-        has("role")
-            || has("type")
-                && ["call_id", "summary", "id", "encrypted_content", "tools"].into_iter().any(has)
-    }
+fn tokens(number: &serde_json::Value) -> Option<u32> {
+    number.as_u64()?.try_into().ok()
 }

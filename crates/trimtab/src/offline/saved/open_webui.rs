@@ -4,7 +4,8 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use trimtab_core::Format;
 
-use super::{Count, Document, Record};
+use super::records::Record;
+use super::{Count, Document, tokens};
 
 pub(super) fn document(record: &Record) -> Result<Option<Document>> {
     let chat = Value::Object(record.require("chat")?);
@@ -30,12 +31,47 @@ pub(super) fn document(record: &Record) -> Result<Option<Document>> {
             &message["usage"]["prompt_eval_count"],
             &message["info"]["prompt_eval_count"],
         ];
-        let reported = reported.iter().find_map(|it| it.as_u64()?.try_into().ok());
-        counts.extend(
-            reported.map(|prompt_tokens| Count { messages: messages.len(), prompt_tokens }),
-        );
+        let (first, said) = (messages.len(), messages_of(message));
+        // A reply that used tools took several requests, and its count may be their sum.
+        let prompt_tokens = reported.into_iter().find_map(tokens).filter(|_| said.len() == 1);
+        let seconds = message["timestamp"].as_f64();
+        counts.extend(prompt_tokens.map(|prompt_tokens| Count {
+            messages: first,
+            prompt_tokens,
+            seconds,
+            ..Count::default()
+        }));
+        messages.extend(said);
+    }
+    let body = json!({"model": chat["models"][0], "messages": messages}).to_string();
+    Ok((!branch.is_empty()).then(|| Document::new(Format::Chat, body, record.line, counts)))
+}
+
+/// A reply keeps its calls and their results in `output`, as items of the Responses API.
+fn messages_of(message: &Value) -> Vec<Value> {
+    let text = |parts: &Value| match parts {
+        Value::Array(parts) => {
+            json!(parts.iter().filter_map(|part| part["text"].as_str()).collect::<String>())
+        }
+        text => text.clone(),
+    };
+    let mut messages = Vec::<Value>::new();
+    for item in message["output"].as_array().into_iter().flatten() {
+        match item["type"].as_str() {
+            Some("message") => messages.push(json!({"role": "assistant", "content": text(&item["content"])})),
+            Some("function_call_output") => messages.push(json!({"role": "tool", "tool_call_id": item["call_id"], "content": text(&item["output"])})),
+            Some("function_call") => {
+                let mut reply = messages.pop_if(|last| last["role"] == "assistant").unwrap_or(json!({"role": "assistant", "content": ""}));
+                let mut calls = reply["tool_calls"].as_array().cloned().unwrap_or_default();
+                calls.push(json!({"id": item["call_id"], "type": "function", "function": {"name": item["name"], "arguments": item["arguments"]}}));
+                reply["tool_calls"] = calls.into();
+                messages.push(reply);
+            }
+            _ => {}
+        }
+    }
+    if messages.last().is_none_or(|last| last["role"] == "tool") {
         messages.push(json!({"role": message["role"], "content": message["content"]}));
     }
-    let body = json!({"model": chat["models"][0], "messages": messages});
-    Ok((!branch.is_empty()).then(|| Document::new(Format::Chat, &body, record.line, counts)))
+    messages
 }

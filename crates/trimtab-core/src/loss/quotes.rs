@@ -1,18 +1,20 @@
 //! Finds the lines that an edit quotes, and the lines that a prompt shows.
 
-use std::collections::HashSet;
+use std::hash::BuildHasher;
 
+use foldhash::HashSet;
+use foldhash::quality::FixedState;
 use serde_json::Value;
 
 /// Shorter pairs of lines, such as two closing braces, are found everywhere.
 const MIN_PAIR: usize = 24;
 const PATCH: &str = "*** Begin Patch";
 
-/// Neighbouring lines that are not blank, without line numbers and indents.
-pub(crate) type Pairs = HashSet<String>;
+/// The hashes of neighbouring lines that are not blank, without line numbers and indents.
+pub type Pairs = HashSet<u64>;
 
 /// Every string in a value, and in the JSON that a call's arguments are written as.
-pub(crate) fn strings(value: &Value, found: &mut Vec<String>) {
+pub fn strings(value: &Value, found: &mut Vec<String>) {
     match value {
         Value::String(text) => match serde_json::from_str(text) {
             Ok(inner @ Value::Object(_)) => strings(&inner, found),
@@ -25,7 +27,7 @@ pub(crate) fn strings(value: &Value, found: &mut Vec<String>) {
 }
 
 /// What a text shows of files. A patch shows what it leaves in them.
-pub(crate) fn shown(text: &str) -> Pairs {
+pub fn shown(text: &str) -> Pairs {
     if text.starts_with(PATCH) {
         hunks(text, '+').into_iter().flatten().collect()
     } else {
@@ -34,7 +36,7 @@ pub(crate) fn shown(text: &str) -> Pairs {
 }
 
 /// For each edit that a reply makes, what it must know of the file.
-pub(crate) fn edits(reply: &Value) -> Vec<Pairs> {
+pub fn edits(reply: &Value) -> Vec<Pairs> {
     match reply {
         Value::String(text) if text.starts_with(PATCH) => hunks(text, '-'),
         Value::Array(values) => values.iter().flat_map(edits).collect(),
@@ -56,10 +58,11 @@ fn hunks(patch: &str, sign: char) -> Vec<Pairs> {
 fn pairs<'a>(lines: impl Iterator<Item = &'a str>) -> Pairs {
     let lines: Vec<&str> = lines.map(bare).filter(|line| !line.is_empty()).collect();
     let long = lines.windows(2).filter(|pair| pair[0].len() + pair[1].len() >= MIN_PAIR);
-    long.map(|pair| pair.join("\n")).collect()
+    long.map(|pair| FixedState::default().hash_one(pair)).collect()
 }
 
-fn bare(line: &str) -> &str {
+/// A line without its number and its indent.
+pub(super) fn bare(line: &str) -> &str {
     let line = line.trim_start();
     let rest = line.trim_start_matches(|it: char| it.is_ascii_digit());
     let unnumbered = rest.strip_prefix(['→', '\t', ':', '-']).filter(|_| rest.len() < line.len());

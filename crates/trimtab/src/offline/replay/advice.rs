@@ -1,0 +1,48 @@
+//! Which of the settings that were replayed to recommend.
+
+use super::Replay;
+
+/// A smaller saving is not worth any loss.
+const MIN_SAVING: f64 = 0.03;
+/// The share of edits made blind, or of the user's words lost, that a recommendation stays within if it can.
+pub(super) const MAX_LOSS: f64 = 0.05;
+
+/// The cheapest that helps and loses little, or else the one that helps and loses least.
+pub(crate) fn best(replays: &[Replay]) -> Option<&Replay> {
+    let helps = |it: &&Replay| {
+        let is_needed = it.without.overflows > 0;
+        it.with.overflows == 0
+            && (is_needed || it.saving.is_some_and(|saving| saving >= MIN_SAVING))
+    };
+    let rank = |it: &Replay| [it.loss().max(MAX_LOSS), it.with.cost];
+    replays
+        .iter()
+        .filter(helps)
+        .min_by(|a, b| rank(a).partial_cmp(&rank(b)).unwrap_or(std::cmp::Ordering::Equal))
+}
+
+impl Replay {
+    pub(super) fn loss(&self) -> f64 {
+        [self.loss.blind_edits, self.loss.words]
+            .map(|it| it.part / it.whole.max(1.0))
+            .into_iter()
+            .fold(0.0, f64::max)
+    }
+
+    /// The command that runs trimtab with its window and its cap, for the agent that most conversations are from.
+    pub(crate) fn command(&self) -> String {
+        let agents = || self.conversations.iter().map(|it| it.agent);
+        let most = [None, Some("codex"), Some("claude")]
+            .into_iter()
+            .max_by_key(|&agent| agents().filter(|&it| it == agent).count());
+        let window = self.window.map(|it| format!(" --window {it}")).unwrap_or_default();
+        let cap = self
+            .max_prompt_tokens
+            .map(|it| format!(" --max-prompt-tokens {it}"))
+            .unwrap_or_default();
+        match most.flatten() {
+            Some(agent) => format!("trimtab run{window}{cap} -- {agent}"),
+            None => format!("trimtab{window}{cap}"),
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! Finds the requests in a file that belong to one conversation, by the identity that the proxy uses.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result};
+use trimtab_core::{Caller, Fitter};
+
+use super::script::messages_of;
+use crate::offline::is_reply;
+use crate::offline::saved::{self, Document};
+
+pub(super) struct Chain<'a> {
+    /// Its newest request, which holds all the others.
+    pub(super) document: &'a Document,
+    /// How many messages each request had, if the file is a log of every request. Otherwise one was
+    /// made before each reply.
+    pub(super) lengths: Option<Vec<usize>>,
+}
+
+pub(super) fn of(documents: &[Document]) -> Result<Vec<Chain<'_>>> {
+    let (fitter, mut chains) = (Fitter::new(0), Vec::<(&Document, Vec<usize>)>::new());
+    // Two conversations can open alike, so several may wait under one identity.
+    let mut waiting = HashMap::<(Option<String>, u64), Vec<usize>>::new();
+    for document in documents {
+        let place = || format!("line {}", document.line);
+        let request = fitter
+            .read(document.format, Caller::default(), document.body.clone())
+            .with_context(place)?;
+        let key = |identity| (request.model().map(str::to_owned), identity);
+        let messages = messages_of(document.format, &document.body).with_context(place)?;
+        let has_reply =
+            messages.iter().any(|json| saved::parse(json).is_some_and(|it| is_reply(&it)));
+        // A conversation that was saved with its counts is whole as it is.
+        let mut earlier =
+            request.earlier_identities().take_while(|_| has_reply && document.counts.is_empty());
+        let at = earlier
+            .find_map(|identity| waiting.get_mut(&key(identity))?.pop())
+            .unwrap_or(chains.len());
+        chains.extend((at == chains.len()).then(|| (document, Vec::new())));
+        chains[at].0 = document;
+        chains[at].1.push(messages.len());
+        waiting.entry(key(request.identity())).or_default().push(at);
+    }
+    let is_log = 2 * chains.len() <= documents.len();
+    Ok(chains
+        .into_iter()
+        .map(|(document, lengths)| Chain { document, lengths: is_log.then_some(lengths) })
+        .collect())
+}

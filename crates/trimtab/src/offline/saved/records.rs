@@ -1,0 +1,98 @@
+//! The objects at the top of a file of JSON or JSON Lines, or in an array there.
+
+use std::collections::HashMap;
+use std::time::UNIX_EPOCH;
+
+use anyhow::{Context, Result};
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+
+pub(super) struct Record<'a> {
+    pub(super) json: &'a str,
+    pub(super) line: usize,
+    pub(super) fields: HashMap<String, &'a RawValue>,
+}
+
+/// The records of one value at the top.
+pub(super) struct Group<'a> {
+    pub(super) is_array: bool,
+    pub(super) records: Vec<Record<'a>>,
+}
+
+/// All up to the first damage, and what that is. A last line that is half written is none.
+pub(super) fn split(text: &str) -> (Vec<Group<'_>>, Option<String>) {
+    let (mut line, mut counted_to, mut groups) = (1, 0, Vec::new());
+    let mut values = serde_json::Deserializer::from_str(text.trim_end()).into_iter::<&RawValue>();
+    while let Some(value) = values.next() {
+        let value = match value {
+            Ok(value) => value,
+            Err(error) => {
+                let is_last_line = !text[values.byte_offset()..].trim().contains('\n');
+                let is_half_written = error.is_eof() && is_last_line && !groups.is_empty();
+                return (groups, (!is_half_written).then(|| format!("not valid JSON: {error}")));
+            }
+        };
+        let elements: Option<Vec<&RawValue>> = serde_json::from_str(value.get()).ok();
+        let mut group = Group { is_array: elements.is_some(), records: Vec::new() };
+        for json in elements.unwrap_or(vec![value]).into_iter().map(RawValue::get) {
+            let offset = json.as_ptr().addr() - text.as_ptr().addr();
+            line += text[std::mem::replace(&mut counted_to, offset)..offset].matches('\n').count();
+            let Ok(fields) = serde_json::from_str(json) else {
+                groups.push(group);
+                return (groups, Some(format!("line {line}: expected a JSON object")));
+            };
+            group.records.push(Record { json, line, fields });
+        }
+        groups.push(group);
+    }
+    (groups, None)
+}
+
+impl Record<'_> {
+    pub(super) fn has(&self, key: &str) -> bool {
+        self.fields.contains_key(key)
+    }
+
+    pub(super) fn get<T: DeserializeOwned>(&self, key: &str) -> Option<T> {
+        parse(self.fields.get(key)?.get())
+    }
+
+    pub(super) fn require<T: DeserializeOwned>(&self, key: &str) -> Result<T> {
+        self.get(key).with_context(|| {
+            format!("line {}: its {key:?} is missing or has an unknown shape", self.line)
+        })
+    }
+
+    /// Empty if it has none.
+    pub(super) fn kind(&self) -> String {
+        self.get("type").unwrap_or_default()
+    }
+
+    pub(super) fn seconds(&self) -> Option<f64> {
+        let time = humantime::parse_rfc3339_weak(&self.get::<String>("timestamp")?).ok()?;
+        Some(time.duration_since(UNIX_EPOCH).ok()?.as_secs_f64())
+    }
+}
+
+/// JavaScript writes half of a surrogate pair when it cuts a string short, and Rust's strings cannot hold that.
+pub(crate) fn parse<T: DeserializeOwned>(json: &str) -> Option<T> {
+    serde_json::from_str(json)
+        .or_else(|_| serde_json::from_str(&without_lone_surrogates(json)))
+        .ok()
+}
+
+fn without_lone_surrogates(mut json: &str) -> String {
+    let unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
+    let mut mended = String::new();
+    while let Some(at) = json.find('\\') {
+        let (before, escape) = json.split_at(at);
+        let (length, replacement) = match (unit(escape), escape.get(6..).and_then(unit)) {
+            (Some(0xD800..0xDC00), Some(0xDC00..0xE000)) => (12, None),
+            (Some(0xD800..0xE000), _) => (6, Some("\u{FFFD}")),
+            _ => (1 + usize::from(escape.starts_with("\\\\")), None),
+        };
+        mended.extend([before, replacement.unwrap_or(&escape[..length])]);
+        json = &escape[length..];
+    }
+    mended + json
+}
