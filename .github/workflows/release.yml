@@ -34,10 +34,13 @@ jobs:
           mkdir "$name"
           cp "target/$TARGET/dist/trimtab$SUFFIX" README.md CHANGELOG.md LICENSE* crates/trimtab/data/NOTICE "$name"
           tar czf "$name.tar.gz" "$name"
+      - run: pipx run maturin build --profile dist --manifest-path crates/trimtab/Cargo.toml --target "$TARGET" --out .
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.target }}
-          path: "*.tar.gz"
+          path: |
+            *.tar.gz
+            *.whl
 
   publish:
     needs: build
@@ -48,7 +51,7 @@ jobs:
       - uses: actions/download-artifact@v4
         with:
           merge-multiple: true
-      - run: sha256sum -- *.tar.gz >SHA256SUMS
-      - run: gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --generate-notes -- *.tar.gz SHA256SUMS
+      - run: sha256sum -- *.tar.gz *.whl >SHA256SUMS
+      - run: gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --generate-notes -- *.tar.gz *.whl SHA256SUMS
         env:
           GH_TOKEN: ${{ github.token }}

@@ -130,6 +130,14 @@ write("overview", "trimtab: overview", [
     cached: rate("cached_tokens_total"),
     cut: rate("cut_tokens_total"),
   }),
+  graph("Requests by client", "reqps", "By the name that a [clients.NAME] table gives a key.", {
+    "{{client}}": rate("requests_total", "client"),
+  }),
+  graph("Tokens by client", "short", "Tokens a second, as the upstream counted them.", {
+    "{{client}} prompt": rate("prompt_tokens_total", "client"),
+    "{{client}} cached": rate("cached_tokens_total", "client"),
+    "{{client}} output": rate("output_tokens_total", "client"),
+  }),
   graph("Open requests", "short", "Requests whose response has not ended, and the streams among them.", {
     requests: `sum(${gauge("requests_in_flight")})`,
     streams: `sum(${gauge("open_streams")})`,

@@ -37,3 +37,16 @@ async fn only_its_own_oldest_files_make_room() {
         (257, "{}".into())
     );
 }
+
+#[tokio::test]
+async fn a_write_that_fails_leaves_no_draft() {
+    let folder = Folder::new();
+    let (_upstream, proxy) = simulated(Behaviour::new(100_000), &["--capture", &folder.path("")]);
+    let id = ask(&proxy, &turns(1)).await.header("x-trimtab-conversation").to_owned();
+    let path = folder.path(&format!("conversation-{id}.json"));
+    eventually(async || std::fs::remove_file(&path).is_ok()).await;
+    std::fs::create_dir(&path).unwrap();
+    ask(&proxy, &turns(2)).await;
+    logged(&proxy, "cannot capture").await;
+    assert_eq!(std::fs::read_dir(folder.path("")).unwrap().count(), 1);
+}

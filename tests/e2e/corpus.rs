@@ -74,9 +74,28 @@ async fn an_agent_keeps_its_question_and_its_replies_behind_a_full_prompt() {
     let shares = [score.refused, score.question_lost, score.cut_off, score.blind_edits]
         .map(|it| it.percent());
     assert!(
-        shares.iter().zip([0.0, 2.0, 0.3, 40.0]).all(|(&share, most)| share <= most),
+        shares.iter().zip([0.0, 2.0, 0.3, 20.0]).all(|(&share, most)| share <= most),
         "{shares:?}"
     );
+}
+
+#[tokio::test]
+#[ignore = "needs TRIMTAB_CORPUS"]
+async fn a_cap_lowers_the_bill_at_either_price_of_a_write() {
+    let corpus = corpus::Options { corpus: trimtab_tests::corpus(), half: Some(corpus::Half::Odd) };
+    let options = agents::Options {
+        corpus,
+        flags: vec!["--max-prompt-tokens=80k".into()],
+        ..Default::default()
+    };
+    let bills = agents::score(&options, agents::Agent::Claude, 1_000_000).await.unwrap().bills;
+    let [brief, long] = bills.simulated_hits.map(|it| it.percent());
+    assert!(
+        bills.against_direct.iter().all(|it| it.percent() < 95.0),
+        "{:?}",
+        bills.against_direct
+    );
+    assert!((brief..long).contains(&bills.reported_hits.percent()));
 }
 
 #[tokio::test]

@@ -93,7 +93,7 @@ async fn a_stream_is_recorded_once_and_by_how_it_ends() {
         let _reading = last.is_some().then(|| tokio::spawn(body.collect()));
         server.write_all(last.unwrap_or_default().as_bytes()).await.unwrap();
         let recorded = async || {
-            admin(&proxy, "/status").await.json()["report"]["conversations"][0]["last"]["ending"]
+            admin(&proxy, "/status").await.json()["report"]["one_shots"]["rows"][0]["last"]["ending"]
                 .clone()
         };
         eventually(async || !recorded().await.is_null()).await;

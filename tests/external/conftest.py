@@ -69,14 +69,15 @@ class Proxy:
     def status(self):
         return json.loads(get(f"{self.admin}/models"))
 
-    def chat(self, turns, model="sim", **fields):
+    def chat(self, turns, model="sim", reply="It went on raining for days. ", headers=None, **fields):
         exchange = [
             {"role": "user", "content": "What happened next?"},
-            {"role": "assistant", "content": "It went on raining for days. " * 25},
+            {"role": "assistant", "content": reply * 25},
         ]
         body = {"model": model, "messages": exchange * turns + exchange[:1], **fields}
+        request = urllib.request.Request(f"{self.base_url}/chat/completions", json.dumps(body).encode(), headers or {})
         try:
-            with urllib.request.urlopen(f"{self.base_url}/chat/completions", json.dumps(body).encode()) as response:
+            with urllib.request.urlopen(request) as response:
                 return response.headers
         except urllib.error.HTTPError as error:
             return error.headers

@@ -31,14 +31,22 @@ def test_compose(start_proxy):
 
 
 @pytest.mark.parametrize("overlay", ["base", "valkey"])
-def test_kubernetes(overlay, start_proxy):
-    objects = list(yaml.safe_load_all(output("kubectl", "kustomize", f"deploy/kubernetes/{overlay}")))
-    [variables] = [it["data"] for it in objects if it["kind"] == "ConfigMap"]
-    [pod] = [
-        it["spec"]["template"] for it in objects if (it["kind"], it["metadata"]["name"]) == ("Deployment", "trimtab")
-    ]
+def test_kubernetes(overlay, start_proxy, tmp_path):
+    objects = yaml.safe_load_all(output("kubectl", "kustomize", f"deploy/kubernetes/{overlay}"))
+    named = {(it["kind"], it["metadata"]["name"]): it for it in objects}
+    pod = named["Deployment", "trimtab"]["spec"]["template"]
+    [container], volumes = pod["spec"]["containers"], {it["name"]: it for it in pod["spec"]["volumes"]}
+    plain, secret = container["envFrom"]
+    variables = named["ConfigMap", plain["configMapRef"]["name"]]["data"]
+    variables |= named["Secret", secret["secretRef"]["name"]]["data"]
     assert ("TRIMTAB_STATE" in variables) == (overlay == "valkey")
-    assert_it_trims(start_proxy(*pod["spec"]["containers"][0]["args"], env=os.environ | IMAGE | variables))
+    assert named["PodDisruptionBudget", "trimtab"]["spec"]["selector"]["matchLabels"] == pod["metadata"]["labels"]
+
+    [mount] = [it["mountPath"] for it in container["volumeMounts"] if it["name"] == "settings"]
+    for name, text in named["ConfigMap", volumes["settings"]["configMap"]["name"]]["data"].items():
+        (tmp_path / name).write_text(text)
+    variables |= {it["name"]: it["value"].replace(mount, str(tmp_path)) for it in container["env"]}
+    assert_it_trims(start_proxy(*container["args"], env=os.environ | IMAGE | variables))
 
 
 def test_systemd_with_the_example_configuration(start_proxy, tmp_path):

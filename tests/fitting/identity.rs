@@ -149,11 +149,7 @@ fn a_remembered_prefix_gives_exactly_what_reading_it_does() {
                 &policy,
                 SystemTime::UNIX_EPOCH,
             );
-            (
-                exchange.conversation(),
-                format!("{:?}", exchange.breakdown()),
-                exchange.body().pieces.concat(),
-            )
+            (format!("{:?}", exchange.breakdown()), exchange.body().pieces.concat())
         });
         assert!(recalled == read, "round {round}");
         // A transcript is copied while a request still holds it, and otherwise extended in place.
@@ -162,4 +158,19 @@ fn a_remembered_prefix_gives_exactly_what_reading_it_does() {
             in_flight.push(warm.read(Format::Chat, warm.caller(b""), body.into()).unwrap());
         }
     }
+}
+
+#[test]
+fn two_chats_with_the_same_opening_get_different_ids() {
+    let bench = Bench::new(100_000);
+    let ids = [1, 2].map(|seed| {
+        let mut messages = chat(seed, 3);
+        messages[1] = message("user", "Hello");
+        [2, 4, 6].map(|length| {
+            let exchange = bench.fit(&request(&messages[..length]));
+            drop(exchange.delivered());
+            exchange.conversation()
+        })
+    });
+    assert!(ids.iter().all(|it| *it == [it[0]; 3]) && ids[0] != ids[1], "{ids:?}");
 }

@@ -206,3 +206,35 @@ fn a_long_run_is_not_mostly_stubs() {
         assert!(3 * stubs <= 2 * results.len(), "{stubs} of {}", results.len());
     }
 }
+
+#[test]
+fn the_log_shows_a_failure_behind_a_pipe_and_a_command_that_still_runs() {
+    let mut messages = vec![message("user", "Mend the ledger.")];
+    messages.extend(call_with(
+        100,
+        "shell",
+        json!({"cmd": "go test | tail"}),
+        "--- FAIL: TestSum\ndone",
+    ));
+    messages.extend(call_with(
+        101,
+        "shell",
+        json!({"cmd": "make"}),
+        "Chunk ID: 1\nProcess running with session ID 7\nOutput:\nbuilding",
+    ));
+    messages.extend(call_with(
+        102,
+        "write_stdin",
+        json!({"session_id": 7}),
+        "Chunk ID: 2\nProcess exited with code 2\nOutput:\nstopped",
+    ));
+    messages.extend(reads(0..24));
+    let notes = work(&grow(&dropping(8_192), &[], &messages).last().unwrap().1).unwrap();
+    for line in [
+        "[Failed] --- FAIL: TestSum",
+        "[Result] Process running",
+        "[Failed] Process exited with code 2 [...] stopped",
+    ] {
+        assert!(notes.contains(line), "{line}: {notes}");
+    }
+}

@@ -39,7 +39,7 @@ pub use types::usage::Usage;
 #[doc(hidden)]
 pub use self::{
     reply::ReplyStart,
-    report::{Breakdown, ConversationView, Excerpt, MessageCost, MessageView},
+    report::{Breakdown, ConversationView, Excerpt, MessageCost, MessageView, stretches::Stretch},
     store::migrate::{record as migrate_record, snapshot as migrate_snapshot},
     store::{Footprint, Record, RecordKey, Snapshot},
     types::{addition::Purpose, plan::MessageFate, transcript::Role, warning::Warning},

@@ -82,15 +82,20 @@ impl Capture {
 fn write(path: &Path, body: &[u8]) -> io::Result<()> {
     let draft = path.with_extension("new");
     let _ = fs::remove_file(&draft);
-    text_file::private().create_new(true).open(&draft)?.write_all(body)?;
-    fs::rename(draft, path)
+    let written = text_file::private().create_new(true).open(&draft)?.write_all(body);
+    written.and_then(|()| fs::rename(&draft, path)).inspect_err(|_| drop(fs::remove_file(&draft)))
 }
 
 fn prune(folder: &Path) -> io::Result<()> {
     let is_ours = |entry: &fs::DirEntry| {
         let name = entry.file_name();
-        let id = name.to_str().and_then(|name| name.strip_prefix(PREFIX)?.strip_suffix(".json"));
-        id.is_some_and(|id| id.len() == 16 && u64::from_str_radix(id, 16).is_ok())
+        let id = name.to_str().and_then(|name| name.strip_prefix(PREFIX)?.split_once('.'));
+        // A draft is left behind if trimtab is killed while it writes.
+        id.is_some_and(|(id, extension)| {
+            ["json", "new"].contains(&extension)
+                && id.len() == 16
+                && u64::from_str_radix(id, 16).is_ok()
+        })
     };
     let described = |entry: fs::DirEntry| {
         entry.metadata().and_then(|it| Ok((it.modified()?, it.len(), entry.path()))).ok()

@@ -27,8 +27,11 @@ spec:
         - name: trimtab
           image: trimtab
           args: [--log-format=json, --threads=2, --shutdown-timeout=120s, --max-buffered-size=256MiB]
+          env:
+            - { name: TRIMTAB_CONFIG, value: /etc/trimtab/trimtab.toml }
           envFrom:
             - configMapRef: { name: trimtab }
+            - secretRef: { name: trimtab }
           ports:
             - { name: api, containerPort: 8484 }
             - { name: admin, containerPort: 8485 }
@@ -46,6 +49,7 @@ spec:
             limits: { memory: 1Gi }
           volumeMounts:
             - { name: state, mountPath: /var/lib/trimtab }
+            - { name: settings, mountPath: /etc/trimtab, readOnly: true }
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -54,6 +58,18 @@ spec:
       volumes:
         - name: state
           emptyDir: {}
+        - name: settings
+          configMap: { name: trimtab-settings }
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: trimtab
+spec:
+  # A minimum would keep a single replica's node from ever being drained.
+  maxUnavailable: 1
+  selector:
+    matchLabels: { app.kubernetes.io/name: trimtab }
 ---
 apiVersion: v1
 kind: Service

@@ -40,7 +40,10 @@ const FAILURES: [&str; 10] = [
 /// Agents put a header of up to so many lines and bytes before a command's output.
 const HEADER_LINES: usize = 8;
 const HEADER_BYTES: usize = 2_048;
+/// Codex writes such a header also when it only waits for a command that was started earlier.
+const START_OF_HEADER: &[u8] = b"Chunk ID: ";
 const END_OF_HEADER: &[u8] = b"Output:";
+const STILL_RUNNING: &[u8] = b"Process running";
 /// Only the start of a long line, and of a long output, is searched.
 const MAX_LINE: usize = 256;
 const MAX_SEARCHED: usize = 64 << 10;
@@ -79,11 +82,11 @@ impl<'a> Outcome<'a> {
         let (mut output, mut status) = (source.whole(), None);
         if source.encoding == Encoding::Nested {
             output = source.fields().next().map_or(0..0, |(_, value)| value);
-        } else if is_command {
+        } else if is_command || source.bytes.starts_with(START_OF_HEADER) {
             let header = || source.lines(0..source.boundary(HEADER_BYTES)).take(HEADER_LINES);
             let end = header().find(|line| &source[line] == END_OF_HEADER).map(|line| line.end);
             let is_status = |line: &Range<usize>| {
-                exit_code(&source[line]).is_some() || source[line].starts_with(b"Process running")
+                exit_code(&source[line]).is_some() || source[line].starts_with(STILL_RUNNING)
             };
             // Without a header, a later line would be the command's own.
             status = header().take_while(|line| line.start <= end.unwrap_or(0)).find(is_status);
@@ -104,6 +107,10 @@ impl<'a> Outcome<'a> {
             || !is_command && ERRORS.iter().any(reports_error)
             || is_refusal(source.bytes);
         Self { source, output, status, has_failed }
+    }
+
+    pub(crate) fn is_running(&self) -> bool {
+        self.status.as_ref().is_some_and(|line| self.source[line].starts_with(STILL_RUNNING))
     }
 
     /// The first line of the output that reports a failure. A pipe can hide the exit code.

@@ -1,6 +1,7 @@
 //! What stays the same for a request, however often it is sent.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use memchr::memmem;
 
@@ -49,6 +50,7 @@ pub(super) struct Context {
     pub(super) trust: Trust,
     /// The conversation that this request continues, and the key it is filed under.
     pub(super) earlier: Option<(u64, Conversation)>,
+    pub(super) conversation_id: u64,
     /// Its shape shows that it asks for a summary of its history.
     pub(super) is_summary: bool,
 }
@@ -68,6 +70,11 @@ impl Context {
             let key = join(scope, identity);
             Some((key, memory.conversations.get(key)?))
         });
+        let begin = || {
+            let number = memory.beginnings.fetch_add(1, Ordering::Relaxed);
+            [request.identity(), now, number].into_iter().fold(scope, join)
+        };
+        let conversation_id = earlier.as_ref().map_or_else(begin, |(_, it)| it.id);
         let (model, account) = (memory.models.get(&model_key), memory.accounts.get(&scope));
         let known = |model: &Shared<Model>| {
             let knowledge = &model.lock().knowledge;
@@ -88,6 +95,7 @@ impl Context {
             model,
             account,
             earlier,
+            conversation_id,
             is_summary: false,
         };
         context.is_summary = profile.summarises
@@ -163,12 +171,6 @@ impl Context {
 
     pub(super) fn account_entry(&self) -> Shared<Account> {
         self.account.clone().unwrap_or_else(|| entry(&self.memory.accounts, self.scope))
-    }
-
-    pub(super) fn conversation_id(&self) -> u64 {
-        let transcript = &self.request.transcript;
-        let fresh = || join(self.scope, transcript.identity(transcript.len()));
-        self.earlier.as_ref().map_or_else(fresh, |(_, conversation)| conversation.id)
     }
 
     pub(super) fn reply_need(&self) -> u32 {

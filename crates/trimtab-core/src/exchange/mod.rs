@@ -22,6 +22,7 @@ use self::context::Context;
 use crate::base::patch;
 use crate::edit;
 use crate::overflow::Refusal;
+use crate::report::stretches::{self, Stretch};
 use crate::report::{Breakdown, ConversationView, Fitted, warnings};
 use crate::store::{Footprint, Memory};
 use crate::types::budget::Budget;
@@ -165,7 +166,7 @@ impl Exchange {
 
     /// Stays the same from one request of a conversation to the next.
     pub fn conversation(&self) -> u64 {
-        self.context.conversation_id()
+        self.context.conversation_id
     }
 
     /// How many tokens the cuts save.
@@ -207,6 +208,11 @@ impl Exchange {
     /// Prices every message. Unlike fitting, this takes time in proportion to the whole request.
     pub fn breakdown(&self) -> Breakdown {
         self.report(Breakdown::of)
+    }
+
+    /// The messages that are cut.
+    pub fn stretches(&self) -> Vec<Stretch> {
+        stretches::of(&self.context.request.transcript, &self.attempt.chosen.plan)
     }
 
     /// Moves `view` on to this request, and returns how many tokens it shares with the last.

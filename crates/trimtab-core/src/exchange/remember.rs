@@ -106,7 +106,7 @@ fn remember(context: &Context, attempt: &Attempt) {
         memory.conversations.remove(*earlier);
     }
     let conversation = Conversation {
-        id: context.conversation_id(),
+        id: context.conversation_id,
         budget: attempt.budget,
         // If the client goes on without its summary, so does the cut from before.
         plan: match &context.earlier {

@@ -70,7 +70,10 @@ impl<'a> History<'a> {
     fn lacks_line(&self, sent: &[&Words], reply: &[Words]) -> bool {
         let mut used =
             reply.iter().flat_map(|it| &it.lines).filter(|it| self.lines.contains(&***it));
-        used.any(|line| !sent.iter().any(|it| it.lines.contains(line)))
+        used.any(|line| {
+            !sent.iter().any(|it| it.lines.contains(line))
+                && !sent.iter().any(|it| it.text().contains(&**line))
+        })
     }
 
     /// For each of a reply's edits that quotes it, whether that quotes anything which was not `sent`.

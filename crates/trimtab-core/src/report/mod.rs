@@ -2,6 +2,7 @@
 
 mod breakdown;
 mod fitted;
+pub(crate) mod stretches;
 mod view;
 pub(crate) mod warnings;
 

@@ -7,6 +7,7 @@ mod snapshot;
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use parking_lot::Mutex;
 use quick_cache::sync::Cache;
@@ -46,6 +47,8 @@ pub(crate) struct Memory {
     pub(crate) anchors: Tiered<Anchor>,
     pub(crate) recent_edits: Cache<u64, Edits, ByWeight>,
     pub(crate) compaction_calls: Cache<u64, CompactionCall>,
+    /// Counts the conversations that have begun, so that two which open alike get different ids.
+    pub(crate) beginnings: AtomicU64,
 }
 
 /// One model on one upstream.
@@ -138,6 +141,7 @@ impl Memory {
             plans: cache::weighed(MAX_PLANS),
             compaction_calls: cache::bounded(MAX_COMPACTION_CALLS),
             anchors: Tiered::new(MAX_ANCHORS, MAX_FIRST_REQUESTS),
+            beginnings: AtomicU64::new(0),
         }
     }
 }

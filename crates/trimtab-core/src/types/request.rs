@@ -92,6 +92,12 @@ impl Request {
         self.window.map(NonZeroU32::get)
     }
 
+    /// How many messages it has.
+    #[doc(hidden)]
+    pub fn messages(&self) -> usize {
+        self.transcript.messages().len()
+    }
+
     /// Stands for its history, whatever clients vary in that.
     #[doc(hidden)]
     pub fn identity(&self) -> u64 {
@@ -141,7 +147,9 @@ impl Request {
         settings.fold(self.tools.map_or(0, |it| it.hash), join)
     }
 
-    pub(crate) fn offers_tools(&self) -> bool {
+    /// Whether the model may call a tool.
+    #[doc(hidden)]
+    pub fn offers_tools(&self) -> bool {
         self.frame.counts[Feature::Toolsets] > 0 && !self.forbids_calls
     }
 

@@ -43,6 +43,11 @@ impl Usage {
         self.cached
     }
 
+    /// The size of the reply.
+    pub fn output_tokens(&self) -> Option<u32> {
+        self.completion
+    }
+
     /// Tokens that were read from the upstream's cache or written to it.
     pub(crate) fn cache_traffic(&self) -> u32 {
         self.cached.unwrap_or(0).saturating_add(self.cache_written.unwrap_or(0))

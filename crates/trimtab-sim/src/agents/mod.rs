@@ -6,6 +6,7 @@ mod preamble;
 mod replay;
 pub(crate) mod session;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -13,6 +14,7 @@ use clap::{Args, ValueEnum};
 
 pub use self::replay::{Score, score};
 use crate::corpus;
+use crate::scoreboard::Share;
 
 #[derive(Args, Clone, Default)]
 pub struct Options {
@@ -53,6 +55,7 @@ pub async fn run(options: &Options) -> Result<()> {
          typed text lost | replies cut off | prefill | cuts | bill, writes at 1.25 / 2 | \
          direct: cached for 5m / 1h / as reported |"
     );
+    let mut pooled = BTreeMap::<u32, [Share; 2]>::new();
     for &agent in &options.agents {
         for &window in &options.windows {
             let score = score(options, agent, window).await?;
@@ -71,6 +74,11 @@ pub async fn run(options: &Options) -> Result<()> {
                     "no cases".into()
                 }
             });
+            for (all, own) in
+                pooled.entry(window).or_default().iter_mut().zip(score.bills.against_direct)
+            {
+                all.add(own.part, own.whole);
+            }
             let [cheap, dear] = score.bills.against_direct.map(|it| it.percent() / 100.0);
             let [brief, long] = score.bills.simulated_hits.map(|it| it.percent());
             println!(
@@ -83,6 +91,13 @@ pub async fn run(options: &Options) -> Result<()> {
                 score.bills.reported_hits.percent()
             );
         }
+    }
+    for (window, [cheap, dear]) in pooled {
+        println!(
+            "At {window}, the bill of all sessions is {:.3} / {:.3} of going direct.",
+            cheap.part / cheap.whole,
+            dear.part / dear.whole
+        );
     }
     Ok(())
 }

@@ -23,20 +23,22 @@ use crate::app::App;
 use crate::net::credentials;
 use crate::proxy::{Error, guard};
 use crate::settings::Access;
-use crate::telemetry::{Detail, Notice, Report};
+use crate::telemetry::{Detail, Listing, Notice, Report};
 
 type Body = UnsyncBoxBody<Bytes, Infallible>;
 
 const MAX_EVENTS_AT_ONCE: usize = 1_024;
+const USUAL_ROWS: usize = 20;
 const TEXT: &str = "text/plain; charset=utf-8";
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 const PAGE_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; frame-ancestors 'none'";
 
-const ASSETS: [(&str, &str, &str); 6] = [
+const ASSETS: [(&str, &str, &str); 7] = [
     ("/", "text/html; charset=utf-8", include_str!("page/index.html")),
     ("/status.css", "text/css; charset=utf-8", include_str!("page/status.css")),
     ("/status.js", SCRIPT, include_str!("page/status.js")),
     ("/conversation.js", SCRIPT, include_str!("page/conversation.js")),
+    ("/list.js", SCRIPT, include_str!("page/list.js")),
     ("/words.js", SCRIPT, include_str!("page/words.js")),
     ("/dom.js", SCRIPT, include_str!("page/dom.js")),
 ];
@@ -88,6 +90,7 @@ async fn route(app: Arc<App>, request: Parts, body: Incoming) -> Result<Response
             Ok(respond("text/plain; version=0.0.4; charset=utf-8", whole(app.metrics.render())))
         }
         "/models" => Ok(models(&app)),
+        "/newest" => Ok(as_json(&app.journal.newest())),
         "/status" => Ok(status(&app, &request)),
         "/events" => Ok(respond("text/event-stream", feed::follow(&app, &request.headers))),
         "/explain" if request.method == Method::POST => explain::handle(app, request, body).await,
@@ -103,7 +106,7 @@ fn check_token(access: &Access, request: &Parts) -> Result<(), Error> {
     let is_in_query = parameter(request, "token")
         .is_some_and(|it| is_token(&it) || is_token(&it.replace(' ', "+")));
     let is_presented =
-        is_in_query || credentials::presents_one_of(std::slice::from_ref(token), &request.headers);
+        is_in_query || credentials::presented([&**token].into_iter(), &request.headers).is_some();
     if is_presented { Ok(()) } else { Err(Error::WrongAdminToken) }
 }
 
@@ -131,8 +134,12 @@ struct Status<'a> {
 /// All that the page shows. It changes with the page, so programs should use the other routes.
 fn status(app: &App, request: &Parts) -> Response<Body> {
     let text = |name| parameter(request, name).unwrap_or_default().trim().to_lowercase();
+    let number = |name| text(name).parse::<u64>().ok();
+    let most = ["rows", "one_shots"].map(|name| text(name).parse().unwrap_or(USUAL_ROWS));
+    let listing =
+        Listing { search: text("search"), between_ms: number("from").zip(number("to")), most };
     let chosen = u64::from_str_radix(&text("conversation"), 16).ok();
-    let (recent, mut last_id) = (app.events.subscribe(), text("after").parse().unwrap_or(0));
+    let (recent, mut last_id) = (app.events.subscribe(), number("after").unwrap_or(0));
     let next = || recent.borrow().after(last_id).inspect(|(id, _)| last_id = *id);
     let events: Vec<_> = std::iter::from_fn(next).take(MAX_EVENTS_AT_ONCE).collect();
     let config = app.config();
@@ -142,7 +149,7 @@ fn status(app: &App, request: &Parts) -> Response<Body> {
         version: env!("CARGO_PKG_VERSION"),
         base_url: &app.base_url,
         upstreams,
-        report: app.journal.report(&text("search")),
+        report: app.journal.report(&listing, &config.settings.models),
         events,
         conversation: chosen.and_then(|id| app.journal.conversation(id)),
     })

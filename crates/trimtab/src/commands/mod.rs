@@ -8,6 +8,7 @@ mod run;
 mod serve;
 mod service;
 mod signals;
+mod status;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -25,10 +26,10 @@ use crate::settings::Sources;
 const EXAMPLES: &str = "\
 Examples:
   trimtab run --upstream localhost:11434 -- claude  Run a coding agent through it
-  trimtab replay ~/.claude/projects --window 32768  See what it would have done for you
+  trimtab replay ~/.claude/projects                 See what a cap would save you
   trimtab --upstream http://localhost:11434         Serve in front of Ollama
   export OPENAI_BASE_URL=http://127.0.0.1:8484/v1   ...and point clients at it
-  trimtab --max-prompt-tokens 60000                 Cap what is sent to OpenAI
+  trimtab --max-prompt-tokens 80k                   Cap what is sent to OpenAI
   trimtab doctor --upstream http://localhost:8080   See what a server publishes
   trimtab explain request.json --window 8192        See what would be cut
 
@@ -51,6 +52,7 @@ pub(crate) fn run() -> Result<ExitCode> {
         Some(("explain", matches)) => explain::run(&parse(matches), &Sources::new(matches)),
         Some(("replay", matches)) => replay::run(&parse(matches), &Sources::new(matches)),
         Some(("run", matches)) => run::run(parse(matches), &Sources::new(matches).for_child()),
+        Some(("status", matches)) => status::run(&parse(matches), &Sources::new(matches)),
         Some(("doctor", matches)) => doctor::run(&parse(matches), &Sources::new(matches)),
         Some((_, matches)) => {
             let mut script = Vec::new();
@@ -76,6 +78,7 @@ fn command() -> Command {
         .args(Sources::flags())
         .subcommand(run::Options::augment_args(Command::new("run")))
         .subcommand(replay::Options::augment_args(Command::new("replay")))
+        .subcommand(status::Options::augment_args(Command::new("status")))
         .subcommand(explain::Options::augment_args(Command::new("explain")))
         .subcommand(doctor::Options::augment_args(Command::new("doctor")))
         .subcommand(Completions::augment_args(Command::new("completions")))

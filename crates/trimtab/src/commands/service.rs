@@ -171,7 +171,7 @@ pub(super) fn check(settings: &Settings, listen: SocketAddr) -> Result<()> {
     settings.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     ensure!(
         !settings.access.holds_key
-            || !settings.access.client_keys.is_empty()
+            || !settings.access.clients.is_empty()
             || listen.ip().is_loopback(),
         "--listen {listen}: trimtab holds an upstream key, and anyone who reaches this address could spend it; \
          set client keys (--client-keys or TRIMTAB_CLIENT_KEYS), or listen on 127.0.0.1"

@@ -20,13 +20,16 @@ pub(crate) fn all(headers: &HeaderMap) -> Cow<'_, [u8]> {
     values.fold(first, |all, value| [&all, &b"\n"[..], value].concat().into())
 }
 
-/// Compares with every key, in time that does not depend on how much of one is right.
-pub(crate) fn presents_one_of(keys: &[String], headers: &HeaderMap) -> bool {
-    let mut is_known = Choice::from(0);
-    for (_, value) in headers.iter().filter(|(name, _)| is_credential(name)) {
-        keys.iter().for_each(|key| is_known |= key.as_bytes().ct_eq(bare_key(value)));
-    }
-    is_known.into()
+/// The first of `keys` that is presented. It compares with all, in time that does not depend on how much of one is right.
+pub(crate) fn presented<'a>(
+    keys: impl Iterator<Item = &'a str>,
+    headers: &HeaderMap,
+) -> Option<usize> {
+    let values =
+        || headers.iter().filter(|(name, _)| is_credential(name)).map(|(_, it)| bare_key(it));
+    let is_presented =
+        |key: &str| values().fold(Choice::from(0), |found, it| found | key.as_bytes().ct_eq(it));
+    keys.enumerate().filter(|(_, key)| is_presented(key).into()).map(|(at, _)| at).min()
 }
 
 /// A credential header's value without the word `Bearer`.

@@ -1,5 +1,7 @@
 //! trimtab's own errors. Each says who failed and what to do, in the envelope of the client's API.
 
+use std::num::NonZeroU32;
+
 use hyper::header::{CONTENT_TYPE, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE};
 use hyper::{Response, StatusCode};
 use trimtab_core::Format;
@@ -24,6 +26,11 @@ pub(crate) enum Error {
          max_body_size of {limit}. Compact it, or start a new one."
     )]
     Outgrown { size: usize, limit: usize, is_stream: bool },
+    #[error(
+        "prompts are capped at {cap} tokens, and this request cannot be held to that ({reason}). Send the whole \
+         history as JSON, by Chat Completions, Responses, Messages or /api/chat."
+    )]
+    Uncappable { cap: NonZeroU32, reason: &'static str },
     #[error("the request body is larger than {0} bytes. Send less, or raise max_body_size.")]
     TooLarge(usize),
     #[error("the client did not finish sending the request body.")]
@@ -56,7 +63,7 @@ pub(crate) enum Error {
     #[error("there is nothing at this path of the admin port. The API is on the other port.")]
     NotFound,
     #[error(
-        "what is sent over a WebSocket cannot be fitted. Send it over HTTP, or set websockets to tunnel."
+        "what is sent over a WebSocket cannot be fitted. Send it over HTTP, or, if there is no strict cap, set websockets to tunnel."
     )]
     UseHttp,
 }
@@ -101,6 +108,7 @@ impl Error {
             Self::DoesNotFit { .. } | Self::Outgrown { .. } => {
                 (S::BAD_REQUEST, "context_length_exceeded")
             }
+            Self::Uncappable { .. } => (S::BAD_REQUEST, "cannot_be_capped"),
             Self::TooLarge(_) => (S::PAYLOAD_TOO_LARGE, "request_too_large"),
             Self::Incomplete => (S::BAD_REQUEST, "request_incomplete"),
             Self::Stalled => (S::REQUEST_TIMEOUT, "request_timeout"),

@@ -10,11 +10,11 @@ use trimtab_core::{Budget, Exchange, Recovery, Refusal, Request};
 use super::answer::Answer;
 use super::in_flight::InFlight;
 use super::intake::Reservation;
-use super::tap::Tap;
+use super::tap::{Owner, Tap};
 use super::{Call, Error, INTERNAL_ERROR, Relay, error, headers};
 use crate::net::Failure;
 use crate::resolve::Route;
-use crate::telemetry::{Ending, Held};
+use crate::telemetry::{Ending, Held, Record};
 use crate::upstream::{Head, Reply, Upstream};
 
 /// A request that has been read.
@@ -52,11 +52,11 @@ impl Call<'_> {
         let (app, config, uri) = (self.app, self.config, self.request.uri.clone());
         let mut route =
             Route::of(&config.settings, &request, request.model(), uri.path(), self.arrival);
-        headers::amend(&mut route, &self.request.headers)?;
+        headers::amend(&mut route, self.client, &self.request.headers)?;
         let (upstream, model) = (&config.upstreams[route.index], route.model);
         let head = fitted_head(self.head_for(upstream)?);
         // Finding the window can take minutes, and a client that leaves meanwhile is counted too.
-        let tally = app.metrics.tally(upstream.name(), Some(model));
+        let tally = app.metrics.tally(upstream.name(), Some(model), self.tags.client.as_deref());
         let slot = route
             .question()
             .map(|it| app.discovery.slot(upstream.url(), model, it, request.caller()));
@@ -72,13 +72,15 @@ impl Call<'_> {
         let exchange = app.offload.run_for(size, fitting).await;
         let names = tally.hand_over();
         let Some(exchange) = exchange else {
+            self.check_unread_against_cap(upstream, decoded, INTERNAL_ERROR).await?;
             return self.pass(upstream, vec![received].into(), Some(INTERNAL_ERROR)).await;
         };
         app.metrics.fitted(request.format(), reading_time + started.elapsed());
         if let Some(folder) = route.capture {
             app.capture.save(folder, exchange.conversation(), &decoded);
         }
-        let in_flight = InFlight::new(app, names, exchange, slot, reservation);
+        let in_flight =
+            InFlight::new(app, Record::new(names, self.tags.clone(), exchange), slot, reservation);
         Ok(Sender { call: self, upstream, head, received, size }.drive(in_flight).await)
     }
 }
@@ -113,7 +115,7 @@ impl Sender<'_> {
                 // A stream can run for minutes, and other replicas should not wait that long for its plan.
                 in_flight.publish();
                 Some(Tap::stream(
-                    in_flight,
+                    Owner::Fitted(in_flight),
                     response.headers_mut(),
                     asks_usage,
                     Held::new(&app.metrics.open_streams),
@@ -125,7 +127,7 @@ impl Sender<'_> {
                     &app.metrics.buffered_bytes,
                     &self.call.config.settings.limits,
                 );
-                let tap = Tap::whole(in_flight, response.headers(), reservation);
+                let tap = Tap::whole(Owner::Fitted(in_flight), response.headers(), reservation);
                 // Most short replies arrive with their head.
                 if let Some(body) = response.body_mut().take_whole() {
                     tap.take_whole(body.clone());

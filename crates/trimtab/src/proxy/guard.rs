@@ -8,9 +8,8 @@ use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
 
 use super::Error;
-use crate::net::credentials::presents_one_of;
-use crate::net::{BaseUrl, url};
-use crate::settings::Access;
+use crate::net::{BaseUrl, credentials, url};
+use crate::settings::{Access, Client};
 use crate::upstream::OWN_VIA;
 
 /// `trimtab doctor` sends this, and any trimtab answers it as a loop.
@@ -19,14 +18,14 @@ pub(crate) const DOCTOR_VIA: &str = "1.1 trimtab-doctor";
 const UNTRUSTED_HOST: Error = Error::Forbidden("Host", "allowed_hosts");
 
 /// Whether a request may be given a key that trimtab holds.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Admission {
-    Full,
+pub(super) enum Admission<'a> {
+    /// With the client, if clients have keys.
+    Full(Option<&'a Client>),
     /// A browser's preflight, which cannot carry a client key and is answered here.
     Preflight,
 }
 
-pub(super) fn admit(access: &Access, request: &Parts) -> Result<Admission, Error> {
+pub(super) fn admit<'a>(access: &'a Access, request: &Parts) -> Result<Admission<'a>, Error> {
     let hops = request
         .headers
         .get_all(VIA)
@@ -41,19 +40,26 @@ pub(super) fn admit(access: &Access, request: &Parts) -> Result<Admission, Error
     if request.method == Method::CONNECT || request.method == Method::TRACE && access.holds_key {
         return Err(Error::Invalid(format!("{} is not relayed", request.method)));
     }
-    if access.client_keys.is_empty() {
+    if access.clients.is_empty() {
         if access.holds_key {
             check_host(access, request)?;
             check_origin(access, &request.headers)?;
         }
-    } else if request.method == Method::OPTIONS
+        return Ok(Admission::Full(None));
+    }
+    if request.method == Method::OPTIONS
         && request.headers.contains_key(ACCESS_CONTROL_REQUEST_METHOD)
     {
         return Ok(Admission::Preflight);
-    } else if !presents_one_of(&access.client_keys, &request.headers) {
-        return Err(Error::WrongClientKey);
     }
-    Ok(Admission::Full)
+    client(access, &request.headers)
+        .map(|it| Admission::Full(Some(it)))
+        .ok_or(Error::WrongClientKey)
+}
+
+/// The client whose key a request presents.
+pub(crate) fn client<'a>(access: &'a Access, headers: &HeaderMap) -> Option<&'a Client> {
+    access.clients.get(credentials::presented(access.clients.iter().map(|it| &*it.key), headers)?)
 }
 
 /// Refuses a name that a web page could have pointed at this machine.
@@ -82,7 +88,7 @@ pub(super) fn foreign_host(
     };
     if is_own()
         || !upstream.is_loopback()
-        || !access.client_keys.is_empty()
+        || !access.clients.is_empty()
         || has_trusted_host(access, request, is_private)
     {
         return Ok(None);

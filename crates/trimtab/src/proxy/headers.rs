@@ -3,10 +3,10 @@
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use trimtab_core::{Exchange, Mode};
 
-use super::Error;
+use super::{Error, cap};
 use crate::net::credentials::is_credential;
 use crate::resolve::Route;
-use crate::settings::{self, MODES};
+use crate::settings::{self, Client, MODES};
 use crate::telemetry::{RequestId, hex_digits};
 
 macro_rules! names {
@@ -87,12 +87,20 @@ fn remove(headers: &mut HeaderMap, is_unwanted: impl Fn(&HeaderName) -> bool) {
     }
 }
 
-/// Changes the policy as a request's own headers ask.
-pub(crate) fn amend(route: &mut Route, headers: &HeaderMap) -> Result<(), Error> {
-    let policy = &mut route.policy;
-    // Observing sends the whole request, and the operator pays for a key that trimtab holds.
-    let must_trim =
-        route.upstream.holds_key && policy.max_prompt_tokens.is_some() && policy.mode == Mode::Trim;
+/// Changes the policy as a request's client and its own headers ask.
+pub(crate) fn amend(
+    route: &mut Route,
+    client: Option<&Client>,
+    headers: &HeaderMap,
+) -> Result<(), Error> {
+    let (policy, clients_cap) = (&mut route.policy, client.and_then(|it| it.cap));
+    if clients_cap.is_some() {
+        policy.to_mut().max_prompt_tokens = cap::lowest(policy, client);
+    }
+    // Observing sends the whole request, which must not get round a cap that protects someone else's bill.
+    let is_binding =
+        route.upstream.holds_key || clients_cap.is_some() || cap::strict(policy, client).is_some();
+    let must_trim = is_binding && policy.max_prompt_tokens.is_some() && policy.mode == Mode::Trim;
     let text = |name| {
         headers.get(name).map(|value: &HeaderValue| value.to_str().unwrap_or_default().trim())
     };

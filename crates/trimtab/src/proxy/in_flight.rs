@@ -11,7 +11,7 @@ use super::{Error, Relay, headers};
 use crate::app::App;
 use crate::discovery::Slot;
 use crate::net::Failure;
-use crate::telemetry::{Accepted, Ending, Names, Record};
+use crate::telemetry::{Accepted, Ending, Record};
 
 /// A request's body is kept until its reply ends, to tell whether a late error only quotes it. Once
 /// bodies take this share of `max_buffered_size`, they are let go as soon as the reply begins.
@@ -33,13 +33,12 @@ pub(super) struct InFlight {
 impl InFlight {
     pub(super) fn new(
         app: &Arc<App>,
-        names: Arc<Names>,
-        exchange: Exchange,
+        record: Record,
         slot: Option<Slot>,
         reservation: Reservation,
     ) -> Self {
-        let (app, record) = (Arc::clone(app), Record::new(names, exchange));
-        Self { app, record, slot, reservation, receipt: None, footprint: None }
+        app.journal.begin(&record.origin);
+        Self { app: Arc::clone(app), record, slot, reservation, receipt: None, footprint: None }
     }
 
     pub(super) fn exchange(&self) -> &Exchange {
@@ -146,6 +145,6 @@ impl Drop for InFlight {
     fn drop(&mut self) {
         self.record.log();
         self.app.metrics.record(&self.record);
-        self.app.journal.record(&self.record);
+        self.app.journal.record(&self.record, &self.app.config.load().settings.models);
     }
 }

@@ -1,6 +1,7 @@
 //! The request path: admit a request, then fit it or pass it through.
 
 mod answer;
+mod cap;
 mod coding;
 mod error;
 mod fit;
@@ -34,7 +35,8 @@ use crate::app::{App, Config};
 use crate::net::{Login, Vendor, credentials};
 use crate::resolve::{Arrival, Route};
 use crate::server::Lease;
-use crate::telemetry::{Held, Names};
+use crate::settings::Client;
+use crate::telemetry::{Held, Names, Tags, log_tagged};
 use crate::upstream::{Head, Payload, Upstream};
 
 /// Other endpoints' bodies up to this size are held, so that a stale connection cannot lose them.
@@ -49,6 +51,8 @@ struct Call<'a> {
     config: &'a Config,
     request: &'a mut Parts,
     arrival: Arrival,
+    client: Option<&'a Client>,
+    tags: &'a Tags,
     lease: &'a Lease,
     in_flight: Held,
 }
@@ -65,15 +69,17 @@ pub(crate) async fn handle(
     let format = Format::of_path(request.uri.path()).filter(|_| request.method == Method::POST);
     let access = &config.settings.access;
     // The upstream never sees a preflight that client keys apply to, so its answers lack these.
-    let has_client_keys = !access.client_keys.is_empty();
+    let has_client_keys = !access.clients.is_empty();
     let origin = has_client_keys.then(|| request.headers.get(header::ORIGIN).cloned()).flatten();
     let admission = if lease.is_over_limit() {
         Err(Error::Overloaded("max_connections"))
     } else {
         guard::admit(access, &request)
     };
+    let client = if let Ok(Admission::Full(client)) = admission { client } else { None };
+    let tags = Tags::new(client.and_then(|it| it.name.clone()), &request.headers);
     let outcome = match admission {
-        Ok(Admission::Full) => {
+        Ok(Admission::Full(_)) => {
             let in_flight = Held::new(&app.metrics.requests_in_flight);
             let arrival = Arrival { upstream, login: Login::of_request(&request.headers) };
             Call {
@@ -81,6 +87,8 @@ pub(crate) async fn handle(
                 config: &config,
                 request: &mut request,
                 arrival,
+                client,
+                tags: &tags,
                 lease: &lease,
                 in_flight,
             }
@@ -98,7 +106,7 @@ pub(crate) async fn handle(
         Vendor::Ollama if request.uri.path() != "/" => Format::Ollama,
         _ => Format::Chat,
     };
-    let mut response = outcome.unwrap_or_else(|error| refuse(&app, envelope(), error));
+    let mut response = outcome.unwrap_or_else(|error| refuse(&app, &tags, envelope(), error));
     if let Some(origin) = origin {
         response.headers_mut().entry(header::ACCESS_CONTROL_ALLOW_ORIGIN).or_insert(origin);
     }
@@ -119,9 +127,14 @@ impl<'a> Call<'a> {
             .headers
             .get(header::UPGRADE)
             .is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(b"websocket"))
-            && Format::of_path(self.request.uri.path()).is_some()
         {
             self.admit_websocket()?;
+        }
+        if format.is_none()
+            && let Err(error) = self.check_size_against_cap(body.size_hint().exact())
+        {
+            intake::discard(&self.request.headers, body);
+            return Err(error);
         }
         if format.is_none() && !self.is_worth_holding(&body) {
             let upstream = self.route(Bytes::new()).await;
@@ -141,7 +154,9 @@ impl<'a> Call<'a> {
         };
         let Some(decoded) = decoded else {
             // An upstream may ignore a coding that it does not know, and bill the whole body.
-            if config.settings.access.holds_key && config.settings.models.has_cap() {
+            let has_cap =
+                config.settings.models.has_cap() || self.client.is_some_and(|it| it.cap.is_some());
+            if config.settings.access.holds_key && has_cap {
                 return Err(Error::Invalid("its content-encoding cannot be decoded".into()));
             }
             return self.pass_held(received, Bytes::new(), Some("encoding")).await;
@@ -154,7 +169,7 @@ impl<'a> Call<'a> {
             }
             None => self.pass_held(received, decoded, Some(INTERNAL_ERROR)).await,
             Some(Err(reason)) => {
-                tracing::debug!("forwarding a request unread: {reason}");
+                log_tagged!(debug, self.tags, {}, "a request cannot be read: {reason}");
                 self.pass_held(received, decoded, Some(reason.label())).await
             }
         }
@@ -190,7 +205,10 @@ impl<'a> Call<'a> {
         decoded: Bytes,
         unread: Option<&'static str>,
     ) -> Result<Response<Relay>, Error> {
-        let upstream = self.route(decoded).await;
+        let upstream = self.route(decoded.clone()).await;
+        if let Some(reason) = unread {
+            self.check_unread_against_cap(upstream, decoded, reason).await?;
+        }
         self.pass(upstream, vec![received].into(), unread).await
     }
 
@@ -221,7 +239,7 @@ impl<'a> Call<'a> {
             guard::foreign_host(&self.config.settings.access, self.request, upstream.url())?;
         let mut headers = self.request.headers.clone();
         // A client key is for trimtab alone.
-        let has_client_keys = !self.config.settings.access.client_keys.is_empty();
+        let has_client_keys = !self.config.settings.access.clients.is_empty();
         headers::prepare_request(
             &mut headers,
             has_client_keys || upstream.settings.replaces_credentials,
@@ -256,8 +274,8 @@ impl<'a> Call<'a> {
     }
 }
 
-fn refuse(app: &App, format: Format, error: Error) -> Response<Relay> {
-    tracing::warn!("{error}");
+fn refuse(app: &App, tags: &Tags, format: Format, error: Error) -> Response<Relay> {
+    log_tagged!(warn, tags, {}, "{error}");
     app.metrics.error(error.code());
     app.journal.failed(None, error.to_string());
     error.into_response(format)

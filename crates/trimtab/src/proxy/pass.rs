@@ -5,17 +5,21 @@ use std::pin::pin;
 use std::sync::{Arc, Once};
 
 use hyper::header::{CONNECTION, CONTENT_LENGTH, HeaderValue, UPGRADE};
+use hyper::http::request::Parts;
 use hyper::upgrade::OnUpgrade;
-use hyper::{Response, StatusCode};
+use hyper::{Method, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use tokio::io::copy_bidirectional;
+use trimtab_core::Format;
 
+use super::intake::Reservation;
+use super::tap::{Owner, Tap};
 use super::{Call, Error, Relay, headers};
-use crate::net::Failure;
-use crate::telemetry::{Names, Outcome};
-use crate::upstream::{Payload, Upstream};
+use crate::net::{Failure, Vendor};
+use crate::telemetry::{Held, Names, Outcome};
+use crate::upstream::{Payload, Reply, Upstream};
 
-const BYTES_PER_TOKEN: u32 = 4;
+pub(super) const BYTES_PER_TOKEN: u32 = 4;
 const MIN_WINDOW: u32 = 256;
 const MAX_SHOWN_PATH: usize = 80;
 /// Bodies at such paths are large for other reasons.
@@ -32,10 +36,19 @@ const NO_PROMPTS: [&str; 10] = [
     "/images",
 ];
 
+pub(super) fn may_hold_prompt(request: &Parts) -> bool {
+    !NO_PROMPTS.iter().any(|it| request.uri.path().contains(it))
+        && !headers::has_type(&request.headers, "multipart/")
+}
+
 impl Call<'_> {
-    /// A WebSocket to a path that is otherwise fitted.
     pub(super) fn admit_websocket(&self) -> Result<(), Error> {
         static WARNING: Once = Once::new();
+        if self.lowest_strict_cap().is_some() {
+            return Err(Error::UseHttp);
+        } else if Format::of_path(self.request.uri.path()).is_none() {
+            return Ok(());
+        }
         let is_codex = |name| {
             let value = self.request.headers.get(name).and_then(|it| it.to_str().ok());
             value.is_some_and(|value| value.to_lowercase().contains("codex"))
@@ -59,10 +72,7 @@ impl Call<'_> {
         let (path, headers) = (self.request.uri.path(), &self.request.headers);
         let size = headers.get(CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse::<u32>().ok());
         let tokens = size.unwrap_or(0) / BYTES_PER_TOKEN;
-        if tokens < MIN_WINDOW
-            || NO_PROMPTS.iter().any(|it| path.contains(it))
-            || headers::has_type(headers, "multipart/")
-        {
+        if tokens < MIN_WINDOW || !may_hold_prompt(self.request) {
             return;
         }
         let known = self
@@ -81,6 +91,38 @@ impl Call<'_> {
         }
     }
 
+    /// Watches a reply for its usage, if it may have one.
+    fn tap(&self, upstream: &Upstream, response: &mut Response<Reply>) -> Option<Tap> {
+        if self.request.method != Method::POST || !response.status().is_success() {
+            return None;
+        }
+        let (path, metrics) = (self.request.uri.path(), &self.app.metrics);
+        let format = Format::of_path(path).unwrap_or(
+            match Vendor::of_request(path, &self.request.headers) {
+                Vendor::OpenAi => Format::Chat,
+                Vendor::Anthropic => Format::Messages,
+                Vendor::Ollama => Format::Ollama,
+            },
+        );
+        let (app, client) = (Arc::clone(self.app), self.tags.client.clone());
+        let (owner, headers) = (
+            Owner::Passed { app, format, upstream: upstream.name().to_owned(), client },
+            response.headers_mut(),
+        );
+        if headers::has_type(headers, "application/json") {
+            Some(Tap::whole(
+                owner,
+                headers,
+                Reservation::new(&metrics.buffered_bytes, &self.config.settings.limits),
+            ))
+        } else {
+            let is_stream = ["text/event-stream", "application/x-ndjson"]
+                .iter()
+                .any(|it| headers::has_type(headers, it));
+            is_stream.then(|| Tap::stream(owner, headers, false, Held::new(&metrics.open_streams)))
+        }
+    }
+
     /// `unread` says why a request to a path that is fitted is not.
     pub(super) async fn pass(
         self,
@@ -88,7 +130,7 @@ impl Call<'_> {
         payload: Payload,
         unread: Option<&'static str>,
     ) -> Result<Response<Relay>, Error> {
-        let mut tally = self.app.metrics.tally(upstream.name(), None);
+        let mut tally = self.app.metrics.tally(upstream.name(), None, self.tags.client.as_deref());
         unread.into_iter().for_each(|reason| self.app.metrics.unread(reason));
         self.app.journal.unfitted(unread.unwrap_or("other_endpoint"));
         self.warn_if_oversized(upstream);
@@ -111,7 +153,8 @@ impl Call<'_> {
         let switches = response.status() == StatusCode::SWITCHING_PROTOCOLS;
         let Some((_, client)) = offer.filter(|_| switches) else {
             headers::remove_hop_by_hop(response.headers_mut());
-            return Ok(response.map(|reply| Relay::new(reply, None, self.in_flight)));
+            let tap = self.tap(upstream, &mut response);
+            return Ok(response.map(|reply| Relay::new(reply, tap, self.in_flight)));
         };
         let mut server = pin!(hyper::upgrade::on(&mut response));
         let server = poll_fn(|cx| {

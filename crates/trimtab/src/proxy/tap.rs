@@ -1,6 +1,7 @@
 //! Watches a successful response for its usage, and for how it ends.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use hyper::header::{CONTENT_ENCODING, CONTENT_LENGTH, HeaderMap};
@@ -9,6 +10,7 @@ use trimtab_core::{Format, ReplyStart, StreamReader, Usage};
 use super::coding::{Coding, Decoder};
 use super::in_flight::InFlight;
 use super::intake::Reservation;
+use crate::app::App;
 use crate::net::Failure;
 use crate::telemetry::Held;
 
@@ -17,8 +19,30 @@ const MAX_REPLY: usize = 16 << 20;
 
 pub(super) struct Tap {
     /// Until the reply has ended.
-    in_flight: Option<InFlight>,
+    owner: Option<Owner>,
     watch: Watch,
+}
+
+/// The request that a reply answers.
+#[expect(clippy::large_enum_variant, reason = "the large one is the usual one")]
+pub(super) enum Owner {
+    Fitted(InFlight),
+    /// Only its usage is counted.
+    Passed {
+        app: Arc<App>,
+        format: Format,
+        upstream: String,
+        client: Option<Arc<str>>,
+    },
+}
+
+impl Owner {
+    fn format(&self) -> Format {
+        match self {
+            Self::Fitted(in_flight) => in_flight.exchange().request().format(),
+            Self::Passed { format, .. } => *format,
+        }
+    }
 }
 
 /// Why no more of a reply will come.
@@ -47,20 +71,16 @@ enum Watch {
 }
 
 impl Tap {
-    pub(super) fn whole(
-        in_flight: InFlight,
-        headers: &HeaderMap,
-        reservation: Reservation,
-    ) -> Self {
-        let (format, coding) = (in_flight.exchange().request().format(), Coding::of(headers));
+    pub(super) fn whole(owner: Owner, headers: &HeaderMap, reservation: Reservation) -> Self {
+        let (format, coding) = (owner.format(), Coding::of(headers));
         let watch = Watch::Whole { format, coding, pieces: Vec::new(), size: 0, reservation };
-        Self { in_flight: Some(in_flight), watch }
+        Self { owner: Some(owner), watch }
     }
 
     /// Hiding an event changes the stream's length and takes its compression off, so this amends
     /// the response's `headers`.
     pub(super) fn stream(
-        in_flight: InFlight,
+        owner: Owner,
         headers: &mut HeaderMap,
         hides_usage: bool,
         open: Held,
@@ -72,12 +92,12 @@ impl Tap {
             headers.remove(CONTENT_ENCODING);
         }
         let watch = Watch::Stream {
-            reader: StreamReader::new(in_flight.exchange().request().format(), hides_usage),
+            reader: StreamReader::new(owner.format(), hides_usage),
             decoder: (coding != Coding::Identity).then(|| Decoder::new(coding)),
             relays_decoded: hides_usage,
             _open: open,
         };
-        Self { in_flight: Some(in_flight), watch }
+        Self { owner: Some(owner), watch }
     }
 
     pub(super) fn push(
@@ -133,7 +153,7 @@ impl Tap {
     }
 
     fn end(&mut self, end: End) {
-        let Some(mut in_flight) = self.in_flight.take() else { return };
+        let Some(owner) = self.owner.take() else { return };
         let of_body = |format, body: &[u8]| {
             (ReplyStart::of_reply(format, body), Usage::of_reply(format, body))
         };
@@ -146,6 +166,14 @@ impl Tap {
             }
             Watch::Stream { reader, .. } => (reader.outcome(), reader.usage().cloned()),
             Watch::Nothing => (ReplyStart::Reply, None),
+        };
+        let mut in_flight = match owner {
+            Owner::Fitted(in_flight) => in_flight,
+            Owner::Passed { app, upstream, client, .. } => {
+                return usage
+                    .iter()
+                    .for_each(|it| app.metrics.unfitted_usage(&upstream, client.as_deref(), it));
+            }
         };
         if let ReplyStart::Error(refusal) = outcome
             && !refusal.as_ref().is_some_and(|it| in_flight.exchange().is_reply(it))

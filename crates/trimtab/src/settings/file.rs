@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, bail};
 use toml::{Table, Value};
 
+use super::clients;
 use super::table::{Group, SETTINGS};
 use super::values::Values;
 use crate::text_file;
@@ -17,6 +18,7 @@ pub(super) struct File {
     pub(super) general: Values,
     pub(super) models: Vec<(String, Values)>,
     pub(super) upstreams: Vec<UpstreamEntry>,
+    pub(super) clients: Vec<(String, Values)>,
 }
 
 pub(super) struct UpstreamEntry {
@@ -47,6 +49,10 @@ impl File {
         for (pattern, entry) in sections(&mut table, "models", file)? {
             let values = values(entry, &model_keys, &format!("[models.{pattern:?}] in {file}"))?;
             parsed.models.push((pattern, values));
+        }
+        for (name, entry) in sections(&mut table, "clients", file)? {
+            let values = values(entry, clients::KEYS, &format!("[clients.{name:?}] in {file}"))?;
+            parsed.clients.push((name, values));
         }
         for (name, mut entry) in sections(&mut table, "upstreams", file)? {
             let place = format!("[upstreams.{name}] in {file}");
@@ -86,7 +92,7 @@ fn values(table: Table, known: &[&'static str], place: &str) -> Result<Values> {
     for (written, value) in table {
         if value.is_table() {
             bail!(
-                "{place}: unexpected table {written:?}; tables go under [models] or [upstreams], \
+                "{place}: unexpected table {written:?}; tables go under [models], [upstreams] or [clients], \
                  and a name with a dot needs quotes, as in [models.\"gpt-4.1\"]"
             );
         }

@@ -1,5 +1,6 @@
 //! Settings from flags, variables and a file, in that order of precedence, checked once.
 
+mod clients;
 mod file;
 mod models;
 mod table;
@@ -15,14 +16,17 @@ use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches};
 use tracing::Level;
 
+pub(crate) use clients::{Client, MAX_NAMED_CLIENTS};
 pub(crate) use models::{MODES, Models};
 pub(crate) use upstreams::UpstreamSettings;
 pub(crate) use values::tokens;
 
 use self::file::File;
 use self::table::{Group, SETTINGS};
-use self::upstreams::Keys;
-use self::values::{Values, address, duration, one_of, positive, size};
+use self::values::{Keys, Values, address, duration, one_of, positive, size};
+
+/// `trimtab run` sets this variable for its command, so that `trimtab status` finds the proxy.
+pub(crate) const STATUS_URL: &str = "TRIMTAB_STATUS_URL";
 
 const MAX_THREADS: u32 = 1_024;
 
@@ -69,7 +73,8 @@ pub(crate) struct Limits {
 
 pub(crate) struct Access {
     pub(crate) holds_key: bool,
-    pub(crate) client_keys: Vec<String>,
+    /// If there are any, each request must present the key of one.
+    pub(crate) clients: Vec<Client>,
     pub(crate) admin_token: Option<String>,
     pub(crate) allowed_hosts: Vec<String>,
     pub(crate) allowed_origins: Vec<String>,
@@ -129,6 +134,10 @@ impl Sources {
         self
     }
 
+    pub(crate) fn has_flag(&self, key: &str) -> bool {
+        self.values.origin(key).is_some_and(|origin| origin.starts_with("--"))
+    }
+
     /// These sources once for each number of tokens that the setting `key` lists.
     pub(crate) fn for_each(&self, key: &'static str) -> Result<Vec<Self>> {
         let with = |size: &String| {
@@ -149,7 +158,6 @@ impl Sources {
         self.load_with(Keys::Read)
     }
 
-    /// For a command that calls nobody, and so must not fail for want of a key.
     pub(crate) fn load_without_keys(&self) -> Result<Settings> {
         self.load_with(Keys::Skip)
     }
@@ -184,7 +192,7 @@ impl Sources {
             limits: Limits::new(&values)?,
             access: Access {
                 holds_key: upstreams.iter().any(|upstream| upstream.holds_key),
-                client_keys: values.list("client_keys"),
+                clients: clients::resolve(&values, &file.clients, keys)?,
                 admin_token: values.text("admin_token").map(str::to_owned),
                 allowed_hosts: values.list("allowed_hosts"),
                 allowed_origins: values.list("allowed_origins"),
@@ -271,7 +279,9 @@ impl StateLocation {
 fn unknown_variables() -> Vec<String> {
     let names = std::env::vars_os().map(|(name, _)| name.to_string_lossy().into_owned());
     let is_unknown = |name: &String| {
-        name.starts_with("TRIMTAB_") && SETTINGS.iter().all(|it| it.variable() != *name)
+        name.starts_with("TRIMTAB_")
+            && name != STATUS_URL
+            && SETTINGS.iter().all(|it| it.variable() != *name)
     };
     names
         .filter(is_unknown)

@@ -79,7 +79,7 @@ impl Models {
         self.all().any(|it| it.window.is_some())
     }
 
-    fn all(&self) -> impl Iterator<Item = &ModelSettings> {
+    pub(crate) fn all(&self) -> impl Iterator<Item = &ModelSettings> {
         self.entries.iter().map(|(_, it)| it).chain([&self.general])
     }
 

@@ -58,7 +58,7 @@ settings! {
         upstream "URL" = "https://api.openai.com/v1", "The server to forward to; unless it is set, Messages requests go to Anthropic";
         listen "ADDR" = "127.0.0.1:8484", "Where clients connect; port 0 picks a free one";
         admin_listen "ADDR" = "127.0.0.1:8485", "Where the status page and metrics are served";
-        config "PATH" = "", "A TOML file of settings, upstreams and models";
+        config "PATH" = "", "A TOML file of settings, upstreams, models and clients";
         websockets "auto|refuse|tunnel" = "auto", "WebSockets to a fitted path; `auto` refuses clients that are known to fall back to HTTP";
         threads "N" = "", "Worker threads [default: all cores]";
     }
@@ -70,7 +70,7 @@ settings! {
         trim_to "F" = "", "The share of its room that history takes after a cut [default: 0.75, falling to 0.35 as the room grows]";
         notes "F" = "0.35", "The share of that room for excerpts of what is cut; 0 for none";
         recall "F" = "0.2", "The share of that room for dropped passages that bear on the newest message; 0 for none";
-        oversize "forward|clip|reject" = "", "If what is always kept does not fit [default: forward; clip after a refusal, or where the server would truncate]";
+        oversize "forward|clip|reject" = "", "If what is always kept does not fit; `reject` also makes a cap strict [default: forward; clip after a refusal, or where the server would truncate]";
         mode "trim|observe" = "trim", "`observe` reports what it would cut and cuts nothing";
         keep_first "BOOL" = "true", "Keep the conversation's opening: its rules, files and task";
         keep_tools "NAMES" = "", "Tools that are never folded, whose results are never cleared and whose newest step is kept, separated by commas";

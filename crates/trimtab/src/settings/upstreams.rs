@@ -1,16 +1,15 @@
 //! Where requests go, and with which headers.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use hyper::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 
 use super::file::UpstreamEntry;
 use super::models::Glob;
-use super::values::{Parsed, Values, boolean};
+use super::values::{Keys, Parsed, Values, boolean};
 use crate::net::credentials::{API_KEY, is_credential};
 use crate::net::{BaseUrl, KeyFilter, Vendor, url};
-use crate::text_file;
 
 const DEFAULT: &str = "default";
 
@@ -29,12 +28,6 @@ pub(crate) struct UpstreamSettings {
     pub(crate) ca_file: Option<PathBuf>,
     /// Set where no upstream is named, and each vendor's API goes to a host of its own.
     pub(crate) vendor: Option<Vendor>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Keys {
-    Read,
-    Skip,
 }
 
 /// The first of them takes whatever no other's `models` match.
@@ -153,20 +146,10 @@ fn key(values: &Values, url: &BaseUrl) -> Result<Option<(HeaderName, HeaderValue
     let key_header =
         key_header.unwrap_or(if url.is_anthropics() { API_KEY } else { AUTHORIZATION });
     let scheme = if key_header == AUTHORIZATION { "Bearer " } else { "" };
-    let as_header = |key: String| match key.trim() {
-        "" => Err("the key is empty".to_owned()),
-        key => secret(&format!("{scheme}{key}")),
-    };
-    // Neither message repeats the setting, in case someone put the key itself there.
-    let from_variable = values.optional("api_key_env", |variable| {
-        as_header(
-            std::env::var(variable).map_err(|_| "no environment variable of that name is set")?,
-        )
-    })?;
-    let from_file = values.optional("api_key_file", |path| {
-        as_header(text_file::read(Path::new(path)).map_err(|error| error.root_cause().to_string())?)
-    })?;
-    Ok(from_variable.or(from_file).map(|key| (key_header, key)))
+    let key = values.secret("api_key_env", "api_key_file")?;
+    let value =
+        key.map(|key| secret(&format!("{scheme}{key}"))).transpose().map_err(anyhow::Error::msg)?;
+    Ok(value.map(|value| (key_header, value)))
 }
 
 fn secret(text: &str) -> Parsed<HeaderValue> {

@@ -3,11 +3,21 @@
 use std::collections::HashMap;
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::num::NonZeroU32;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 
+use crate::text_file;
+
 pub(crate) type Parsed<T> = std::result::Result<T, String>;
+
+/// A command that calls nobody must not fail for want of a key.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Keys {
+    Read,
+    Skip,
+}
 
 #[derive(Clone, Default)]
 pub(super) struct Values(HashMap<&'static str, Value>);
@@ -67,6 +77,27 @@ impl Values {
         let name = self.origin(key).unwrap_or(key);
         let parse = |text| parse(text).map_err(|why| anyhow!("{name}: {why}"));
         self.text(key).map(parse).transpose()
+    }
+
+    /// The key in the variable that one setting names, or in the file that the other does. No message
+    /// repeats the setting, in case someone put the key itself there.
+    pub(super) fn secret(&self, variable: &str, file: &str) -> Result<Option<String>> {
+        let checked = |key: String| match key.trim() {
+            "" => Err("the key is empty".to_owned()),
+            key if key.contains(char::is_control) => {
+                Err("the key must be a single line".to_owned())
+            }
+            key => Ok(key.to_owned()),
+        };
+        let from_variable = self.optional(variable, |name| {
+            checked(std::env::var(name).map_err(|_| "no environment variable of that name is set")?)
+        })?;
+        let from_file = self.optional(file, |path| {
+            checked(
+                text_file::read(Path::new(path)).map_err(|error| error.root_cause().to_string())?,
+            )
+        })?;
+        Ok(from_variable.or(from_file))
     }
 
     pub(super) fn required<T>(&self, key: &str, parse: impl Fn(&str) -> Parsed<T>) -> Result<T> {

@@ -32,7 +32,7 @@ macro_rules! families {
 }
 
 families! {
-    requests: IntCounterVec = "requests_total" ["upstream", "model", "outcome"] "Requests, by what became of them.";
+    requests: IntCounterVec = "requests_total" ["upstream", "model", "client", "outcome"] "Requests, by what became of them.";
     formats: IntCounterVec = "fitted_requests_total" ["format"] "Requests that were read and fitted, by their API.";
     errors: IntCounterVec = "errors_total" ["code"] "Errors that trimtab itself answered with.";
     unread: IntCounterVec = "unread_requests_total" ["reason"] "Requests to a fitted endpoint that were forwarded unread.";
@@ -56,8 +56,9 @@ families! {
     notes_tokens: IntCounterVec = "notes_tokens_total" ["upstream", "model"] "Estimated tokens of notes in the requests that were sent.";
     recalled_tokens: IntCounterVec = "recalled_tokens_total" ["upstream", "model"] "Estimated tokens of recalled passages in the requests that were sent.";
     plans: IntCounterVec = "plans_total" ["upstream", "model", "cut"] "Trimmed requests, by whether the cut moved or was reused.";
-    prompt_tokens: IntCounterVec = "prompt_tokens_total" ["upstream", "model"] "Prompt tokens, as the upstream reports them.";
-    cached_tokens: IntCounterVec = "cached_tokens_total" ["upstream", "model"] "Prompt tokens that the upstream reports as cached.";
+    prompt_tokens: IntCounterVec = "prompt_tokens_total" ["upstream", "model", "client"] "Prompt tokens, as the upstream reports them.";
+    cached_tokens: IntCounterVec = "cached_tokens_total" ["upstream", "model", "client"] "Prompt tokens that the upstream reports as cached.";
+    output_tokens: IntCounterVec = "output_tokens_total" ["upstream", "model", "client"] "Output tokens, as the upstream reports them.";
     overflows: IntCounterVec = "overflows_total" ["upstream", "model", "outcome"] "Requests that the upstream refused as too long.";
     truncations: IntCounterVec = "truncations_total" ["upstream", "model"] "Prompts that the upstream seems to have cut silently.";
     probes: IntCounterVec = "probes_total" ["result"] "Times that an upstream was asked for a window.";

@@ -6,7 +6,7 @@ use std::time::Duration;
 use dashmap::DashMap;
 use parking_lot::Mutex;
 use prometheus::{Histogram, IntCounter, IntCounterVec, IntGauge, Registry, TextEncoder};
-use trimtab_core::Format;
+use trimtab_core::{Format, Usage};
 
 use super::families::Families;
 use super::{Ending, Names, Record, Series};
@@ -14,9 +14,9 @@ use super::{Ending, Names, Record, Series};
 /// Models with a label of their own. A model gets one when its upstream first accepts it.
 const MAX_MODELS: usize = 64;
 /// The label of all others.
-const OTHER: &str = "other";
-/// The label of requests that are not fitted, or name no model.
-const NONE: &str = "none";
+pub(super) const OTHER: &str = "other";
+/// The label of requests that are not fitted, or name no model, and of clients without a name.
+pub(super) const NONE: &str = "none";
 
 const NO_LABELS: &[&str] = &[];
 
@@ -124,9 +124,19 @@ impl Metrics {
         self.families.reloads.with_label_values(&[if is_ok { "ok" } else { "failed" }]).inc();
     }
 
-    pub(crate) fn tally<'a>(&'a self, upstream: &'a str, model: Option<&'a str>) -> Tally<'a> {
+    pub(crate) fn tally<'a>(
+        &'a self,
+        upstream: &'a str,
+        model: Option<&'a str>,
+        client: Option<&'a str>,
+    ) -> Tally<'a> {
         let model = model.unwrap_or_default();
-        Tally { metrics: Some(self), upstream, model, outcome: Outcome::Cancelled }
+        Tally { metrics: Some(self), upstream, model, client, outcome: Outcome::Cancelled }
+    }
+
+    /// Counts what a request that was not fitted has cost.
+    pub(crate) fn unfitted_usage(&self, upstream: &str, client: Option<&str>, usage: &Usage) {
+        self.series(upstream, "", false).spending.count_tokens(client, usage);
     }
 
     pub(crate) fn record(&self, record: &Record) {
@@ -182,6 +192,7 @@ pub(crate) struct Tally<'a> {
     metrics: Option<&'a Metrics>,
     upstream: &'a str,
     model: &'a str,
+    client: Option<&'a str>,
     pub(crate) outcome: Outcome,
 }
 
@@ -196,7 +207,10 @@ impl Tally<'_> {
 impl Drop for Tally<'_> {
     fn drop(&mut self) {
         if let Some(metrics) = self.metrics {
-            metrics.series(self.upstream, self.model, false).count_request(self.outcome);
+            metrics
+                .series(self.upstream, self.model, false)
+                .spending
+                .count_request(self.client, self.outcome);
         }
     }
 }

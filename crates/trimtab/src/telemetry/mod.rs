@@ -9,6 +9,8 @@ mod notice;
 mod record;
 mod series;
 mod sink;
+mod spending;
+mod tags;
 
 use std::fmt;
 
@@ -16,14 +18,15 @@ use prometheus::IntGauge;
 use serde::{Deserialize, Serialize, Serializer};
 
 pub(crate) use events::Events;
-pub(crate) use journal::{Detail, Journal, KnownWindow, Report, Totals};
+pub(crate) use journal::{Detail, Journal, KnownWindow, Listing, Report, Totals};
 pub(crate) use metrics::{Metrics, Outcome};
 pub(crate) use notice::{Notice, Origin};
 pub(crate) use record::{Accepted, Ending, Record};
 pub(crate) use series::Series;
+pub(crate) use tags::{Tags, log_tagged};
 
 /// Ties a response's header to its log lines and events.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct RequestId(u64);
 
 impl RequestId {
@@ -50,6 +53,11 @@ impl Serialize for RequestId {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
     }
+}
+
+/// For a field that holds a conversation's id.
+fn as_hex<S: Serializer>(id: &u64, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&format_args!("{id:016x}"))
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]

@@ -7,14 +7,18 @@ use std::time::SystemTime;
 use serde::Serialize;
 use trimtab_core::{Event, Mode, OverflowKind};
 
-use super::{Names, RequestId};
+use super::{Names, RequestId, Tags, log_tagged};
 
 /// The request that an event is about.
-#[derive(Clone)]
+#[derive(Clone, Serialize)]
 pub(crate) struct Origin {
     pub(crate) request_id: RequestId,
+    #[serde(serialize_with = "super::as_hex")]
     pub(crate) conversation: u64,
+    #[serde(flatten)]
     pub(crate) names: Arc<Names>,
+    #[serde(flatten)]
+    pub(crate) tags: Tags,
 }
 
 /// An event with its circumstances. It displays as a line of JSON, made only for a reader.
@@ -32,7 +36,7 @@ impl Notice {
             (tracing::field::display(origin.request_id), &*origin.names);
         macro_rules! line {
             ($level:ident, $name:literal, $($message:tt)*) => {
-                tracing::$level!(event = %$name, request_id, upstream, model, $($message)*)
+                log_tagged!($level, origin.tags, {event = %$name, request_id, upstream, model,}, $($message)*)
             };
         }
         match event {
@@ -89,17 +93,13 @@ impl Serialize for Notice {
             #[serde(flatten)]
             event: &'a Event,
             time: String,
-            request_id: RequestId,
-            conversation: String,
             #[serde(flatten)]
-            names: &'a Names,
+            origin: &'a Origin,
         }
         let line = Line {
             event: &self.event,
             time: humantime::format_rfc3339_millis(self.time).to_string(),
-            request_id: self.origin.request_id,
-            conversation: format!("{:016x}", self.origin.conversation),
-            names: &self.origin.names,
+            origin: &self.origin,
         };
         line.serialize(serializer)
     }

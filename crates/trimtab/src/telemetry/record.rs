@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 use trimtab_core::{Event, Exchange, Lesson, Mode, Sample, Usage};
 
-use super::{Names, Origin, Outcome, RequestId};
+use super::{Names, Origin, Outcome, RequestId, Tags, log_tagged};
 
 pub(crate) struct Record {
     pub(crate) origin: Origin,
@@ -48,12 +48,13 @@ pub(crate) enum Ending {
 
 impl Record {
     /// Until it is told otherwise, it is of a request whose client has left.
-    pub(crate) fn new(names: Arc<Names>, exchange: Exchange) -> Self {
+    pub(crate) fn new(names: Arc<Names>, tags: Tags, exchange: Exchange) -> Self {
         Self {
             origin: Origin {
                 request_id: RequestId::new(),
                 conversation: exchange.conversation(),
                 names,
+                tags,
             },
             exchange,
             ending: Ending::Abandoned,
@@ -71,6 +72,11 @@ impl Record {
         self.exchange.mode() == Mode::Trim && !self.exchange.cuts().is_empty()
     }
 
+    /// The truncation that its count shows, or else the last refusal for size that it met.
+    pub(super) fn last_overflow(&self) -> Option<&Event> {
+        self.lesson.as_ref().and_then(|lesson| lesson.event.as_ref()).or(self.overflow.as_ref())
+    }
+
     pub(super) fn outcome(&self) -> Outcome {
         match self.ending {
             Ending::Served if self.is_trimmed() => Outcome::Trimmed,
@@ -86,7 +92,7 @@ impl Record {
     /// An error that the upstream sent is the client's to see, so only the others are logged.
     pub(crate) fn log(&self) {
         if let (Ending::Failed(_), Some(cause)) = (self.ending, &self.cause) {
-            tracing::warn!(request_id = %self.origin.request_id, "{cause}");
+            log_tagged!(warn, self.origin.tags, {request_id = %self.origin.request_id,}, "{cause}");
         }
     }
 }

@@ -9,7 +9,8 @@ use serde::Serialize;
 use trimtab_core::{Budget, Cuts, Lesson, Sample, Source, Usage};
 
 use super::families::Families;
-use super::{Accepted, Ending, Names, Outcome, Record, RequestId};
+use super::spending::Spending;
+use super::{Accepted, Ending, Names, Record, RequestId};
 
 /// Requests kept for the status page's chart.
 const MAX_RECENT: usize = 120;
@@ -19,7 +20,7 @@ const ERROR_WEIGHT: f64 = 0.1;
 pub(crate) struct Series {
     pub(super) names: Arc<Names>,
     families: Arc<Families>,
-    requests: [IntCounter; Outcome::LABELS.len()],
+    pub(super) spending: Spending,
     /// Made for the first request that is fitted, so that other traffic exports no empty histograms.
     fitting: OnceLock<Fitting>,
     status: Mutex<Status>,
@@ -40,8 +41,7 @@ struct Fitting {
     recalled_tokens: IntCounter,
     plans: [IntCounter; 2],
     overflows: [IntCounter; 2],
-    prompt_tokens: IntCounter,
-    cached_tokens: IntCounter,
+
     truncations: IntCounter,
 }
 
@@ -78,21 +78,19 @@ struct Sizes {
 
 impl Series {
     pub(super) fn new(families: &Arc<Families>, names: Names) -> Self {
+        let names = Arc::new(names);
         Self {
-            requests: counters(&families.requests, &names, Outcome::LABELS),
-            names: Arc::new(names),
+            spending: Spending::new(families, &names),
+            names,
             families: Arc::clone(families),
             fitting: OnceLock::new(),
             status: Mutex::default(),
         }
     }
 
-    pub(super) fn count_request(&self, outcome: Outcome) {
-        self.requests[outcome as usize].inc();
-    }
-
     pub(super) fn record(&self, record: &Record) {
-        self.count_request(record.outcome());
+        let client = record.origin.tags.client.as_deref();
+        self.spending.count_request(client, record.outcome());
         record.refusal_sample.into_iter().for_each(|sample| self.count_sample(sample));
         // Whether the resend of a client that left would have been served is not known.
         if record.overflow.is_some() && record.ending != Ending::Abandoned {
@@ -101,7 +99,7 @@ impl Series {
         if let Some(accepted) = record.accepted {
             self.delivered(record, accepted);
         }
-        record.usage.iter().for_each(|usage| self.count_tokens(usage));
+        record.usage.iter().for_each(|usage| self.spending.count_tokens(client, usage));
         if let Some(lesson) = &record.lesson {
             self.learned(record.exchange.estimate(), record.usage.as_ref(), lesson);
         }
@@ -177,20 +175,14 @@ impl Series {
         }
     }
 
-    fn count_tokens(&self, usage: &Usage) {
-        let (fitting, reported) = (self.fitting(), usage.prompt_tokens().unwrap_or(0));
-        fitting.prompt_tokens.inc_by(reported.into());
-        fitting.cached_tokens.inc_by(usage.cached_tokens().unwrap_or(0).min(reported).into());
-    }
-
     /// `None` until a request has been delivered.
     pub(crate) fn summary(&self) -> Option<Summary> {
-        let status = self.status.lock();
+        let (status, (requests, trimmed)) = (self.status.lock(), self.spending.requests());
         Some(Summary {
             names: Arc::clone(&self.names),
             budget: status.budget?,
-            requests: self.requests.iter().map(IntCounter::get).sum(),
-            trimmed: self.requests[Outcome::Trimmed as usize].get(),
+            requests,
+            trimmed,
             estimate_error: status.estimate_error,
             scale: self.fitting().scale.get(),
             recent: status.recent.clone(),
@@ -237,8 +229,7 @@ impl Series {
                 recalled_tokens: families.recalled_tokens.with_label_values(&labels),
                 plans: counters(&families.plans, names, ["reused", "moved"]),
                 overflows: counters(&families.overflows, names, ["recovered", "unrecovered"]),
-                prompt_tokens: families.prompt_tokens.with_label_values(&labels),
-                cached_tokens: families.cached_tokens.with_label_values(&labels),
+
                 truncations: families.truncations.with_label_values(&labels),
             }
         })

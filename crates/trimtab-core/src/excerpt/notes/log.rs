@@ -131,20 +131,29 @@ pub(super) fn first_line(source: Source, text: &Range<usize>, bytes: usize, styl
 fn ending(step: &Step, outcome: &Outcome) -> Vec<Piece> {
     let (action, source, output) =
         (&step.action, outcome.source, outcome.source.trimmed(outcome.output.clone()));
-    let (style, bytes) = if outcome.has_failed {
+    let is_command = action.is_command || outcome.status.is_some();
+    let complaint =
+        outcome.complaint().filter(|_| is_command && (outcome.has_failed || !action.prints_file));
+    // A pipe hides the exit code of tests that fail.
+    let tests_failed = complaint.as_ref().is_some_and(|it| {
+        [&b"FAIL"[..], b" fail"].iter().any(|word| memmem::find(&source[it], word).is_some())
+    });
+    let (style, bytes) = if outcome.has_failed || tests_failed {
         (Style::Failure, MAX_FAILURE)
     } else {
         (Style::Result, MAX_RESULT)
     };
     let first = source.lines(output.clone()).next();
     let last = || source.lines(output.clone()).last();
-    let lines = match (outcome.has_failed, action.is_command) {
+    let lines = match (outcome.has_failed, is_command) {
         (false, _) if action.prints_file && action.changes.is_empty() => return Vec::new(),
         (false, false) => [first, None, None],
-        (false, true) => {
-            [outcome.status.clone().filter(|_| output.is_empty()), outcome.complaint(), last()]
-        }
-        (true, true) => [outcome.status.clone(), outcome.complaint().or(first), last()],
+        (false, true) => [
+            outcome.status.clone().filter(|_| output.is_empty() || outcome.is_running()),
+            complaint,
+            last(),
+        ],
+        (true, true) => [outcome.status.clone(), complaint.or(first), last()],
         (true, false) => [first, None, last()],
     };
     let mut lines: Vec<_> = lines

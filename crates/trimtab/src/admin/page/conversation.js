@@ -1,16 +1,23 @@
 // One conversation: what became of each message, and each request against the budget.
 
 import { byId, setText, shape, showRows } from "./dom.js";
-import { budgetWords, counted, cutWords, dated, endingWords, pretty } from "./words.js";
+import { budgetWords, counted, cutWords, dated, endingWords, mishapWords, pretty, whoWords } from "./words.js";
 
 /**
  * @typedef {{index: number, role: string, tokens: number, fate: string, noted: boolean, recalled: boolean}} Message
  * @typedef {{request_id: string, time_ms: number, original_estimate: number, estimate: number,
- *   effective_budget: number, moved: boolean, resends: number, ending: import("./words.js").Ending}} Step
- * @typedef {Record<string, any> & {messages: Message[], steps: Step[]}} Conversation
+ *   effective_budget: number, moved: boolean, resends: number, ending: import("./words.js").Ending,
+ *   messages: number, cut: number | null, overflow: string | null, client_request_id: string | null,
+ *   trace_id: string | null}} Step
+ * @typedef {{number: number, request_id: string, time_ms: number, original_estimate: number, estimate: number,
+ *   stretches: {first: number, last: number, fate: string}[]}} Cut
+ * @typedef {Record<string, any> & {messages: Message[], steps: Step[], cuts: Cut[]}} Conversation
  */
 
 const ROLES = ["system", "user", "assistant", "tool"];
+const FATES = ["dropped", "cleared", "clipped"];
+/** As in the proxy, fewer characters are not taken for an id. */
+const MIN_ID = 4;
 const LANE = 32;
 /** Room for a label of eight digits. */
 const LEFT = 76;
@@ -18,57 +25,127 @@ const MIN_BARS = 30;
 /** Requests larger than this many budgets run off the top, so that the budget stays readable. */
 const MAX_HEIGHT = 3;
 
-/** @param {Conversation} conversation @param {string} sought The start of a request's id, or nothing. */
-export function showConversation(conversation, sought) {
-  const { id, model, upstream, format, messages, steps, last, notes, recalled } = conversation;
-  const excerpts =
-    notes + recalled > 0 ? ` It carried ${pretty(notes)} tokens of notes and ${pretty(recalled)} recalled.` : "";
+/** Shows its newest request, or the one whose id is sought.
+ * @param {Conversation} conversation @param {string[]} words Of the search. */
+export function showConversation(conversation, words) {
+  const { id, model, upstream, format, steps, cuts, last } = conversation;
+  /** @param {string | null} id */
+  const isSought = (id) => words.some((word) => word.length >= MIN_ID && id?.toLowerCase().startsWith(word));
+  const sought = steps.findLast((step) => [step.request_id, step.client_request_id, step.trace_id].some(isSought));
+  const older = sought === steps.at(-1) ? undefined : sought;
+  const [messages, facts] = older ? asOf(older, conversation) : [conversation.messages, newestWords(conversation)];
   const undrawn = messages[0]?.index > 0 ? ` The first ${counted(messages[0].index, "message")} are not drawn.` : "";
   setText(byId("title"), `Conversation ${id}`);
   setText(
     byId("facts"),
-    `${model} on ${upstream}, in the ${format} format. ${budgetWords(conversation.budget)} The newest request was ` +
-      `${endingWords(last.ending).replace("failed", "not served")}. Of its ${counted((messages.at(-1)?.index ?? 0) + 1, "message")}: ` +
-      `${cutWords(conversation)}.${excerpts}${undrawn}`,
+    `${whoWords(model, last.client)} on ${upstream}, in the ${format} format. ${budgetWords(conversation.budget)} ${facts}${undrawn}`,
   );
+  setText(byId("mishaps"), mishapWords(conversation));
   drawMessages(messages);
   drawSteps(steps);
   showRows(byId("losses"), losses(messages));
+  byId("cut-list").hidden = cuts.length === 0;
+  showRows(byId("cuts"), cuts.map((cut, at) => cutRow(cut, cuts[at - 1], conversation.mode, sought)).toReversed());
   const rows = steps.toReversed().map((step) => ({
     key: step.request_id,
-    className: sought && step.request_id.startsWith(sought) ? "chosen" : "",
-    cells: [step.request_id, stepWords(step), dated(step.time_ms)],
+    className: step === sought ? "chosen" : "",
+    cells: [
+      step.request_id,
+      stepWords(step),
+      [dated(step.time_ms), step.client_request_id, step.trace_id].filter(Boolean).join(", "),
+    ],
   }));
   showRows(byId("steps"), rows);
+}
+
+/** @param {Conversation} conversation */
+function newestWords(conversation) {
+  const { last, notes, recalled } = conversation;
+  const excerpts =
+    notes + recalled > 0 ? ` It carried ${pretty(notes)} tokens of notes and ${pretty(recalled)} recalled.` : "";
+  const ending = endingWords(last.ending).replace("failed", "not served");
+  return `The newest request was ${ending}. Of its ${counted(last.messages, "message")}: ${cutWords(conversation)}.${excerpts}`;
+}
+
+/** An older request's messages with the fates that they had then, and a sentence about it.
+ * @param {Step} step @param {Conversation} conversation @returns {[Message[], string]} */
+function asOf(step, { messages, cuts, mode }) {
+  const cut = cuts.find((it) => it.number === step.cut);
+  const opening = `Shown is request ${step.request_id} of ${dated(step.time_ms)}: ${stepWords(step)}.`;
+  if (step.cut !== null && !cut) return [[], `${opening} What it lost is no longer known.`];
+  const fates = fatesOf(cut);
+  const then = messages
+    .filter((it) => it.index < step.messages)
+    .map((it) => ({ ...it, fate: fates.get(it.index) ?? "kept", noted: false, recalled: false }));
+  const counts = Object.fromEntries(
+    FATES.map((fate) => [fate, [...fates.values()].filter((it) => it === fate).length]),
+  );
+  return [then, `${opening} Of its ${counted(step.messages, "message")}: ${cutWords({ ...counts, mode })}.`];
+}
+
+/** By the numbers of the messages that it cuts.
+ * @param {Cut | undefined} cut */
+function fatesOf(cut) {
+  /** @type {Map<number, string>} */
+  const fates = new Map();
+  for (const { first, last, fate } of cut?.stretches ?? []) {
+    for (let index = first; index <= last; index++) fates.set(index, fate);
+  }
+  return fates;
+}
+
+/** @param {Cut} cut @param {Cut | undefined} previous @param {string} mode @param {Step | undefined} sought */
+function cutRow(cut, previous, mode, sought) {
+  const before = fatesOf(previous);
+  const news = [...fatesOf(cut)].filter(([index, fate]) => before.get(index) !== fate);
+  const parts = FATES.flatMap((fate) => {
+    const indexes = news.filter((it) => it[1] === fate).map((it) => it[0]);
+    return indexes.length > 0 ? [`${fate} ${indexes.length > 1 ? "messages" : "message"} ${numberWords(indexes)}`] : [];
+  });
+  const took = parts.join("; ") || "changed only excerpts or tools";
+  const subject = !previous && cut.number > 1 ? "With the cuts before it, it" : "It";
+  return {
+    key: cut.request_id,
+    className: cut.number === sought?.cut ? "chosen" : "",
+    cells: [
+      dated(cut.time_ms),
+      `${subject} ${mode === "observe" ? "would have " : ""}${took}.`,
+      `cut ${cut.number}: ${pretty(cut.original_estimate)} tokens sent as ${pretty(cut.estimate)}, request ${cut.request_id}`,
+    ],
+  };
 }
 
 /** @param {Step} step */
 function stepWords(step) {
   const resent = step.resends > 0 ? ` after ${counted(step.resends, "resend")}` : "";
   const sizes = `${pretty(step.original_estimate)} tokens, sent as ${pretty(step.estimate)}`;
-  return `${sizes}${step.moved ? " with a new cut" : ""}; ${endingWords(step.ending)}${resent}`;
+  const overflow =
+    { refused: "; refused as too long", truncated: "; truncated by the server" }[step.overflow ?? ""] ?? "";
+  return `${sizes}${step.moved ? " with a new cut" : ""}${overflow}; ${endingWords(step.ending)}${resent}`;
+}
+
+/** Rising numbers as "2–9, 12".
+ * @param {number[]} numbers */
+function numberWords(numbers) {
+  /** @type {number[][]} */
+  const runs = [];
+  for (const number of numbers) {
+    const run = runs.at(-1);
+    if (run?.[1] === number - 1) run[1] = number;
+    else runs.push([number, number]);
+  }
+  return runs.map(([first, last]) => (first === last ? first : `${first}–${last}`)).join(", ");
 }
 
 /** @param {Message[]} messages */
 function losses(messages) {
-  /** @type {[string, (message: Message) => boolean][]} */
-  const kinds = [
-    ["dropped", (it) => it.fate === "dropped"],
-    ["cleared", (it) => it.fate === "cleared"],
-    ["clipped", (it) => it.fate === "clipped"],
-    ["in notes", (it) => it.noted],
-    ["recalled", (it) => it.recalled],
-  ];
-  return kinds.map(([key, isOfKind]) => {
-    const found = messages.filter(isOfKind);
-    /** @type {number[][]} */
-    const runs = [];
-    for (const { index } of found) {
-      const run = runs.at(-1);
-      if (run?.[1] === index - 1) run[1] = index;
-      else runs.push([index, index]);
-    }
-    const numbers = runs.map(([first, last]) => (first === last ? first : `${first}–${last}`)).join(", ");
+  const kinds = {
+    ...Object.fromEntries(FATES.map((fate) => [fate, messages.filter((it) => it.fate === fate)])),
+    "in notes": messages.filter((it) => it.noted),
+    recalled: messages.filter((it) => it.recalled),
+  };
+  return Object.entries(kinds).map(([key, found]) => {
+    const numbers = numberWords(found.map((it) => it.index));
     const tokens = found.reduce((sum, it) => sum + it.tokens, 0);
     return { key, cells: [key, numbers || "none", numbers && `these messages hold about ${pretty(tokens)} tokens`] };
   });

@@ -19,18 +19,21 @@ export function shape(tag, attributes, child = "") {
   return node;
 }
 
-/** Brings a list up to date. A row keeps its element and its place, and with them its focus.
+/** Brings a list up to date. A row keeps its element, and with that its focus and its selection.
  * @param {HTMLElement} list @param {Row[]} rows */
 export function showRows(list, rows) {
   const keys = new Set(rows.map((row) => row.key));
   const items = new Map([...list.querySelectorAll("li")].map((item) => [item.dataset.key ?? "", item]));
   for (const [key, item] of items) if (!keys.has(key)) item.remove();
+  // Rows do not move away from under the pointer or the keyboard.
+  const mayMove = !list.matches(":focus-within") && !(list.matches(":hover") && matchMedia("(hover)").matches);
   /** @type {Element | null} */
   let next = null;
   for (const row of rows.toReversed()) {
-    /** @type {HTMLElement} */
-    const item = items.get(row.key) ?? list.insertBefore(newItem(row), next);
+    const item = items.get(row.key) ?? newItem(row);
+    if (!item.parentNode || (mayMove && item.nextElementSibling !== next)) list.insertBefore(item, next);
     item.className = row.className ?? "";
+    item.querySelector("a")?.setAttribute("href", `#${row.conversation}`);
     row.cells.forEach((text, index) => {
       setText(item.children[index], text);
     });
@@ -38,15 +41,28 @@ export function showRows(list, rows) {
   }
 }
 
-/** The first cell of a row that names a conversation is a link to that.
+/** A row that names a conversation leads to that, and its first cell is the link.
  * @param {Row} row */
 function newItem(row) {
   const item = document.createElement("li");
   item.dataset.key = row.key;
   item.append(...row.cells.map(() => document.createElement("span")));
   if (row.conversation) {
-    const link = Object.assign(document.createElement("a"), { href: `#${row.conversation}` });
+    const link = document.createElement("a");
     item.firstElementChild?.replaceWith(link);
+    item.onclick = (event) => {
+      const isSelecting =
+        event.target !== link && item.contains(getSelection()?.anchorNode ?? null) && `${getSelection()}`;
+      if (isSelecting || event.ctrlKey || event.metaKey || event.shiftKey) return;
+      event.preventDefault();
+      if (location.hash === link.hash) showDetail();
+      else location.hash = link.hash;
+    };
   }
   return item;
+}
+
+export function showDetail() {
+  byId("detail").focus({ preventScroll: true });
+  byId(byId("detail").hidden ? "gone" : "detail").scrollIntoView({ block: "start" });
 }

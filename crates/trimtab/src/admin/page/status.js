@@ -1,19 +1,23 @@
 // Asks the proxy for its state every second. It holds no connection open, since a browser has only six for all its tabs.
 
 import { showConversation } from "./conversation.js";
-import { byId, setText, showRows } from "./dom.js";
-import { counted, cutWords, dated, endingWords, eventWords, pretty, windowWords } from "./words.js";
+import { byId, setText, showDetail, showRows } from "./dom.js";
+import { listing, onListing, search, showConversations } from "./list.js";
+import { counted, dated, eventWords, pretty, whoWords, windowWords } from "./words.js";
 
 const POLL_MS = 1000;
 const PATIENCE_MS = 3000;
 const EVENTS_AT_ONCE = 20;
 const MAX_EVENTS = 10_000;
+const CONFIRMATION_MS = 2000;
 
-const search = /** @type {HTMLInputElement} */ (byId("search"));
 const tokenField = /** @type {HTMLInputElement} */ (byId("token"));
 
 // A token in a URL is typed by a person, for whom a plus is no space.
 let token = new URLSearchParams(location.search.replaceAll("+", "%2B")).get("token") ?? sessionStorage.token ?? "";
+// Left in the address, it would override one that is typed in later.
+sessionStorage.token = token;
+history.replaceState(null, "", location.pathname + location.hash);
 /** @type {[number, Record<string, any>][]} With their ids, newest first. */
 let events = [];
 let shownEvents = EVENTS_AT_ONCE;
@@ -30,7 +34,7 @@ function showLink(text) {
 }
 
 /** @param {Record<string, any>} report */
-function showTotals({ totals, unfitted, failures }) {
+function showTotals({ totals, unfitted, failures, in_flight }) {
   const cached = totals.reported_cached / totals.reported_tokens;
   const figures = {
     "fitted requests": pretty(totals.requests),
@@ -48,17 +52,22 @@ function showTotals({ totals, unfitted, failures }) {
   });
   const passed = Object.entries(unfitted).map(([why, count]) => `${pretty(count)} (${why.replaceAll("_", " ")})`);
   setText(byId("unfitted"), passed.length > 0 ? `Requests that passed unfitted: ${passed.join(", ")}` : "");
-  byId("no-requests").hidden = totals.requests + passed.length + failures.length > 0;
+  byId("no-requests").hidden = totals.requests + passed.length + failures.length + in_flight.length > 0;
   list.hidden = totals.requests === 0;
 }
 
 /** @param {{failures: any[], warnings: any[]}} report */
 function showTrouble({ failures, warnings }) {
   const rows = [
-    ...failures.map(({ cause, times, time_ms, request_id }) => ({
-      key: cause,
+    ...failures.map(({ cause, times, time_ms, request_id, conversation, model, client }) => ({
+      key: JSON.stringify([cause, model, client]),
       className: "bad",
-      cells: [counted(times, "failure"), cause, `last ${dated(time_ms)}${request_id ? `, request ${request_id}` : ""}`],
+      conversation,
+      cells: [
+        counted(times, "failure"),
+        cause,
+        `last ${dated(time_ms)}${request_id ? `, ${whoWords(model, client)}, request ${request_id}` : ""}`,
+      ],
     })),
     ...warnings.map(({ text, model, upstream }) => ({
       key: `${text}${model}${upstream}`,
@@ -69,22 +78,34 @@ function showTrouble({ failures, warnings }) {
   showRows(byId("troubles"), rows);
 }
 
-/** @param {any[]} conversations @param {string} chosen */
-function showConversations(conversations, chosen) {
-  const rows = conversations.map((it) => ({
-    key: it.id,
-    conversation: it.id,
-    className: `${it.id === chosen ? "chosen" : ""} ${it.last.ending === "served" ? "" : "bad"}`,
+/** @param {any[]} requests */
+function showInFlight(requests) {
+  const rows = requests.map((it) => ({
+    key: it.request_id,
+    conversation: it.conversation,
     cells: [
-      it.id,
-      `${it.model || "no model"}: ${counted(it.requests, "request")}, ${counted(it.moves, "cut")}. ` +
-        (it.last.ending === "served" ? `Now ${cutWords(it)}` : `The newest ${endingWords(it.last.ending)}`),
-      `${pretty(it.last.estimate)} of ${pretty(it.last.original_estimate)} tokens sent, ${dated(it.last.time_ms)}`,
+      it.conversation,
+      `${whoWords(it.model, it.client)} on ${it.upstream}`,
+      `since ${dated(it.since_ms)}, request ${it.request_id}`,
     ],
   }));
-  showRows(byId("conversations"), rows);
-  const none = search.value.trim() ? "No recent conversation or request has that id." : "None since trimtab started.";
-  setText(byId("no-conversations"), rows.length > 0 ? "" : none);
+  byId("flying").hidden = rows.length === 0;
+  showRows(byId("in-flight"), rows);
+}
+
+/** @param {Record<string, any>} report @param {boolean} isFound Whether the conversation in the address is known. */
+function choose({ conversations, one_shots, in_flight }, isFound) {
+  const [wanted, [first, second]] = [location.hash.slice(1), [...conversations.rows, ...one_shots.rows]];
+  const isBusy = in_flight.some((/** @type {any} */ it) => it.conversation === wanted);
+  const why = isBusy
+    ? "has its first request in flight"
+    : "is gone. Only recent ones are kept, and none from before a restart";
+  setText(byId("gone"), wanted && !isFound ? `Conversation ${wanted} ${why}.` : "");
+  // The first one is shown until the reader chooses, and a search that finds one chooses it.
+  if (first && first.id !== wanted && (!wanted || (search.value.trim() && !second))) {
+    history.replaceState(null, "", `#${first.id}`);
+    poll();
+  }
 }
 
 /** @param {any[]} windows */
@@ -111,7 +132,7 @@ function showEvents(resends) {
     cells: [
       event.conversation,
       eventWords(event, endings.get(event.request_id)),
-      `${dated(event.time)}, ${event.model}, request ${event.request_id}`,
+      `${dated(event.time)}, ${whoWords(event.model, event.client)}, request ${event.request_id}`,
     ],
   }));
   showRows(byId("events"), rows);
@@ -123,28 +144,26 @@ function showEvents(resends) {
 function show({ version, base_url, upstreams, report, conversation, events: news }) {
   setText(byId("version"), version);
   setText(byId("export"), `export OPENAI_BASE_URL=${base_url}`);
+  setText(byId("export-anthropic"), `export ANTHROPIC_BASE_URL=${new URL(base_url).origin}`);
+  setText(byId("export-ollama"), `export OLLAMA_HOST=${new URL(base_url).origin}`);
   setText(byId("upstreams"), `Forwarding to ${upstreams.map((/** @type {string[]} */ it) => it[1]).join(", ")}`);
   events = [...news.toReversed(), ...events].slice(0, MAX_EVENTS);
   showTotals(report);
   showTrouble(report);
-  showConversations(report.conversations, conversation?.id);
+  showConversations(report, conversation?.id);
+  showInFlight(report.in_flight);
   showWindows(report.windows);
   showEvents(report.resends);
   byId("detail").hidden = !conversation;
   const drawing = JSON.stringify([conversation?.last, innerWidth, search.value]);
-  if (conversation && drawing !== drawn) showConversation(conversation, search.value.trim().toLowerCase());
+  if (conversation && drawing !== drawn) showConversation(conversation, listing().search.split(/\s+/));
   drawn = drawing;
-  // The first one is shown until the reader chooses, and a search that finds one chooses it.
-  const [first, second] = report.conversations;
-  if (first && first.id !== conversation?.id && (!conversation || (search.value.trim() && !second))) {
-    history.replaceState(null, "", `#${first.id}`);
-    poll();
-  }
+  choose(report, Boolean(conversation));
 }
 
 async function poll() {
   const number = ++asked;
-  const query = { token, search: search.value, conversation: location.hash.slice(1), after: `${events[0]?.[0] ?? 0}` };
+  const query = { ...listing(), token, conversation: location.hash.slice(1), after: `${events[0]?.[0] ?? 0}` };
   clearTimeout(timer);
   try {
     const response = await fetch(`status?${new URLSearchParams(query)}`, { signal: AbortSignal.timeout(PATIENCE_MS) });
@@ -165,7 +184,12 @@ async function poll() {
 byId("copy").onclick = async () => {
   // Without HTTPS or localhost there is no clipboard, and the selection is the next best thing.
   getSelection()?.selectAllChildren(byId("export"));
-  await navigator.clipboard?.writeText(byId("export").textContent);
+  const isCopied = await navigator.clipboard?.writeText(byId("export").textContent).then(
+    () => true,
+    () => false,
+  );
+  setText(byId("copy"), isCopied ? "Copied" : "Selected; press Ctrl+C");
+  setTimeout(() => setText(byId("copy"), "Copy"), CONFIRMATION_MS);
 };
 byId("login").onsubmit = (event) => {
   event.preventDefault();
@@ -176,9 +200,9 @@ byId("older").onclick = () => {
   shownEvents += 10 * EVENTS_AT_ONCE;
   poll();
 };
-search.oninput = poll;
+onListing(poll);
 window.onhashchange = async () => {
   await poll();
-  byId("detail").focus();
+  showDetail();
 };
 poll();

@@ -20,6 +20,22 @@ export const counted = (number, noun) => `${pretty(number)} ${noun}${number === 
 /** @param {number | string} time */
 export const dated = (time) => new Date(time).toLocaleString("sv-SE");
 
+/** @param {number} first @param {number} last */
+export function spanWords(first, last) {
+  const [from, to] = [dated(first), dated(last)];
+  const [day] = from.split(" ");
+  return from === to ? from : `${from} to ${to.replace(`${day} `, "")}`;
+}
+
+/** @param {string | undefined} model @param {string | null | undefined} client */
+export const whoWords = (model, client) => `${model || "no model"}${client ? ` for ${client}` : ""}`;
+
+/** @param {Record<string, any>} conversation */
+export function mishapWords({ overflows, truncations }) {
+  const refused = overflows ? `The upstream refused ${counted(overflows, "request")} as too long. ` : "";
+  return `${refused}${truncations ? `The server truncated ${counted(truncations, "request")}.` : ""}`.trim();
+}
+
 /** @param {{window: number, source: string, input_limit?: number | null}} known */
 export function windowWords({ window, source, input_limit }) {
   const limit = input_limit ? `, of which the prompt may take ${pretty(input_limit)}` : "";
@@ -49,9 +65,9 @@ export function endingWords(ending) {
   if (ending === "served") return "served";
   if (ending === "abandoned") return "failed: the client gave up";
   if (ending === "interrupted") return "failed: the reply turned into an error";
-  return "refused" in ending
-    ? `failed: the upstream answered ${ending.refused}`
-    : `failed: ${ending.failed.replaceAll("_", " ")}`;
+  if ("refused" in ending) return `failed: the upstream answered ${ending.refused}`;
+  if (ending.failed === "upstream_disconnected") return "failed: the connection to the upstream broke";
+  return `failed: ${ending.failed.replaceAll("_", " ")}`;
 }
 
 /** @param {Record<string, any>} event @param {Ending | undefined} ending How its request ended, if that met an overflow. */

@@ -31,7 +31,8 @@ use self::launch::Launch;
 use self::routing::Routing;
 use super::serve::prepare_capture;
 use super::service::{self, Service};
-use crate::settings::Sources;
+use super::status;
+use crate::settings::{STATUS_URL, Sources};
 use crate::telemetry::log;
 use crate::{state, text_file};
 
@@ -99,6 +100,10 @@ async fn prepare<'a>(
     for (name, server) in &routing.variables {
         launch.set(name, launch.url_for(server));
     }
+    launch.set(
+        STATUS_URL,
+        status::url(service.admin_listen, config.settings.access.admin_token.as_deref()),
+    );
     agent.map(|agent| agent.point(&mut launch)).transpose()?;
 
     let server = routing.account.as_ref().and_then(|account| account.server.as_ref());

@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use crate::app::App;
-use crate::telemetry::Totals;
+use crate::telemetry::{Listing, Totals};
 
 pub(super) fn lines(app: &App, log: Option<&Path>) -> Vec<String> {
-    let report = app.journal.report("");
+    let report = app.journal.report(&Listing::default(), &app.config().settings.models);
     let Totals { requests, cuts, mended, tokens_saved, tokens_sent, tokens_reused, .. } =
         report.totals;
     let unfitted: u64 = report.unfitted.values().sum();

@@ -1,23 +1,30 @@
 //! What has lately happened, for the status page and for `run`. All of it is bounded, and holds no prompt.
 
+mod conversation;
 mod conversations;
 mod windows;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde::Serialize;
 use trimtab_core::Event;
 
-pub(crate) use conversations::Detail;
+pub(crate) use conversation::Detail;
+pub(crate) use conversations::Listing;
 pub(crate) use windows::KnownWindow;
 
-use self::conversations::{Change, Conversations, Listed};
-use self::windows::Windows;
-use super::{Ending, Names, Record, RequestId, now_ms};
+use self::conversation::{Brief, Change};
+use self::conversations::{Conversations, Found};
+use self::windows::{Sighting, Windows};
+use super::{Ending, Names, Origin, Record, RequestId, now_ms};
+use crate::settings::Models;
 
 const MAX_FAILURES: usize = 50;
+/// Of the requests in flight, so many are known, and so many are listed.
+const MAX_IN_FLIGHT: usize = 1_024;
+const MAX_LISTED_IN_FLIGHT: usize = 20;
 const MAX_WARNINGS: usize = 64;
 /// As many as there are events to explain.
 const MAX_RESENDS: usize = 1_024;
@@ -29,6 +36,7 @@ pub(crate) struct Journal(Mutex<Pages>);
 struct Pages {
     totals: Totals,
     conversations: Conversations,
+    in_flight: HashMap<RequestId, Open>,
     windows: Windows,
     /// Newest first.
     failures: VecDeque<Failure>,
@@ -59,8 +67,17 @@ pub(crate) struct Totals {
 pub(crate) struct Failure {
     time_ms: u64,
     pub(crate) cause: String,
-    request_id: Option<RequestId>,
+    /// The last request that failed so, if that was fitted.
+    #[serde(flatten)]
+    origin: Option<Origin>,
     times: u64,
+}
+
+#[derive(Clone, Serialize)]
+struct Open {
+    #[serde(flatten)]
+    origin: Origin,
+    since_ms: u64,
 }
 
 #[derive(Clone, Serialize)]
@@ -73,7 +90,10 @@ pub(crate) struct Warning {
 #[derive(Serialize)]
 pub(crate) struct Report {
     pub(crate) totals: Totals,
-    conversations: Vec<Listed>,
+    conversations: Found,
+    one_shots: Found,
+    /// The oldest.
+    in_flight: Vec<Open>,
     windows: Vec<KnownWindow>,
     pub(crate) failures: Vec<Failure>,
     resends: Vec<(RequestId, Ending)>,
@@ -93,8 +113,7 @@ impl Totals {
         // A prompt that the upstream began to answer is paid for, however the reply ends.
         if record.accepted.is_some() {
             self.cuts += u64::from(record.is_trimmed() && change.has_moved);
-            self.tokens_saved +=
-                u64::from(exchange.original_estimate().saturating_sub(exchange.estimate()));
+            self.tokens_saved += u64::from(change.saved);
             self.tokens_sent += u64::from(exchange.estimate());
             self.tokens_reused += u64::from(change.reused);
         }
@@ -107,7 +126,15 @@ impl Totals {
 }
 
 impl Journal {
-    pub(crate) fn record(&self, record: &Record) {
+    pub(crate) fn begin(&self, origin: &Origin) {
+        let in_flight = &mut self.0.lock().in_flight;
+        if in_flight.len() < MAX_IN_FLIGHT {
+            in_flight
+                .insert(origin.request_id, Open { origin: origin.clone(), since_ms: now_ms() });
+        }
+    }
+
+    pub(crate) fn record(&self, record: &Record, models: &Models) {
         let Record { origin, exchange, ending, .. } = record;
         for warning in exchange.warnings() {
             let is_new = self.warn(&origin.names, warning.to_string());
@@ -119,22 +146,20 @@ impl Journal {
             }
         }
         if let Some(cause) = &record.cause {
-            self.failed(Some(origin.request_id), cause.clone());
+            self.failed(Some(origin), cause.clone());
         }
         let (pages, budget) = (&mut *self.0.lock(), exchange.budget());
         let change = pages.conversations.record(record);
-        let mut note_window = |window, source| {
-            let caller = exchange.request().caller();
-            pages.windows.note(&origin.names, caller, window, source, budget.input_limit);
+        pages.in_flight.remove(&origin.request_id);
+        let sighting = |window, source, is_fresh| {
+            let (caller, input_limit) = (exchange.request().caller(), budget.input_limit);
+            Sighting { names: &origin.names, caller, window, source, input_limit, is_fresh }
         };
         if record.accepted.is_some() && change.has_new_budget {
-            note_window(budget.window, budget.source);
+            pages.windows.note(sighting(budget.window, budget.source, false), models);
         }
-        let truncation = record.lesson.as_ref().and_then(|lesson| lesson.event.as_ref());
-        if let Some(&Event::Overflow { window, source, .. }) =
-            truncation.or(record.overflow.as_ref())
-        {
-            note_window(window, source);
+        if let Some(&Event::Overflow { window, source, .. }) = record.last_overflow() {
+            pages.windows.note(sighting(window, source, true), models);
         }
         if record.overflow.is_some() {
             pages.resends.truncate(MAX_RESENDS - 1);
@@ -148,15 +173,19 @@ impl Journal {
         self.0.lock().tell_of_little_room = Some(tell);
     }
 
-    pub(crate) fn failed(&self, request_id: Option<RequestId>, cause: String) {
+    pub(crate) fn failed(&self, origin: Option<&Origin>, cause: String) {
         let failures = &mut self.0.lock().failures;
-        let earlier =
-            failures.iter().position(|it| it.cause == cause).and_then(|at| failures.remove(at));
+        let is_same = |it: &Failure| {
+            it.cause == cause
+                && it.origin.as_ref().map(|it| (&it.names, &it.tags.client))
+                    == origin.map(|it| (&it.names, &it.tags.client))
+        };
+        let earlier = failures.iter().position(is_same).and_then(|at| failures.remove(at));
         failures.truncate(MAX_FAILURES - 1);
         failures.push_front(Failure {
             time_ms: now_ms(),
             cause,
-            request_id,
+            origin: origin.cloned(),
             times: 1 + earlier.map_or(0, |it| it.times),
         });
     }
@@ -177,13 +206,17 @@ impl Journal {
         is_new
     }
 
-    /// It lists the conversations whose id, or that of a recent request, starts with `search`.
-    pub(crate) fn report(&self, search: &str) -> Report {
+    pub(crate) fn report(&self, listing: &Listing, models: &Models) -> Report {
         let pages = self.0.lock();
+        let [conversations, one_shots] = pages.conversations.list(listing);
+        let mut in_flight: Vec<&Open> = pages.in_flight.values().collect();
+        in_flight.sort_unstable_by_key(|it| it.since_ms);
         Report {
             totals: pages.totals,
-            conversations: pages.conversations.list(search),
-            windows: pages.windows.all(),
+            conversations,
+            one_shots,
+            in_flight: in_flight.into_iter().take(MAX_LISTED_IN_FLIGHT).cloned().collect(),
+            windows: pages.windows.all(|it| it.is_in_force(models)),
             failures: pages.failures.iter().cloned().collect(),
             resends: pages.resends.iter().copied().collect(),
             warnings: pages.warnings.clone(),
@@ -193,11 +226,15 @@ impl Journal {
 
     pub(crate) fn conversation(&self, id: u64) -> Option<Detail> {
         let conversation = self.0.lock().conversations.get(id)?.clone();
-        Some(conversation.into_detail(id))
+        Some(conversation.into_detail())
+    }
+
+    pub(crate) fn newest(&self) -> Option<Brief> {
+        self.0.lock().conversations.newest()
     }
 
     pub(crate) fn windows(&self) -> Vec<KnownWindow> {
-        self.0.lock().windows.all()
+        self.0.lock().windows.all(|_| true)
     }
 
     pub(crate) fn restore(&self, windows: Vec<KnownWindow>) {
@@ -216,7 +253,8 @@ mod tests {
         for number in (0..=MAX_WARNINGS).chain([MAX_WARNINGS]) {
             journal.warn(&names, number.to_string());
         }
-        let kept: Vec<String> = journal.report("").warnings.into_iter().map(|it| it.text).collect();
+        let kept: Vec<String> =
+            journal.0.lock().warnings.iter().map(|it| it.text.clone()).collect();
         assert_eq!(kept, (1..=MAX_WARNINGS).map(|it| it.to_string()).collect::<Vec<_>>());
     }
 }

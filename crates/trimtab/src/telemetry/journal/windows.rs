@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use trimtab_core::{Caller, Source};
 
+use crate::settings::Models;
 use crate::telemetry::{Names, now_ms};
 
 const MAX_ENTRIES: usize = 128;
@@ -21,6 +22,9 @@ pub(crate) struct KnownWindow {
     source: Source,
     input_limit: Option<u32>,
     since_ms: u64,
+    /// The `window` setting at that time.
+    #[serde(default)]
+    configured: Option<u32>,
     /// `None` if it is from before a restart.
     #[serde(skip)]
     caller: Option<Caller>,
@@ -28,47 +32,67 @@ pub(crate) struct KnownWindow {
     is_restored: bool,
 }
 
+/// A window that a request ran on.
+pub(super) struct Sighting<'a> {
+    pub(super) names: &'a Arc<Names>,
+    pub(super) caller: Caller,
+    pub(super) window: u32,
+    pub(super) source: Source,
+    pub(super) input_limit: Option<u32>,
+    /// The request itself gave evidence of it.
+    pub(super) is_fresh: bool,
+}
+
+impl KnownWindow {
+    /// Evidence expires, and another `window` setting replaces all that was known.
+    pub(super) fn is_in_force(&self, models: &Models) -> bool {
+        let settings = models.get([&self.names.model; 2].map(String::as_str));
+        let is_evidence = matches!(self.source, Source::OverflowError | Source::ObservedTruncation);
+        let has_expired = is_evidence
+            && u128::from(now_ms().saturating_sub(self.since_ms))
+                >= settings.policy.evidence_ttl.as_millis();
+        !has_expired && self.configured == settings.window.map(|it| it.tokens)
+    }
+}
+
 impl Windows {
-    pub(super) fn note(
-        &mut self,
-        names: &Arc<Names>,
-        caller: Caller,
-        window: u32,
-        source: Source,
-        input_limit: Option<u32>,
-    ) {
+    pub(super) fn note(&mut self, seen: Sighting, models: &Models) {
+        let Sighting { names, caller, window, source, input_limit, is_fresh } = seen;
+        let configured =
+            models.get([&names.model; 2].map(String::as_str)).window.map(|it| it.tokens);
         let is_replaced = |it: &KnownWindow| {
             let is_requested = [it.source, source].contains(&Source::Request);
             it.caller.is_none_or(|it| it == caller)
                 && it.names == *names
                 && (!is_requested || it.window == window)
         };
-        let is_same = |it: &KnownWindow| {
-            (it.caller, it.window, it.source, it.input_limit)
-                == (Some(caller), window, source, input_limit)
+        let is_same = |it: &&KnownWindow| {
+            (it.window, it.source, it.input_limit) == (window, source, input_limit)
+                && it.is_in_force(models)
         };
-        if !self.0.iter().any(|it| is_same(it) && is_replaced(it)) {
-            self.0.retain(|it| !is_replaced(it));
-            self.0.drain(..self.0.len().saturating_sub(MAX_ENTRIES - 1));
-            let (names, caller) = (Arc::clone(names), Some(caller));
-            self.0.push(KnownWindow {
-                names,
-                window,
-                source,
-                input_limit,
-                since_ms: now_ms(),
-                caller,
-                is_restored: false,
-            });
-        }
+        let earlier = self.0.iter().filter(|it| is_replaced(it) && !is_fresh).find(is_same);
+        let since_ms = earlier.map_or_else(now_ms, |it| it.since_ms);
+        self.0.retain(|it| !is_replaced(it));
+        self.0.drain(..self.0.len().saturating_sub(MAX_ENTRIES - 1));
+        let (names, caller) = (Arc::clone(names), Some(caller));
+        self.0.push(KnownWindow {
+            names,
+            window,
+            source,
+            input_limit,
+            since_ms,
+            configured,
+            caller,
+            is_restored: false,
+        });
     }
 
     /// Each once, however many callers have it.
-    pub(super) fn all(&self) -> Vec<KnownWindow> {
+    pub(super) fn all(&self, is_wanted: impl Fn(&&KnownWindow) -> bool) -> Vec<KnownWindow> {
         let key = |it: &KnownWindow| {
             (it.names.upstream.clone(), it.names.model.clone(), it.window, it.source.label())
         };
-        let mut all = self.0.clone();
+        let mut all: Vec<KnownWindow> = self.0.iter().filter(is_wanted).cloned().collect();
         all.sort_by_cached_key(key);
         all.dedup_by_key(|it| key(it));
         all

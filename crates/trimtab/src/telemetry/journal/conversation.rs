@@ -1,0 +1,254 @@
+//! One conversation: its latest requests and cuts, and a view of the newest request.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use serde::Serialize;
+use trimtab_core::{
+    Budget, ConversationView, Cuts, Event, MessageView, Mode, OverflowKind, Stretch,
+};
+
+use crate::telemetry::{Ending, Names, Record, RequestId, Tags, hex_digits, now_ms};
+
+const MAX_STEPS: usize = 256;
+const MAX_CUTS: usize = 64;
+/// The fewest characters of an id that are searched for.
+const MIN_ID: usize = 4;
+
+#[derive(Clone)]
+pub(super) struct Conversation {
+    pub(super) head: Head,
+    /// The number of its newest request among all.
+    pub(super) newest: u64,
+    pub(super) offers_tools: bool,
+    steps: VecDeque<Step>,
+    cuts: VecDeque<Cut>,
+    view: ConversationView,
+}
+
+#[derive(Clone, Serialize)]
+pub(super) struct Head {
+    #[serde(serialize_with = "crate::telemetry::as_hex")]
+    id: u64,
+    #[serde(flatten)]
+    names: Arc<Names>,
+    format: &'static str,
+    first_ms: u64,
+    pub(super) requests: u64,
+    moves: u64,
+    /// Requests that the upstream refused as too long, and that it truncated.
+    overflows: u64,
+    truncations: u64,
+    tokens_saved: u64,
+    /// The rest is of its newest request.
+    mode: Mode,
+    budget: Budget,
+    #[serde(flatten)]
+    cuts: Cuts,
+    notes: u32,
+    recalled: u32,
+}
+
+#[derive(Clone, Serialize)]
+struct Step {
+    request_id: RequestId,
+    #[serde(flatten)]
+    tags: Tags,
+    time_ms: u64,
+    messages: usize,
+    original_estimate: u32,
+    estimate: u32,
+    effective_budget: u32,
+    moved: bool,
+    /// The number of the cut that it was sent under, if any.
+    cut: Option<u64>,
+    overflow: Option<OverflowKind>,
+    resends: u32,
+    ending: Ending,
+}
+
+#[derive(Clone, Serialize)]
+struct Cut {
+    /// From 1.
+    number: u64,
+    request_id: RequestId,
+    time_ms: u64,
+    original_estimate: u32,
+    estimate: u32,
+    stretches: Vec<Stretch>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Listed {
+    #[serde(flatten)]
+    head: Head,
+    last: Option<Step>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Detail {
+    #[serde(flatten)]
+    listed: Listed,
+    steps: VecDeque<Step>,
+    cuts: VecDeque<Cut>,
+    messages: Vec<MessageView>,
+}
+
+/// What `trimtab status` shows. Tokens are estimates.
+#[derive(Serialize)]
+pub(crate) struct Brief {
+    #[serde(serialize_with = "crate::telemetry::as_hex")]
+    conversation: u64,
+    #[serde(flatten)]
+    names: Arc<Names>,
+    mode: Mode,
+    requests: u64,
+    cuts: u64,
+    sent_tokens: u32,
+    total_tokens: u32,
+    budget: u32,
+    saved_tokens: u64,
+}
+
+/// How a request differs from its conversation's last.
+pub(super) struct Change {
+    pub(super) reused: u32,
+    pub(super) saved: u32,
+    pub(super) has_moved: bool,
+    pub(super) has_new_budget: bool,
+}
+
+impl Conversation {
+    pub(super) fn new(Record { origin, exchange, .. }: &Record) -> Self {
+        let head = Head {
+            id: origin.conversation,
+            names: Arc::clone(&origin.names),
+            format: exchange.request().format().label(),
+            first_ms: now_ms(),
+            requests: 0,
+            moves: 0,
+            overflows: 0,
+            truncations: 0,
+            tokens_saved: 0,
+            mode: exchange.mode(),
+            budget: *exchange.budget(),
+            cuts: Cuts::default(),
+            notes: 0,
+            recalled: 0,
+        };
+        let (steps, cuts, view) = Default::default();
+        Self { head, newest: 0, offers_tools: exchange.request().offers_tools(), steps, cuts, view }
+    }
+
+    pub(super) fn record(&mut self, record: &Record) -> Change {
+        let (Record { origin, exchange, .. }, head) = (record, &mut self.head);
+        let (original_estimate, estimate) = (exchange.original_estimate(), exchange.estimate());
+        let (budget, is_accepted) = (*exchange.budget(), record.accepted.is_some());
+        let change = Change {
+            reused: exchange.update_view(&mut self.view),
+            saved: if is_accepted { original_estimate.saturating_sub(estimate) } else { 0 },
+            has_moved: is_accepted && exchange.has_moved(),
+            has_new_budget: head.budget != budget
+                || self.steps.back().is_none_or(|last| last.ending != Ending::Served),
+        };
+        let overflow = match record.last_overflow() {
+            Some(&Event::Overflow { kind, .. }) => Some(kind),
+            _ => None,
+        };
+        head.requests += 1;
+        head.moves += u64::from(change.has_moved);
+        head.overflows += u64::from(overflow == Some(OverflowKind::Refused));
+        head.truncations += u64::from(overflow == Some(OverflowKind::Truncated));
+        head.tokens_saved += u64::from(change.saved);
+        (head.mode, head.budget, head.cuts) = (exchange.mode(), budget, exchange.cuts());
+        (head.notes, head.recalled) = (exchange.notes_tokens(), exchange.recalled_tokens());
+
+        let (request_id, time_ms) = (origin.request_id, now_ms());
+        if change.has_moved {
+            let cut = Cut {
+                number: head.moves,
+                request_id,
+                time_ms,
+                original_estimate,
+                estimate,
+                stretches: exchange.stretches(),
+            };
+            push(&mut self.cuts, cut, MAX_CUTS);
+        }
+        let step = Step {
+            request_id,
+            tags: origin.tags.clone(),
+            time_ms,
+            messages: exchange.request().messages(),
+            original_estimate,
+            estimate,
+            effective_budget: budget.effective_budget,
+            moved: change.has_moved,
+            cut: (!head.cuts.is_empty()).then_some(head.moves),
+            overflow,
+            resends: exchange.resends(),
+            ending: record.ending,
+        };
+        push(&mut self.steps, step, MAX_STEPS);
+        change
+    }
+
+    /// Whether `word`, in lower case, starts one of its ids or is part of its model's or its client's name.
+    pub(super) fn matches(&self, word: &str) -> bool {
+        let starts = |id: &[u8]| {
+            id.get(..word.len()).is_some_and(|it| it.eq_ignore_ascii_case(word.as_bytes()))
+        };
+        let client = self.steps.back().and_then(|step| step.tags.client.as_deref());
+        let has_id = |Step { request_id, tags, .. }: &Step| {
+            starts(&request_id.digits())
+                || [&tags.client_request_id, &tags.trace_id]
+                    .into_iter()
+                    .flatten()
+                    .any(|it| starts(it.as_bytes()))
+        };
+        // A few hex digits would start the id of some request in every conversation.
+        let may_be_id = word.len() >= MIN_ID;
+        client
+            .into_iter()
+            .chain([&*self.head.names.model])
+            .any(|name| name.to_lowercase().contains(word))
+            || may_be_id && (starts(&hex_digits(self.head.id)) || self.steps.iter().any(has_id))
+    }
+
+    pub(super) fn was_active(&self, from_ms: u64, to_ms: u64) -> bool {
+        self.head.first_ms <= to_ms && self.steps.back().is_some_and(|last| last.time_ms >= from_ms)
+    }
+
+    pub(super) fn listed(&self) -> Listed {
+        Listed { head: self.head.clone(), last: self.steps.back().cloned() }
+    }
+
+    pub(super) fn brief(&self) -> Option<Brief> {
+        let (head, last) = (&self.head, self.steps.back()?);
+        Some(Brief {
+            conversation: head.id,
+            names: Arc::clone(&head.names),
+            mode: head.mode,
+            requests: head.requests,
+            cuts: head.moves,
+            sent_tokens: last.estimate,
+            total_tokens: last.original_estimate,
+            budget: last.effective_budget,
+            saved_tokens: head.tokens_saved,
+        })
+    }
+
+    pub(super) fn into_detail(self) -> Detail {
+        Detail {
+            listed: self.listed(),
+            messages: self.view.messages(),
+            steps: self.steps,
+            cuts: self.cuts,
+        }
+    }
+}
+
+fn push<T>(latest: &mut VecDeque<T>, newest: T, most: usize) {
+    latest.drain(..latest.len().saturating_sub(most - 1));
+    latest.push_back(newest);
+}

@@ -1,0 +1,153 @@
+//! Named clients: who spent what, and caps that hold.
+
+use crate::support::*;
+
+const ANN: (&str, &str) = ("authorization", "Bearer ann-key");
+const UNNAMED: (&str, &str) = ("authorization", "Bearer old-key");
+const TRACE: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
+
+/// Ann has a cap of 1,000 tokens.
+fn team(folder: &Folder, general: &str) -> String {
+    let key = folder.write("key", "\u{FEFF}ann-key\r\n");
+    folder.write("team.toml", format!("client_keys = ['old-key']\n{general}\n[clients.ann]\nkey_file = '{key}'\nmax_prompt_tokens = '1k'"))
+}
+
+async fn post(proxy: &Proxy, path: &str, key: (&str, &str), body: Value) -> Answer {
+    Client::default().post(&format!("{}{path}", proxy.url), &[key], body.to_string()).await.unwrap()
+}
+
+#[tokio::test]
+async fn a_client_has_its_own_cap_and_is_named_with_its_requests_ids() {
+    let folder = Folder::new();
+    let flags =
+        ["--config", &team(&folder, ""), "--events", &folder.path("events"), "--window=100k"];
+    let (_upstream, mut proxy) = simulated(Behaviour::new(100_000), &flags);
+    let parent = format!("00-{TRACE}-00f067aa0ba902b7-01");
+    let headers =
+        [ANN, ("x-request-id", "req-7"), ("traceparent", &parent), ("x-trimtab-mode", "observe")];
+    let capped = ask_with(&proxy, &headers, turns(40).to_string()).await;
+    assert!(
+        capped.figure("budget").unwrap() == 1_000 && capped.figure("estimate").unwrap() <= 1_000
+    );
+    assert_eq!(
+        ask_with(&proxy, &[UNNAMED], turns(40).to_string()).await.figure("dropped").unwrap(),
+        0
+    );
+    assert_eq!(ask(&proxy, &turns(1)).await.status, 401);
+
+    let usage = &capped.json()["usage"];
+    for (name, expected) in [
+        ("requests_total", &json!(1)),
+        ("prompt_tokens_total", &usage["prompt_tokens"]),
+        ("output_tokens_total", &usage["completion_tokens"]),
+    ] {
+        assert_eq!(Some(metric(&proxy, name, "client=\"ann\"").await), expected.as_f64(), "{name}");
+    }
+    assert_eq!(metric(&proxy, "requests_total", "client=\"none\"").await, 1.0);
+    logged(&proxy, &format!("client=\"ann\" client_request_id=\"req-7\" trace_id=\"{TRACE}\""))
+        .await;
+    terminate(&mut proxy).await;
+    let events = folder.read("events");
+    let first: Value = events.lines().next().unwrap().parse().unwrap();
+    assert_eq!(
+        [&first["client"], &first["client_request_id"], &first["trace_id"]],
+        ["ann", "req-7", TRACE]
+    );
+    assert!(!events.contains("ann-key"));
+}
+
+#[tokio::test]
+async fn tokens_are_counted_for_requests_that_pass_unfitted() {
+    let usage = json!({"input_tokens": 70, "input_tokens_details": {"cached_tokens": 50}, "output_tokens": 9});
+    let event = format!(
+        "event: response.completed\ndata: {}\n\n",
+        json!({"type": "response.completed", "response": {"usage": usage}})
+    );
+    let embedding = json!({"data": [], "usage": {"prompt_tokens": 5}});
+    let (server, folder) = (MockServer::start().await, Folder::new());
+    for (path, answer) in [
+        (
+            "/v1/responses",
+            ResponseTemplate::new(200).set_body_raw(event.clone(), "text/event-stream"),
+        ),
+        ("/v1/embeddings", reply(200, &embedding)),
+    ] {
+        wiremock::Mock::given(wiremock::matchers::path(path))
+            .respond_with(answer)
+            .mount(&server)
+            .await;
+    }
+    let proxy = in_front_of(&server, &["--config", &team(&folder, "")]);
+    let continued = json!({"previous_response_id": "r", "input": "Go on.", "stream": true});
+    assert_eq!(post(&proxy, "/v1/responses", ANN, continued).await.text(), event);
+    assert_eq!(post(&proxy, "/v1/embeddings", ANN, json!({"input": "x"})).await.json(), embedding);
+    for (name, expected) in
+        [("prompt_tokens_total", 75.0), ("cached_tokens_total", 50.0), ("output_tokens_total", 9.0)]
+    {
+        assert_eq!(metric(&proxy, name, "client=\"ann\"").await, expected, "{name}");
+    }
+}
+
+#[tokio::test]
+async fn a_strict_cap_refuses_what_cannot_be_held_to_it() {
+    let (upstream, folder) = (Mock::accepting(), Folder::new());
+    let proxy = upstream.proxy(&[
+        "--config",
+        &team(&folder, "oversize = 'reject'\nwebsockets = 'tunnel'\nwindow = 100_000"),
+    ]);
+    for (path, body, code) in [
+        (
+            "/v1/responses",
+            json!({"model": "m", "previous_response_id": "r", "input": "Go on."}),
+            "cannot_be_capped",
+        ),
+        ("/v1/chat/completions", json!({"model": "m", "messages": [1]}), "cannot_be_capped"),
+        ("/v1/completions", json!({"model": "m", "prompt": prose(1, 2_000)}), "cannot_be_capped"),
+        (
+            "/v1/chat/completions",
+            json!({"messages": [{"role": "user", "content": prose(1, 2_000)}]}),
+            "context_length_exceeded",
+        ),
+    ] {
+        let refused = post(&proxy, path, ANN, body.clone()).await;
+        assert!(
+            refused.status == 400
+                && refused.json()["error"]["code"] == code
+                && upstream.take().is_empty(),
+            "{path}"
+        );
+        assert!(
+            post(&proxy, path, UNNAMED, body).await.status == 200 && upstream.take().len() == 1,
+            "{path}"
+        );
+    }
+    assert_eq!(
+        post(&proxy, "/v1/embeddings", ANN, json!({"input": prose(1, 2_000)})).await.status,
+        200
+    );
+    for path in ["/v1/responses", "/v1/realtime"] {
+        let request = format!(
+            "GET {path} HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer ann-key\r\nconnection: upgrade, close\r\nupgrade: websocket\r\n\r\n"
+        );
+        assert!(raw(&proxy.url, &request).await.starts_with("HTTP/1.1 426"));
+    }
+}
+
+#[tokio::test]
+async fn a_client_without_a_key_of_its_own_stops_the_start() {
+    let folder = Folder::new();
+    let key = format!("key_file = '{}'", folder.write("key", "SECRET"));
+    for (text, said) in [
+        ("[clients.ann]\nmax_prompt_tokens = 9".to_owned(), "has no key_env or key_file"),
+        ("[clients.ann]\nkey_env = 'SECRET'".to_owned(), "no environment variable"),
+        (format!("[clients.ann]\n{key}\n[clients.bo]\n{key}"), "the same key"),
+        (
+            format!("[clients.ann]\n{key}\nmax_prompt_tokens = 'lots'"),
+            "max_prompt_tokens of [clients.\"ann\"]",
+        ),
+        (format!("[clients.none]\n{key}"), "is not \"none\""),
+    ] {
+        let (code, _, error) = run(NOWHERE, &["--config", &folder.write("bad.toml", text)]).await;
+        assert!(code == Some(2) && error.contains(said) && !error.contains("SECRET"), "{error}");
+    }
+}
