@@ -17,7 +17,9 @@ async fn it_tells_of_the_newest_conversation_and_not_of_a_side_request() {
         &with(turns(40), "tools", json!([{"type": "function", "function": {"name": "f"}}])),
     )
     .await;
-    ask(&proxy, &json!({"model": "sim", "messages": chat(7, 0)})).await;
+    for _ in 0..2 {
+        ask(&proxy, &json!({"model": "sim", "messages": chat(7, 0)})).await;
+    }
     let (sent, total) =
         (answer.figure("estimate").unwrap(), answer.figure("original-estimate").unwrap());
     let [sent_k, total_k, saved_k] = [sent, total, total - sent].map(|it| f64::from(it) / 1e3);

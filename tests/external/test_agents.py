@@ -5,12 +5,18 @@ AGENTS names the folder that .ci/agents installs them in.
 
 import json
 import os
+import pty
+import re
+import select
 import shutil
+import signal
 import subprocess
+import time
 from pathlib import Path
 
+import pyte
 import pytest
-from conftest import BINARIES
+from conftest import BINARIES, ROOT
 
 STEPS = 45
 TASK = "Read every chapter and report on the harbour's ledger."
@@ -56,7 +62,8 @@ def search_path(name):
     return path
 
 
-def run(name, folder, *flags, window=32768, steps=STEPS):
+def prepare(name, folder, flags, own, window, steps):
+    """The command that runs an agent with its `own` arguments, and the options to start that with."""
     path, work = search_path(name), folder / "work"
     work.mkdir()
     for rules in ("AGENTS.md", "CLAUDE.md", "QWEN.md"):
@@ -64,17 +71,19 @@ def run(name, folder, *flags, window=32768, steps=STEPS):
     for number in range(STEPS):
         (work / f"chapter_{number}.txt").write_text(chapter(number))
     subprocess.run(["git", "init", "-q"], cwd=work, check=True)
-    tool, arguments, own = AGENTS[name]
+    tool, arguments, _ = AGENTS[name]
     variables = {"PATH": path, "HOME": str(folder), "BINARIES": str(BINARIES), "STEPS": str(steps), "TOOL": tool}
     variables |= {"WINDOW": str(window), "ARGUMENTS": json.dumps(arguments), "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+    return ["unshare", "-rn", "sh", "-c", INSIDE, "sh", *flags, "--", name, *own], {"cwd": work, "env": variables}
+
+
+def run(name, folder, *flags, window=32768, steps=STEPS):
+    command, options = prepare(name, folder, flags, AGENTS[name][2], window, steps)
     # aider has no tools, so its steps are turns of a chat. They are small, because it rewrites the turn before
     # and sends its files again each time, which no prefix survives.
     turns = range(STEPS + 1 if name == "aider" else 0)
     typed = "".join(chapter(number, 30).replace("\n", " ") + "\n" for number in turns)
-    command = ["unshare", "-rn", "sh", "-c", INSIDE, "sh", *flags, "--", name, *own]
-    result = subprocess.run(
-        command, cwd=work, env=variables, input=typed, text=True, capture_output=True, timeout=400, check=False
-    )
+    result = subprocess.run(command, **options, input=typed, text=True, capture_output=True, timeout=400, check=False)
     assert result.returncode == 0, result.stdout[-2000:] + result.stderr[-2000:]
     return result, [json.loads(line) for line in (folder / "record").read_text().splitlines()]
 
@@ -107,3 +116,26 @@ def test_claude_code_compacts_before_its_body_is_too_large(tmp_path):
     result, requests = run("claude", tmp_path, "--max-body-size", "256KiB")
     assert f"crate_{STEPS - 1}_0" in requests[-1]["body"] and all(it["accepted"] for it in requests)
     assert "Compact it" in result.stderr
+
+
+def test_claude_code_shows_the_recipes_status_line(tmp_path):
+    [recipe] = re.findall(r"```json\n([^`]*statusLine[^`]*)```", (ROOT / "docs/recipes.md").read_text())
+    (tmp_path / ".claude").mkdir()
+    (tmp_path / ".claude/settings.json").write_text(recipe)
+    trusted = {str(tmp_path / "work"): {"hasTrustDialogAccepted": True}}
+    (tmp_path / ".claude.json").write_text(json.dumps({"hasCompletedOnboarding": True, "projects": trusted}))
+    command, options = prepare("claude", tmp_path, [], [TASK, "--allowedTools", "Bash"], window=32768, steps=20)
+    options["env"] |= {"PATH": f"{BINARIES}:{options['env']['PATH']}", "TERM": "xterm"}
+    screen, terminal = pty.openpty()
+    agent = subprocess.Popen(
+        command, **options, stdin=terminal, stdout=terminal, stderr=terminal, start_new_session=True
+    )
+    shown, deadline = pyte.Screen(80, 24), time.monotonic() + 120
+    drawing = pyte.ByteStream(shown)
+    try:
+        while not any(re.search(r"trimtab: sent \S+ of \S+ tokens, \d+ cuts?, \S+ saved", it) for it in shown.display):
+            assert time.monotonic() < deadline, "\n".join(shown.display)
+            drawing.feed(os.read(screen, 65536) if select.select([screen], [], [], 1)[0] else b"")
+    finally:
+        os.killpg(agent.pid, signal.SIGKILL)
+        agent.wait()

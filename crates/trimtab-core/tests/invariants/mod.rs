@@ -37,7 +37,7 @@ pub fn reader(data: &[u8]) {
         let summary = |request: &trimtab_core::Request| {
             let exchange = FITTER.fit(request, target(300), &policy, SystemTime::UNIX_EPOCH);
             (
-                exchange.conversation(),
+                request.identity(),
                 format!("{:?}", exchange.breakdown()),
                 exchange.body().pieces.concat().trim_ascii_end().to_vec(),
             )

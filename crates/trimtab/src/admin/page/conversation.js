@@ -43,7 +43,11 @@ export function showConversation(conversation, words) {
   setText(byId("mishaps"), mishapWords(conversation));
   drawMessages(messages);
   drawSteps(steps);
-  showRows(byId("losses"), losses(messages));
+  // What an older request quoted is not remembered.
+  showRows(
+    byId("losses"),
+    losses(messages).filter((row) => !older || FATES.includes(row.key)),
+  );
   byId("cut-list").hidden = cuts.length === 0;
   showRows(byId("cuts"), cuts.map((cut, at) => cutRow(cut, cuts[at - 1], conversation.mode, sought)).toReversed());
   const rows = steps.toReversed().map((step) => ({

@@ -17,24 +17,26 @@ const MIN_ID: usize = 4;
 
 #[derive(Clone)]
 pub(super) struct Conversation {
-    pub(super) head: Head,
+    head: Head,
     /// The number of its newest request among all.
     pub(super) newest: u64,
     pub(super) offers_tools: bool,
+    /// If not, it is a one-shot, though its request may have been sent several times.
+    pub(super) has_grown: bool,
     steps: VecDeque<Step>,
     cuts: VecDeque<Cut>,
     view: ConversationView,
 }
 
 #[derive(Clone, Serialize)]
-pub(super) struct Head {
+struct Head {
     #[serde(serialize_with = "crate::telemetry::as_hex")]
     id: u64,
     #[serde(flatten)]
     names: Arc<Names>,
     format: &'static str,
     first_ms: u64,
-    pub(super) requests: u64,
+    requests: u64,
     moves: u64,
     /// Requests that the upstream refused as too long, and that it truncated.
     overflows: u64,
@@ -137,7 +139,15 @@ impl Conversation {
             recalled: 0,
         };
         let (steps, cuts, view) = Default::default();
-        Self { head, newest: 0, offers_tools: exchange.request().offers_tools(), steps, cuts, view }
+        Self {
+            head,
+            newest: 0,
+            offers_tools: exchange.request().offers_tools(),
+            has_grown: false,
+            steps,
+            cuts,
+            view,
+        }
     }
 
     pub(super) fn record(&mut self, record: &Record) -> Change {
@@ -189,6 +199,7 @@ impl Conversation {
             resends: exchange.resends(),
             ending: record.ending,
         };
+        self.has_grown |= self.steps.back().is_some_and(|last| last.messages != step.messages);
         push(&mut self.steps, step, MAX_STEPS);
         change
     }

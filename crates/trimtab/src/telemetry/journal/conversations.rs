@@ -55,14 +55,13 @@ impl Conversations {
 
     fn evict(&mut self) {
         let oldest_kept = [(false, KEPT_ONE_SHOTS), (true, KEPT_RETURNING)].map(|(kind, kept)| {
-            let alike =
-                self.by_id.values().filter(|conversation| is_returning(conversation) == kind);
+            let alike = self.by_id.values().filter(|conversation| conversation.has_grown == kind);
             let mut newest: Vec<_> =
                 alike.map(|conversation| Reverse(conversation.newest)).collect();
             if newest.len() > kept { newest.select_nth_unstable(kept - 1).1.0 } else { 0 }
         });
         self.by_id.retain(|_, conversation| {
-            conversation.newest >= oldest_kept[usize::from(is_returning(conversation))]
+            conversation.newest >= oldest_kept[usize::from(conversation.has_grown)]
         });
     }
 
@@ -76,7 +75,7 @@ impl Conversations {
             self.by_id.values().map(Box::as_ref).filter(is_wanted).collect();
         found.sort_unstable_by_key(|it| Reverse(it.newest));
         [(true, listing.most[0]), (false, listing.most[1])].map(|(kind, most)| {
-            let alike = found.iter().filter(|it| is_returning(it) == kind);
+            let alike = found.iter().filter(|it| it.has_grown == kind);
             Found {
                 total: alike.clone().count(),
                 rows: alike.take(most).map(|it| it.listed()).collect(),
@@ -87,15 +86,11 @@ impl Conversations {
     /// An agent makes small requests on the side, as for a title, which offer no tools and are passed over.
     pub(super) fn newest(&self) -> Option<Brief> {
         let has_agent = self.by_id.values().any(|it| it.offers_tools);
-        let is_main = |it: &&Conversation| !has_agent || it.offers_tools || is_returning(it);
+        let is_main = |it: &&Conversation| !has_agent || it.offers_tools || it.has_grown;
         self.by_id.values().map(Box::as_ref).filter(is_main).max_by_key(|it| it.newest)?.brief()
     }
 
     pub(super) fn get(&self, id: u64) -> Option<&Conversation> {
         self.by_id.get(&id).map(Box::as_ref)
     }
-}
-
-fn is_returning(conversation: &Conversation) -> bool {
-    conversation.head.requests > 1
 }
