@@ -27,6 +27,19 @@ pub(crate) fn characters(mut inside: &[u8]) -> impl Iterator<Item = char> {
     })
 }
 
+/// The inside of a valid string without its escapes. It is quicker than [`characters`].
+pub(crate) fn unescaped(mut inside: &[u8]) -> Vec<u8> {
+    let mut text = Vec::with_capacity(inside.len());
+    while let Some(at) = memchr::memchr(b'\\', inside) {
+        text.extend_from_slice(&inside[..at]);
+        let Some((character, length)) = first_character(&inside[at..]) else { return text };
+        text.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes());
+        inside = &inside[at + length..];
+    }
+    text.extend_from_slice(inside);
+    text
+}
+
 /// The character that the inside of a valid string starts with, and its length in bytes.
 #[inline]
 pub(crate) fn first_character(inside: &[u8]) -> Option<(char, usize)> {

@@ -35,8 +35,9 @@ pub(crate) fn is_only_markup(inside: &[u8]) -> bool {
 
 /// Whether a result's text passes on something that the user has typed.
 pub(crate) fn relays_user(inside: &[u8]) -> bool {
-    let head: String = escape::characters(inside).take(HEAD).collect();
-    RELAYED.iter().any(|tag| head.contains(tag))
+    let head = escape::unescaped(&inside[..inside.len().min(HEAD)]);
+    memchr::memchr_iter(b'<', &head)
+        .any(|at| RELAYED.iter().any(|tag| head[at..].starts_with(tag.as_bytes())))
 }
 
 /// Agents without native calls send results in the user's role, under `[read_file for 'a'] Result:`.

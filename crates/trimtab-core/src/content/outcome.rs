@@ -1,8 +1,9 @@
 //! How a call ended, by what its result says.
 
 use std::ops::Range;
+use std::sync::LazyLock;
 
-use memchr::memmem;
+use memchr::memmem::{self, Finder};
 
 use super::source::{Encoding, Source};
 
@@ -115,6 +116,7 @@ impl<'a> Outcome<'a> {
 
     /// The first line of the output that reports a failure. A pipe can hide the exit code.
     pub(crate) fn complaint(&self) -> Option<Range<usize>> {
+        static FAIL: LazyLock<Finder> = LazyLock::new(|| Finder::new(" fail"));
         let source = self.source;
         let lines = source.lines(source.start_of(self.output.clone(), MAX_SEARCHED));
         lines.map(|line| source.trimmed(line)).find(|line| {
@@ -123,8 +125,10 @@ impl<'a> Outcome<'a> {
                 !matches!(text[..at], [] | [b'0'] | [.., b' ', b'0'])
                     && text[at - 1].is_ascii_digit()
             };
-            FAILURES.iter().any(|it| text.starts_with(it.as_bytes()))
-                || memmem::find(text, b" fail").is_some_and(counts_failures)
+            FAILURES
+                .iter()
+                .any(|it| text.first() == it.as_bytes().first() && text.starts_with(it.as_bytes()))
+                || FAIL.find(text).is_some_and(counts_failures)
                 || self.has_failed && points_to_line(text)
         })
     }

@@ -88,7 +88,7 @@ impl<'a> Source<'a> {
     pub(crate) fn unwrapped(&self, range: Range<usize>) -> Cow<'a, [u8]> {
         let bytes = &self.bytes[range];
         if self.encoding == Encoding::Nested {
-            escape::characters(bytes).collect::<String>().into_bytes().into()
+            escape::unescaped(bytes).into()
         } else {
             bytes.into()
         }

@@ -2,8 +2,9 @@
 
 use std::borrow::Cow;
 use std::ops::Range;
+use std::sync::LazyLock;
 
-use memchr::memmem;
+use memchr::memmem::Finder;
 
 use crate::base::escape;
 use crate::content::source::{self, Encoding, Source};
@@ -51,17 +52,15 @@ const ENDING: &[u8] = b"end of excerpts";
 /// An opening still looks like one after so many spaces, or a patch's sign.
 const MAX_INDENT: usize = 3;
 
-/// A block of excerpts, with its heading and its end.
-pub(crate) fn render(request: &Request, purpose: Purpose, pieces: &[Piece]) -> Vec<u8> {
-    // A plan can come from a store, so its offsets may split a character or an escape. Checking the
-    // whole block is far quicker than checking each piece, and nearly always enough.
-    let block = write(request, purpose, pieces, |_| true);
-    if is_inside(&block) { block } else { write(request, purpose, pieces, is_inside) }
-}
-
-/// What a piece says, as the inside of a JSON string.
+/// What a piece says, as the inside of a JSON string. A plan can come from a store, so a piece may
+/// split a character or an escape, and then says nothing.
 pub(crate) fn quote<'a>(request: &'a Request, piece: &Piece) -> Option<Cow<'a, [u8]>> {
-    text(request, piece).filter(|text| is_inside(text))
+    let source = Source::of(request, piece)?;
+    // The body has been validated, so a plain stretch of it needs only its ends checked.
+    let has_whole_ends =
+        || [piece.start, piece.end].iter().all(|&at| source.boundary(at as usize) == at as usize);
+    let is_plain = source.encoding == Encoding::Plain;
+    text(source, piece).filter(|text| if is_plain { has_whole_ends() } else { is_inside(text) })
 }
 
 /// The parts of a piece that are left without what could pass for one of trimtab's own lines. A web
@@ -88,14 +87,18 @@ pub(crate) fn without_forgeries(request: &Request, piece: Piece) -> Vec<Piece> {
 
 /// In order. Among whole lines, each is its whole line.
 fn forgeries(source: Source, piece: &Piece) -> Vec<Range<usize>> {
+    static FINDER: LazyLock<Finder> = LazyLock::new(|| Finder::new(ENDING));
     let lower = source[&piece.range()].to_ascii_lowercase();
     let endings: Vec<usize> =
-        memmem::find_iter(&lower, ENDING).map(|at| piece.start as usize + at).collect();
+        FINDER.find_iter(&lower).map(|at| piece.start as usize + at).collect();
     let (mut found, mut endings) = (Vec::new(), endings.into_iter().peekable());
     for line in source.lines(piece.range()) {
         let text = &source[&line];
         let indent = text.iter().take(MAX_INDENT).take_while(|it| b" +".contains(it)).count();
-        let opening = OPENINGS.iter().find(|it| text[indent..].starts_with(it.as_bytes()));
+        let opening = OPENINGS
+            .iter()
+            .map(|it| it.as_bytes())
+            .find(|it| text.get(indent) == it.first() && text[indent..].starts_with(it));
         let opening = opening.map(|it| line.start..line.start + indent + it.len());
         let endings = std::iter::from_fn(|| endings.next_if(|&at| at < line.end)).map(|at| {
             let (open, close) = (
@@ -117,12 +120,8 @@ fn whole_lines(source: Source, range: Range<usize>) -> Range<usize> {
     first.start..lines.last().map_or(first.end, |last| last.end)
 }
 
-fn write(
-    request: &Request,
-    purpose: Purpose,
-    pieces: &[Piece],
-    is_valid: impl Fn(&[u8]) -> bool,
-) -> Vec<u8> {
+/// A block of excerpts, with its heading and its end.
+pub(crate) fn render(request: &Request, purpose: Purpose, pieces: &[Piece]) -> Vec<u8> {
     let heading = match purpose {
         Purpose::Words => WORDS,
         Purpose::Work => WORK,
@@ -131,8 +130,11 @@ fn write(
         Purpose::Middle => MIDDLE,
     };
     let (mut block, mut last) = (heading.as_bytes().to_vec(), None::<&Piece>);
+    block.reserve(
+        pieces.iter().map(|it| it.len() + ASSISTANT.len()).sum::<usize>().min(request.body.len()),
+    );
     for piece in pieces {
-        let Some(text) = text(request, piece).filter(|text| is_valid(text)) else { continue };
+        let Some(text) = quote(request, piece) else { continue };
         let role = request.transcript[request.transcript.lead() + piece.item as usize].role;
         // What a tool returned never leaves a tool result.
         if role == Role::System || role == Role::Tool && !purpose.rides_in_result() {
@@ -143,7 +145,9 @@ fn write(
             block.extend(lead_in(piece.style, role).iter().flat_map(|it| it.bytes()));
         }
         let space = if piece.style.is_lines() { "\\n" } else { " " };
-        block.extend(continues.then_some(space).unwrap_or_default().bytes());
+        if continues {
+            block.extend(space.bytes());
+        }
         let is_marked =
             block.strip_suffix(space.as_bytes()).is_some_and(|it| it.ends_with(GAP.as_bytes()));
         if piece.gaps.before && !is_marked {
@@ -185,8 +189,7 @@ fn lead_in(style: Style, role: Role) -> [&'static str; 2] {
     ["\\n", label]
 }
 
-fn text<'a>(request: &'a Request, piece: &Piece) -> Option<Cow<'a, [u8]>> {
-    let source = Source::of(request, piece)?;
+fn text<'a>(source: Source<'a>, piece: &Piece) -> Option<Cow<'a, [u8]>> {
     Some(match (piece.style, source.encoding) {
         // The start of an object has quotes that are not escaped yet, unlike a line from one of its strings.
         (Style::Arguments, Encoding::Object) => {

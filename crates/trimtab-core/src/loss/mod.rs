@@ -87,7 +87,7 @@ impl<'a> History<'a> {
 
     /// How many of the texts that were typed start a line of what was `sent`, or follow a speaker's name there.
     fn typed_in(&self, sent: &[&Words]) -> u32 {
-        let mut found = HashMap::default();
+        let mut found = HashMap::<&&str, &u32>::default();
         for text in sent.iter().map(|it| it.text()) {
             let mut rest = text;
             while let Some((line, after)) = rest.split_once('\n') {
@@ -103,7 +103,7 @@ impl<'a> History<'a> {
                 rest = after;
             }
         }
-        found.into_values().map(|times: &u32| *times).sum()
+        found.into_values().sum()
     }
 }
 

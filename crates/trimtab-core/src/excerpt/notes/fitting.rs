@@ -9,6 +9,9 @@ use crate::types::addition::{Gaps, Piece, Style};
 use crate::types::plan::Fate;
 use crate::types::request::Request;
 
+/// The notes of a large window, so that there are candidates of every age.
+const NOTES_TOKENS: f64 = 20_000.0;
+
 /// Something that notes could quote.
 pub struct Candidate {
     /// What it says.
@@ -29,8 +32,11 @@ pub fn candidates(request: &Request, kept: usize) -> [Vec<Candidate>; 2] {
             Fate::Dropped
         }
     };
-    let history =
-        History::of(request, &Vec::from_iter((transcript.lead()..transcript.len()).map(fate)));
+    let history = History::of(
+        request,
+        &Vec::from_iter((transcript.lead()..transcript.len()).map(fate)),
+        NOTES_TOKENS,
+    );
     let usage = Usage::of(&history);
     let candidate = |piece: Piece, features: &[_]| Candidate {
         text: escape::characters(&add::quote(request, &piece).unwrap_or_default()).collect(),

@@ -1,6 +1,6 @@
 //! The newest part of a history, as notes of work see it: its texts, its steps, and what a cut takes of them.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use crate::content::call::Action;
 use crate::content::markup;
@@ -13,7 +13,9 @@ use crate::types::transcript::{Role, TextKind};
 
 /// These bound the time and the memory that a cut takes. What is older goes unread.
 const MAX_KEPT_BYTES: usize = 1 << 20;
-const MAX_LOST_BYTES: usize = 384 << 10;
+/// Of what is lost, so many bytes are read for each token of notes, within these bounds.
+const LOST_BYTES_A_TOKEN: f64 = 20.0;
+const LOST_BYTES: RangeInclusive<usize> = 192 << 10..=1 << 20;
 const MAX_TEXT_BYTES: usize = 256 << 10;
 const MAX_ITEMS: usize = 4_096;
 const MAX_ITEM_TEXTS: usize = 256;
@@ -67,8 +69,8 @@ pub(super) enum Event<'a> {
 }
 
 impl<'a> History<'a> {
-    /// `fates` has one entry for each item of the history.
-    pub(super) fn of(request: &'a Request, fates: &[Fate]) -> Self {
+    /// `fates` has one entry for each item of the history, and the notes may take so many `tokens`.
+    pub(super) fn of(request: &'a Request, fates: &[Fate], tokens: f64) -> Self {
         let (transcript, lead) = (&request.transcript, request.transcript.lead());
         let mut reader = Reader {
             request,
@@ -77,7 +79,8 @@ impl<'a> History<'a> {
             age: 0,
             turns: 0,
             kept_left: MAX_KEPT_BYTES,
-            lost_left: MAX_LOST_BYTES,
+            lost_left: ((LOST_BYTES_A_TOKEN * tokens) as usize)
+                .clamp(*LOST_BYTES.start(), *LOST_BYTES.end()),
         };
         let mut ends_turn = false;
         for position in (transcript.first_shown() - lead..fates.len()).rev().take(MAX_ITEMS) {

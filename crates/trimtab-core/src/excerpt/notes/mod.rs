@@ -78,7 +78,7 @@ pub(crate) fn take(
         });
     let left = tokens - words.as_ref().map_or(0.0, |words| words.tokens.into());
     let work = block(Purpose::Work, work_carrier, left).and_then(|block| {
-        let work = work::Work::of(request, fates);
+        let work = work::Work::of(request, fates, left);
         block.fill(|bytes| work.choose(bytes))
     });
     words.into_iter().chain(work).collect()

@@ -9,7 +9,6 @@ use super::history::{History, Step};
 use super::log::first_line;
 use super::scan;
 use super::usage::Usage;
-use crate::base::hash::join;
 use crate::content::call::{Change, Replaced};
 use crate::content::source::Source;
 use crate::types::addition::{Piece, Style};
@@ -227,7 +226,7 @@ fn sign(change: &Change, sign: u8) -> Option<u8> {
 
 /// With `skipped`, the text is a patch, and its lines that have this sign are passed over.
 fn lines(source: Source, range: Range<usize>, skipped: Option<u8>) -> Vec<Line> {
-    let mut before = None;
+    let mut before = None::<u64>;
     let line = |range: Range<usize>| {
         let (number, text) = match (&source[&range], skipped) {
             ([first, ..], Some(sign)) if *first == sign => return None,
@@ -235,7 +234,8 @@ fn lines(source: Source, range: Range<usize>, skipped: Option<u8>) -> Vec<Line> 
             (text, None) => scan::numbered(text),
         };
         let own = scan::fingerprint(text);
-        let pair = own.and_then(|own| before.replace(own).map(|before| join(before, own)));
+        let pair =
+            own.and_then(|own| before.replace(own).map(|before| before.rotate_left(1) ^ own));
         Some(Line { range, number, own, pair })
     };
     source.lines(range).filter_map(line).collect()

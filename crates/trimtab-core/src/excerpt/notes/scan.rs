@@ -1,8 +1,10 @@
 //! Finds paths and identifiers in a text, and what a line says apart from its number and indent.
 
+use std::hash::{BuildHasher, Hasher};
 use std::ops::Range;
 
-use crate::base::hash;
+use foldhash::fast::FixedState;
+
 use crate::content::source::{Encoding, Source};
 
 const NAME_BYTES: Range<usize> = 6..160;
@@ -31,8 +33,15 @@ pub(super) fn fingerprint(mut line: &[u8]) -> Option<u64> {
     {
         line = rest;
     }
-    let parts = line.split(|&it| it == b'\\').filter(|part| !part.is_empty() && part != b"r");
-    parts.map(hash::name).reduce(hash::join)
+    let (mut hasher, mut start, mut is_blank) = (FixedState::default().build_hasher(), 0, true);
+    for end in memchr::memchr_iter(b'\\', line).chain([line.len()]) {
+        let part = &line[std::mem::replace(&mut start, end + 1)..end];
+        if !matches!(part, b"" | b"r") {
+            hasher.write(part);
+            is_blank = false;
+        }
+    }
+    (!is_blank).then(|| hasher.finish())
 }
 
 const LOWER: u8 = 1;
@@ -74,9 +83,16 @@ pub(super) fn names(source: Source, range: Range<usize>, mut found: impl FnMut(R
             };
             continue;
         }
-        let mut word = at..at + text[at..].iter().take_while(|&&byte| class(byte) != 0).count();
+        let mut classes = 0;
+        let length = text[at..]
+            .iter()
+            .map(|&byte| class(byte))
+            .take_while(|&it| it != 0)
+            .inspect(|it| classes |= it)
+            .count();
+        let mut word = at..at + length;
         at = word.end;
-        if word.len() < NAME_BYTES.start {
+        if length < NAME_BYTES.start || classes == LOWER {
             continue;
         }
         word.start += text[word.clone()].iter().take_while(|&&byte| byte == b'-').count();

@@ -40,8 +40,8 @@ enum Origin {
 }
 
 impl<'a> Work<'a> {
-    pub(super) fn of(request: &'a Request, fates: &[Fate]) -> Self {
-        let history = History::of(request, fates);
+    pub(super) fn of(request: &'a Request, fates: &[Fate], tokens: f64) -> Self {
+        let history = History::of(request, fates, tokens);
         let usage = Usage::of(&history);
         let views = runs::views(&history, &usage);
         let runs = views.iter().enumerate().flat_map(|(at, view)| {

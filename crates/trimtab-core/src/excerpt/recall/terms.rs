@@ -40,6 +40,8 @@ pub(super) struct Query {
     terms: foldhash::HashMap<Term, u8>,
     /// By a word's first letters, whether it may have one of the terms. A stem keeps those.
     starts: Box<[bool; 1 << 15]>,
+    /// A word can have a term only if it opens with one of these, each with a mask for its length.
+    openings: Vec<(u64, u64)>,
     /// The number of the term, if any, of each word that has been stemmed so far.
     stemmed: foldhash::HashMap<Box<[u8]>, Option<u8>>,
 }
@@ -52,6 +54,7 @@ impl Query {
         let mut query = Self {
             terms: Default::default(),
             starts: Box::new([false; _]),
+            openings: Vec::new(),
             stemmed: Default::default(),
         };
         let from_both_ends =
@@ -62,11 +65,17 @@ impl Query {
                 Word::Ascii(word) if is_stop_word(word) => continue,
                 Word::Ascii(word) => {
                     let term = stem(word);
+                    if query.terms.contains_key(&term) {
+                        continue;
+                    }
                     let letters = &term.to_be_bytes()[term.leading_zeros() as usize / 8..];
                     // Any letters may follow a short stem, and "try" is the word of the stem "tri".
                     let known = if letters.len() > 3 { 3 } else { letters.len().min(2) };
                     let first = start_of(&letters[..known]);
                     query.starts[first..first + (1 << (5 * (3 - known)))].fill(true);
+                    // Stemming may have changed the last letter.
+                    let kept = known.max(letters.len() - 1);
+                    query.openings.push((packed(&letters[..kept]), (1 << (8 * kept)) - 1));
                     term
                 }
                 Word::Other(term) => term,
@@ -111,10 +120,15 @@ impl Query {
         words
     }
 
+    fn has_opening_of(&self, word: &[u8]) -> bool {
+        let letters = packed(word);
+        self.openings.iter().any(|&(opening, mask)| letters & mask == opening)
+    }
+
     fn number_of(&mut self, word: Word) -> Option<usize> {
         let number = match word {
             Word::Other(term) => self.terms.get(&term).copied(),
-            Word::Ascii(word) if !self.starts[start_of(word)] => None,
+            Word::Ascii(word) if !self.starts[start_of(word)] || !self.has_opening_of(word) => None,
             Word::Ascii(word) if let Some(&number) = self.stemmed.get(word) => number,
             Word::Ascii(word) => {
                 let number = self.terms.get(&stem(word)).copied();
@@ -135,6 +149,11 @@ fn is_stop_word(word: &[u8]) -> bool {
 /// Five bits of each of the first three letters, which is enough to tell letters apart in either case.
 fn start_of(word: &[u8]) -> usize {
     (0..3).fold(0, |bits, at| bits << 5 | usize::from(word.get(at).map_or(0, |letter| letter & 31)))
+}
+
+/// The first letters in lower case, the very first in the lowest byte.
+fn packed(word: &[u8]) -> u64 {
+    word.iter().take(STEM).rfold(0, |bits, letter| bits << 8 | u64::from(letter | 0x20))
 }
 
 fn for_each<'a>(text: &'a [u8], mut found: impl FnMut(Word<'a>)) {
