@@ -100,6 +100,23 @@ async fn a_cap_lowers_the_bill_at_either_price_of_a_write() {
 
 #[tokio::test]
 #[ignore = "needs TRIMTAB_CORPUS"]
+async fn replay_finds_a_saving_and_no_overflow_in_sessions_that_were_served() {
+    let path = trimtab_tests::corpus().join("sessions.jsonl.gz");
+    let output = command(NOWHERE)
+        .args(["replay", "--json", "--max-prompt-tokens=120k"])
+        .arg(path)
+        .output()
+        .unwrap();
+    let replay = &serde_json::from_slice::<Value>(&output.stdout).unwrap()["replays"][0];
+    assert!(
+        replay["without"]["overflows"] == 0 && replay["saving"].as_f64() > Some(0.05),
+        "{}",
+        replay["saving"]
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs TRIMTAB_CORPUS"]
 async fn the_scoreboard_holds_with_no_window() {
     for (overflow, accepted, used) in
         [(Overflow::Stated, 100.0, 78.0), (Overflow::Bare, 99.5, 65.0)]

@@ -9,7 +9,7 @@ pub(crate) mod text;
 
 use std::num::NonZeroU32;
 use std::rc::Rc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use serde::Serialize;
@@ -119,7 +119,7 @@ impl Replay {
         let (mut bill, mut requests) = (Bill::new(prices, &script.document.counts), Vec::new());
         let mut previous = (Vec::new(), 0);
         for turn in &script.turns {
-            let exchange = self.fit(script, turn, caller, model)?;
+            let exchange = self.fit(script, turn, requests.len(), caller, model)?;
             let (budget, cuts, moved, body) =
                 (*exchange.budget(), exchange.cuts(), exchange.has_moved(), exchange.body());
             let whole = &catalogue.whole[..turn.length].to_vec();
@@ -180,6 +180,7 @@ impl Replay {
         &self,
         script: &Script,
         turn: &Turn,
+        number: usize,
         caller: Caller,
         model: Option<&str>,
     ) -> Result<Exchange> {
@@ -192,7 +193,10 @@ impl Replay {
         if target.profile.window.map_or(has_cap, |it| was_served && it.source != Source::Explicit) {
             target.profile.window = Some(Window::new(AMPLE_WINDOW, Source::Explicit));
         }
-        Ok(self.fitter.fit(&request, target, &route.policy, SystemTime::UNIX_EPOCH))
+        // This upstream never truncates, so whatever its counts seem to show of that is left to expire.
+        let now = SystemTime::UNIX_EPOCH
+            + (route.policy.evidence_ttl + Duration::from_secs(1)) * number as u32;
+        Ok(self.fitter.fit(&request, target, &route.policy, now))
     }
 }
 

@@ -24,8 +24,8 @@ const LARGE_FIXED: f64 = 45_000.0;
 /// It stands in for what the file lacks, and costs about a token. Missing history has so many in each message.
 const FILLER: &str = " word";
 const FILLER_MESSAGE: f64 = 2_000.0;
-/// A count makes its new messages cost at most this many times their estimate, or less by as much.
-/// The rest of it is left to later messages.
+/// A count that makes its new messages cost more than this many times their estimate, or less by
+/// as much, is of something else as well.
 const MAX_SCALE: f64 = 3.0;
 
 pub(crate) struct Script<'a> {
@@ -146,12 +146,10 @@ impl<'a> Script<'a> {
                 (new.iter().sum::<f64>().max(1.0), f64::from(prompt_tokens) - before);
             if start == 0 && counted - estimated > MIN_UNLOGGED {
                 unlogged = (counted - estimated).min(MAX_UNLOGGED);
-                before += unlogged;
-            } else {
-                let scale = (counted / estimated).clamp(1.0 / MAX_SCALE, MAX_SCALE);
-                new.iter_mut().for_each(|tokens| *tokens *= scale);
+            } else if (1.0 / MAX_SCALE..MAX_SCALE).contains(&(counted / estimated)) {
+                new.iter_mut().for_each(|tokens| *tokens *= counted / estimated);
             }
-            (start, before) = (end, before + new.iter().sum::<f64>());
+            (start, before) = (end, prompt_tokens.into());
         }
         unlogged
     }
