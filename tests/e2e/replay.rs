@@ -143,3 +143,11 @@ async fn a_cap_that_is_no_number_is_an_error() {
         );
     }
 }
+
+#[tokio::test]
+async fn it_recommends_only_a_cap_that_holds_and_with_the_settings_that_were_tried() {
+    let out =
+        advice(&paid_session(110).0, &["--max-prompt-tokens", "60,80k", "--keep-tools", "a b"])
+            .await;
+    assert!(out.ends_with("--max-prompt-tokens 80000 --keep-tools 'a b' -- claude\n"), "{out}");
+}

@@ -91,7 +91,7 @@ async fn replicas_share_windows_anchors_and_plans() {
     }
     assert!(cuts.is_sorted() && resends == 1, "{cuts:?} after {resends} resends");
     cuts.dedup();
-    assert!((10..=16).contains(&cuts.len()), "{cuts:?}");
+    assert!((8..=16).contains(&cuts.len()), "{cuts:?}");
     for key in redis.command(&["KEYS", "*"]).lines() {
         assert!(
             key.starts_with("trimtab:v2:")

@@ -254,9 +254,12 @@ async fn each_line_of_a_gateways_log_is_one_request() {
         body
     };
     let two_users = |at: usize| json!({"model": "sim", "messages": chat(at % 2, 5 + at / 2)});
+    let other_endpoints =
+        [json!({"model": "e", "input": "hello"}), json!({"model": "m", "prompt": "hello"})];
     for (log, expected) in [
         (lines((0..40).map(marked)), 1),
         (lines((0..40).map(clocked)), 1),
+        (lines((0..40).rev().map(turns).chain(other_endpoints)), 1),
         (lines((0..40).map(two_users)), 2),
     ] {
         let played = lengths(&conversations(log).await);
@@ -289,4 +292,20 @@ async fn a_file_past_the_limit_is_refused_unread() {
     std::fs::File::create(&path).unwrap().set_len(3 << 30).unwrap();
     let (code, _, error) = run(NOWHERE, &["replay", &path]).await;
     assert!(code == Some(2) && error.contains("limit of 2 GiB"), "{error}");
+}
+
+#[tokio::test]
+async fn what_a_resumed_session_has_copied_counts_once() {
+    let (folder, mut log) = (Folder::new(), short_session());
+    log.extend([
+        claude("u2", Some("a1"), None, json!("More")),
+        claude("a2", Some("u2"), Some(("m2", 40)), json!("Yes")),
+    ]);
+    log.iter_mut().for_each(|line| line["timestamp"] = "2026-01-01T10:00:00.000Z".into());
+    folder.write("a.jsonl", lines(log[..2].to_vec()));
+    folder.write("b.jsonl", lines(log));
+    assert_eq!(
+        lengths(&report_on(&folder).await["replays"][0]["conversations"]),
+        json!([[1], [3]])
+    );
 }

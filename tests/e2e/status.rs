@@ -4,8 +4,10 @@ use crate::support::*;
 
 #[tokio::test]
 async fn it_tells_of_the_newest_conversation_and_not_of_a_side_request() {
-    let (_upstream, proxy) =
-        simulated(Behaviour::new(100_000), &[&WINDOW[..], &["--admin-token", "a&b"]].concat());
+    let (_upstream, proxy) = simulated(
+        Behaviour::new(100_000),
+        &[&WINDOW[..], &["--admin-token", "a&b", "--oversize=reject"]].concat(),
+    );
     let admin = ["status", "--admin-listen", proxy.admin_url.trim_start_matches("http://")];
     let status = async |flags: &[&str]| {
         run(NOWHERE, &[&admin[..], &["--admin-token", "a&b"], flags].concat()).await.1
@@ -20,6 +22,15 @@ async fn it_tells_of_the_newest_conversation_and_not_of_a_side_request() {
     for _ in 0..2 {
         ask(&proxy, &json!({"model": "sim", "messages": chat(7, 0)})).await;
     }
+    ask(
+        &proxy,
+        &with(
+            turns(41),
+            "messages",
+            [chat(1, 41), vec![json!({"role": "user", "content": prose(1, 120_000)})]].concat(),
+        ),
+    )
+    .await;
     let (sent, total) =
         (answer.figure("estimate").unwrap(), answer.figure("original-estimate").unwrap());
     let [sent_k, total_k, saved_k] = [sent, total, total - sent].map(|it| f64::from(it) / 1e3);

@@ -101,7 +101,11 @@ async fn a_strict_cap_refuses_what_cannot_be_held_to_it() {
             json!({"model": "m", "previous_response_id": "r", "input": "Go on."}),
             "cannot_be_capped",
         ),
-        ("/v1/chat/completions", json!({"model": "m", "messages": [1]}), "cannot_be_capped"),
+        (
+            "/v1/chat/completions",
+            json!({"model": "m", "messages": [], "system": prose(1, 2_000)}),
+            "cannot_be_capped",
+        ),
         ("/v1/completions", json!({"model": "m", "prompt": prose(1, 2_000)}), "cannot_be_capped"),
         (
             "/v1/chat/completions",
@@ -123,6 +127,10 @@ async fn a_strict_cap_refuses_what_cannot_be_held_to_it() {
     }
     assert_eq!(
         post(&proxy, "/v1/embeddings", ANN, json!({"input": prose(1, 2_000)})).await.status,
+        200
+    );
+    assert_eq!(
+        post(&proxy, "/api/chat", ANN, json!({"model": "m", "messages": []})).await.status,
         200
     );
     for path in ["/v1/responses", "/v1/realtime"] {

@@ -95,3 +95,19 @@ fn quoted_text_cannot_end_its_block_or_speak_for_the_user() {
         );
     }
 }
+
+#[test]
+fn under_a_cap_little_is_recalled() {
+    let mut messages = chat(1, 400);
+    for (at, message) in messages.iter_mut().enumerate().take(200).skip(2).step_by(2) {
+        message["content"] =
+            format!("The lighthouse keeper was paid {at} escudos. {}", prose(at, 30)).into();
+    }
+    *messages.last_mut().unwrap() = message("user", QUESTION);
+    let recalled = [(34_000, None), (200_000, 30_000.try_into().ok())].map(|(window, cap)| {
+        let mut bench = Bench::new(window);
+        bench.policy.max_prompt_tokens = cap;
+        bench.fit(&request(&messages)).recalled_tokens()
+    });
+    assert!(recalled[0] > 2_000 && (500..=1_000).contains(&recalled[1]), "{recalled:?}");
+}

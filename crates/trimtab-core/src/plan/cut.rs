@@ -64,8 +64,7 @@ fn reduce_and_note(planner: &Planner, from: Candidate, before: &Vector) -> Candi
         trim_to: if planner.is_summary { 1.0 } else { planner.share_kept(room) },
         room,
         ceiling,
-        beyond_cap: (planner.budget < planner.derived_budget)
-            .then(|| f64::from(planner.derived_budget) - fixed),
+        beyond_cap: planner.is_capped().then(|| f64::from(planner.derived_budget) - fixed),
         notes: 0.0,
         user_clip: match planner.user_text {
             UserText::Forward => None,

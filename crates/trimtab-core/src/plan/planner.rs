@@ -94,17 +94,21 @@ impl Planner<'_> {
         f64::from(self.budget) - self.estimator.fixed_cost(plan.folding())
     }
 
+    /// Whether the budget is a cap, which says that tokens cost money.
+    pub(super) fn is_capped(&self) -> bool {
+        self.budget < self.derived_budget
+    }
+
     /// The share of so much room that a cut leaves.
     pub(super) fn share_kept(&self, room: f64) -> f64 {
-        self.policy
-            .trim_to
-            .unwrap_or_else(|| depth::share_kept(room, self.budget < self.derived_budget))
+        self.policy.trim_to.unwrap_or_else(|| depth::share_kept(room, self.is_capped()))
     }
 
     /// The tokens that one recall may take, if there are to be any.
     pub(super) fn most_recalled(&self, plan: &Plan) -> Option<f64> {
         let is_wanted = self.policy.mode == Mode::Trim && !self.is_summary;
-        Some((self.policy.recall * self.room(plan)).min(recall::MAX_TOKENS))
+        let most = if self.is_capped() { recall::MAX_TOKENS_UNDER_CAP } else { recall::MAX_TOKENS };
+        Some((self.policy.recall * self.room(plan)).min(most))
             .filter(|&tokens| is_wanted && tokens >= MIN_TOKENS)
     }
 

@@ -1,5 +1,6 @@
 //! `trimtab replay`: what trimtab would have done with saved conversations, without calling any model.
 
+use std::collections::HashSet;
 use std::io::{self, IsTerminal, Write};
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
@@ -64,6 +65,7 @@ pub(super) fn run(options: &Options, sources: &Sources) -> Result<ExitCode> {
     let first = variants(sources)?[0].load_without_keys()?;
     first.warnings.iter().for_each(|warning| eprintln!("trimtab: {warning}"));
     let tries_range = !first.models.has_cap() && !first.models.has_window();
+    let other_flags = &sources.fitting_flags(&["window", CAP]);
     let sources =
         variants(&if tries_range { sources.with(CAP, USUAL_CAPS) } else { sources.clone() })?;
     let mut replays = sources
@@ -74,9 +76,11 @@ pub(super) fn run(options: &Options, sources: &Sources) -> Result<ExitCode> {
     let files =
         options.files.iter().map(|path| files_in(path)).collect::<Result<Vec<_>>>()?.concat();
     let mut progress = Progress { last: Instant::now(), files: files.len() };
-    let (mut has_failed, mut unknown) = (false, Vec::new());
+    let (mut has_failed, mut unknown, mut seen) = (false, Vec::new(), HashSet::new());
     for (number, path) in (1..).zip(&files) {
-        match play(path, options, &mut replays, |done, all| progress.show(number, done, all)) {
+        match play(path, options, &mut replays, &mut seen, |done, all| {
+            progress.show(number, done, all)
+        }) {
             Ok(()) => {}
             Err(error) if error.is::<UnknownFormat>() && !options.files.contains(path) => {
                 unknown.push(error)
@@ -101,11 +105,12 @@ pub(super) fn run(options: &Options, sources: &Sources) -> Result<ExitCode> {
     let Options { cached_price, price, .. } = *options;
     let (mut out, passed_over) = (io::stdout().lock(), unknown.len());
     if options.json {
-        let command = advice::best(&replays).map(Replay::command);
+        let command = advice::best(&replays).map(|it| it.command(other_flags));
         let report = json!({"cached_price": cached_price, "price": price, "passed_over": passed_over, "recommended": command, "replays": replays});
         writeln!(out, "{}", offline::json_line(&report)?)?;
     } else {
-        Report { replays: &replays, passed_over, cached_price, price }.write(&mut out)?;
+        Report { replays: &replays, passed_over, other_flags, cached_price, price }
+            .write(&mut out)?;
     }
     Ok(if has_failed { ExitCode::from(2) } else { ExitCode::SUCCESS })
 }
@@ -134,10 +139,12 @@ fn play(
     path: &Path,
     options: &Options,
     replays: &mut [Replay],
+    seen: &mut HashSet<u64>,
     mut show: impl FnMut(usize, usize),
 ) -> Result<()> {
     let (name, documents) = saved::read(path)?;
-    let scripts = Script::all(&documents).with_context(|| name.clone())?;
+    let mut scripts = Script::all(&documents).with_context(|| name.clone())?;
+    scripts.retain_mut(|script| script.keep_unseen(seen));
     let (model, prices) = (
         options.model.as_deref(),
         Prices { cached: options.cached_price, written: options.write_price },

@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 
 use bytes::Bytes;
 use hyper::Method;
-use trimtab_core::{Mode, Oversize, Policy};
+use trimtab_core::{Mode, Oversize, Policy, Unreadable};
 
 use super::pass::{BYTES_PER_TOKEN, may_hold_prompt};
 use super::{Call, Error, named};
@@ -39,13 +39,18 @@ impl Call<'_> {
         let Some(lowest) = self.lowest_strict_cap() else { return Ok(()) };
         let (models, deployment) =
             (&self.config.settings.models, url::deployment(self.request.uri.path()));
+        let size = body.len();
         let cap = match named::model(self.request, body).await {
             Some(model) => {
                 strict(&models.get([deployment.unwrap_or(&model), &model]).policy, self.client)
             }
             None => Some(lowest),
         };
-        let Some(cap) = cap else { return Ok(()) };
+        // A request without messages, as to load a model, has no history anywhere.
+        let is_harmless = |cap: &NonZeroU32| {
+            reason == Unreadable::NoMessages.label() && size <= cap.get() as usize
+        };
+        let Some(cap) = cap.filter(|it| !is_harmless(it)) else { return Ok(()) };
         self.app.metrics.tally(upstream.name(), None, self.tags.client.as_deref()).outcome =
             Outcome::Rejected;
         Err(Error::Uncappable { cap, reason })

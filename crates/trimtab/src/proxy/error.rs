@@ -17,10 +17,11 @@ pub(crate) enum Error {
     Upstream { name: String, url: String, failure: Failure },
     #[error(
         "even with all older messages cut, the prompt is about {estimate} tokens and the budget is \
-         {budget} (window {window}, {reserve} reserved for output). Shorten the newest message, the \
-         system prompt or the tools."
+         {budget} (window {window}, {reserve} reserved for output{}). Shorten the newest message, the \
+         system prompt or the tools.",
+        if *.is_capped { ", and capped" } else { "" }
     )]
-    DoesNotFit { estimate: u32, budget: u32, window: u32, reserve: u32 },
+    DoesNotFit { estimate: u32, budget: u32, window: u32, reserve: u32, is_capped: bool },
     #[error(
         "the conversation exceeds the context window, and its request of {size} bytes nears the \
          max_body_size of {limit}. Compact it, or start a new one."

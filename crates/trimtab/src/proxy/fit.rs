@@ -142,12 +142,14 @@ impl Sender<'_> {
     /// Why the request is not to be sent at all.
     fn objection(&self, exchange: &Exchange) -> Option<Error> {
         if exchange.is_rejected() {
-            let Budget { window, reserve, effective_budget: budget, .. } = *exchange.budget();
+            let Budget { window, reserve, effective_budget: budget, capped: is_capped, .. } =
+                *exchange.budget();
             return Some(Error::DoesNotFit {
                 estimate: exchange.estimate(),
                 budget,
                 window,
                 reserve,
+                is_capped,
             });
         }
         let (limit, is_stream) =

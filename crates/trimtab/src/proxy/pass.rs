@@ -23,12 +23,13 @@ pub(super) const BYTES_PER_TOKEN: u32 = 4;
 const MIN_WINDOW: u32 = 256;
 const MAX_SHOWN_PATH: usize = 80;
 /// Bodies at such paths are large for other reasons.
-const NO_PROMPTS: [&str; 10] = [
+const NO_PROMPTS: [&str; 11] = [
     "count_tokens",
     "input_tokens",
     "tokenize",
     "embed",
     "rerank",
+    "moderations",
     "/files",
     "/uploads",
     "/batches",

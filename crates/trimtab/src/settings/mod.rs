@@ -22,7 +22,7 @@ pub(crate) use upstreams::UpstreamSettings;
 pub(crate) use values::tokens;
 
 use self::file::File;
-use self::table::{Group, SETTINGS};
+use self::table::{Group, SETTINGS, Setting};
 use self::values::{Keys, Values, address, duration, one_of, positive, size};
 
 /// `trimtab run` sets this variable for its command, so that `trimtab status` finds the proxy.
@@ -132,6 +132,18 @@ impl Sources {
             }
         }
         self
+    }
+
+    /// The flags that were given and that bear on fitting, as a shell would take them, each after a space.
+    pub(crate) fn fitting_flags(&self, except: &[&str]) -> String {
+        let bears = |it: &&Setting| {
+            (it.group == Group::Fitting || it.key == "config") && !except.contains(&it.key)
+        };
+        let given = SETTINGS.iter().filter(bears).filter(|it| self.has_flag(it.key));
+        let flag = |it: &Setting| {
+            Some(format!(" --{} {}", it.flag(), shlex::try_quote(self.values.text(it.key)?).ok()?))
+        };
+        given.filter_map(flag).collect()
     }
 
     pub(crate) fn has_flag(&self, key: &str) -> bool {

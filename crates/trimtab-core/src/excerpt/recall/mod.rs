@@ -24,6 +24,8 @@ use crate::types::transcript::{Role, Transcript};
 
 /// However large the window, a question is answered by less than this.
 pub(crate) const MAX_TOKENS: f64 = 8_000.0;
+/// Recalled tokens are never in the cache, so more than this would cost what a cap saves.
+pub(crate) const MAX_TOKENS_UNDER_CAP: f64 = 1_000.0;
 const MAX_QUESTION_TEXTS: usize = 4;
 const MAX_QUESTION_BYTES: usize = 2_048;
 /// Beside a pasted text, the question is taken to be within so many bytes of one of its ends.

@@ -4,6 +4,8 @@ use super::Replay;
 
 /// A smaller saving is not worth any loss.
 const MIN_SAVING: f64 = 0.03;
+/// A cap that more than this share of the requests exceed is none.
+const MAX_OVER_CAP: f64 = 0.02;
 /// The share of edits made blind, or of the user's words lost, that a recommendation stays within if it can.
 pub(super) const MAX_LOSS: f64 = 0.05;
 
@@ -11,8 +13,7 @@ pub(super) const MAX_LOSS: f64 = 0.05;
 pub(crate) fn best(replays: &[Replay]) -> Option<&Replay> {
     let helps = |it: &&Replay| {
         let is_needed = it.without.overflows > 0;
-        it.with.overflows == 0
-            && (is_needed || it.saving.is_some_and(|saving| saving >= MIN_SAVING))
+        it.holds() && (is_needed || it.saving.is_some_and(|saving| saving >= MIN_SAVING))
     };
     let rank = |it: &Replay| [it.loss().max(MAX_LOSS), it.with.cost];
     replays
@@ -22,6 +23,12 @@ pub(crate) fn best(replays: &[Replay]) -> Option<&Replay> {
 }
 
 impl Replay {
+    /// Whether its requests stay within the window, and nearly all within the cap.
+    pub(super) fn holds(&self) -> bool {
+        self.with.overflows == 0
+            && self.over_budget as f64 <= MAX_OVER_CAP * self.with.requests as f64
+    }
+
     pub(super) fn loss(&self) -> f64 {
         [self.loss.blind_edits, self.loss.words]
             .map(|it| it.part / it.whole.max(1.0))
@@ -29,8 +36,8 @@ impl Replay {
             .fold(0.0, f64::max)
     }
 
-    /// The command that runs trimtab with its window and its cap, for the agent that most conversations are from.
-    pub(crate) fn command(&self) -> String {
+    /// The command that runs trimtab with its window, its cap and `other_flags`, for the agent that most conversations are from.
+    pub(crate) fn command(&self, other_flags: &str) -> String {
         let agents = || self.conversations.iter().map(|it| it.agent);
         let most = [None, Some("codex"), Some("claude")]
             .into_iter()
@@ -41,8 +48,8 @@ impl Replay {
             .map(|it| format!(" --max-prompt-tokens {it}"))
             .unwrap_or_default();
         match most.flatten() {
-            Some(agent) => format!("trimtab run{window}{cap} -- {agent}"),
-            None => format!("trimtab{window}{cap}"),
+            Some(agent) => format!("trimtab run{window}{cap}{other_flags} -- {agent}"),
+            None => format!("trimtab{window}{cap}{other_flags}"),
         }
     }
 }

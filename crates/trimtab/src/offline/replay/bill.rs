@@ -24,7 +24,7 @@ pub(crate) struct Prices {
 #[derive(Clone, Copy, Default, Serialize)]
 pub(super) struct Traffic {
     pub(super) requests: u64,
-    /// Requests that the window could not hold beside the reply's reserve.
+    /// Requests that the window could not hold beside the reply's reserve, or that a strict cap refuses.
     pub(super) overflows: u64,
     pub(super) tokens: f64,
     /// Those that are read from the cache.

@@ -21,15 +21,23 @@ pub(super) fn of(documents: &[Document]) -> Result<Vec<Chain<'_>>> {
     let (fitter, mut chains) = (Fitter::new(0), Vec::<(&Document, Vec<usize>)>::new());
     // Two conversations can open alike, so several may wait under one identity.
     let mut waiting = HashMap::<(Option<String>, u64), Vec<usize>>::new();
+    let mut requests = Vec::new();
     for document in documents {
+        let messages = messages_of(document.format, &document.body)
+            .with_context(|| format!("line {}", document.line))?;
+        let has_reply =
+            messages.iter().any(|json| saved::parse(json).is_some_and(|it| is_reply(&it)));
+        // A single prompt, or a text to embed, is no conversation.
+        requests.extend((!messages.is_empty()).then_some((messages.len(), has_reply, document)));
+    }
+    // A log need not be in order.
+    requests.sort_by_key(|&(length, ..)| length);
+    for &(length, has_reply, document) in &requests {
         let place = || format!("line {}", document.line);
         let request = fitter
             .read(document.format, Caller::default(), document.body.clone())
             .with_context(place)?;
         let key = |identity| (request.model().map(str::to_owned), identity);
-        let messages = messages_of(document.format, &document.body).with_context(place)?;
-        let has_reply =
-            messages.iter().any(|json| saved::parse(json).is_some_and(|it| is_reply(&it)));
         // A conversation that was saved with its counts is whole as it is.
         let mut earlier =
             request.earlier_identities().take_while(|_| has_reply && document.counts.is_empty());
@@ -38,10 +46,11 @@ pub(super) fn of(documents: &[Document]) -> Result<Vec<Chain<'_>>> {
             .unwrap_or(chains.len());
         chains.extend((at == chains.len()).then(|| (document, Vec::new())));
         chains[at].0 = document;
-        chains[at].1.push(messages.len());
+        chains[at].1.push(length);
         waiting.entry(key(request.identity())).or_default().push(at);
     }
-    let is_log = 2 * chains.len() <= documents.len();
+    let is_log = 2 * chains.len() <= requests.len();
+    chains.sort_by_key(|(document, _)| documents.element_offset(document));
     Ok(chains
         .into_iter()
         .map(|(document, lengths)| Chain { document, lengths: is_log.then_some(lengths) })

@@ -127,7 +127,8 @@ impl Replay {
                 if body.is_edited { catalogue.find(&body.pieces.concat())? } else { whole.clone() },
                 exchange.tokens_cut().folded,
             );
-            let sizes = sizes(script, turn, whole, &sent, &previous, budget.derived_budget);
+            let mut sizes = sizes(script, turn, whole, &sent, &previous, budget.derived_budget);
+            sizes.overflows[1] |= exchange.is_rejected();
             let (tokens, sent_tokens) = (sizes.whole as u32, sizes.sent as u32);
             let reported = size(script, &sent.0, sent.1);
             self.fitter.learn(exchange.delivered().receipt, usage(reported).as_ref());

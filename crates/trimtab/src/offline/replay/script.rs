@@ -1,10 +1,10 @@
 //! A saved conversation as the requests that it was made of, with what each message costs.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::time::SystemTime;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use bytes::Bytes;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -96,7 +96,7 @@ impl<'a> Script<'a> {
             fitter.fit(&request, roomy, &Policy::default(), SystemTime::UNIX_EPOCH).breakdown();
 
         let messages = messages_of(format, &document.body)?;
-        ensure!(!messages.is_empty(), "it is a single prompt, and no conversation");
+
         let read = |json: &&str| {
             saved::parse::<Value>(json)
                 .map_or_else(Default::default, |it| (Words::of(&it), is_reply(&it)))
@@ -177,6 +177,13 @@ impl<'a> Script<'a> {
             (turn.length, turn.reply_end) =
                 (turn.length + added.len(), turn.reply_end + added.len());
         }
+    }
+
+    /// Leaves out the requests that were `seen` before, as in a log that a resumed session has copied.
+    /// Returns whether any are left.
+    pub(crate) fn keep_unseen(&mut self, seen: &mut HashSet<u64>) -> bool {
+        self.turns.retain(|turn| turn.count.and_then(|it| it.id).is_none_or(|id| seen.insert(id)));
+        !self.turns.is_empty()
     }
 
     /// The request of the first so many messages.

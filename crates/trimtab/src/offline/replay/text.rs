@@ -15,6 +15,7 @@ pub(crate) struct Report<'a> {
     pub(crate) replays: &'a [Replay],
     /// Files in folders that hold something other than conversations.
     pub(crate) passed_over: usize,
+    pub(crate) other_flags: &'a str,
     pub(crate) cached_price: f64,
     /// Of a million input tokens.
     pub(crate) price: Option<f64>,
@@ -55,7 +56,7 @@ impl Report<'_> {
                 "The model would lose much, as the table shows. Give it more room if you can."
             )?;
         }
-        writeln!(out, "\n  {}", best.command())
+        writeln!(out, "\n  {}", best.command(self.other_flags))
     }
 
     fn table(&self, out: &mut impl Write) -> Result<()> {
@@ -166,8 +167,8 @@ impl Report<'_> {
     }
 
     fn objection(&self) -> &'static str {
-        if self.replays.iter().all(|it| it.with.overflows > 0) {
-            "trimtab would not help enough: what is always kept does not fit in some requests. They need a larger window."
+        if !self.replays.iter().any(Replay::holds) {
+            "trimtab would not help enough: what is always kept does not fit in some requests. They need a larger window or cap."
         } else if self.replays.iter().any(Replay::cuts_anything) {
             "trimtab would not help: each cut is written to the cache again, and these conversations end before that pays."
         } else {

@@ -46,7 +46,8 @@ pub(super) fn documents(groups: &[Group]) -> Result<Vec<Document>> {
             documents.push(of_messages(&Vec::from_iter(records))?);
             continue;
         }
-        for record in records {
+        // A gateway logs requests to other endpoints too.
+        for record in records.iter().filter(|it| is_its(it) || !it.has("model")) {
             documents.extend(if record.has("chat") {
                 open_webui::document(record)?
             } else {

@@ -3,6 +3,7 @@
 //! Its lines form trees. Each compaction and each subagent starts a new one, and a rewind starts a branch.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use anyhow::Result;
 use serde::Deserialize;
@@ -133,6 +134,7 @@ fn document(branch: &[(&Record, &Message)], starts_midway: bool) -> Option<Docum
             counts.extend(count(&message.usage).map(|it| Count {
                 messages: at,
                 seconds: record.seconds(),
+                id: line_id(record),
                 ..it
             }));
         }
@@ -144,6 +146,11 @@ fn document(branch: &[(&Record, &Message)], starts_midway: bool) -> Option<Docum
     let body = json!({"model": model, "messages": messages}).to_string();
     let document = Document::new(Format::Messages, body, branch.first()?.0.line, counts);
     Some(Document { agent: Some("claude"), starts_midway, ..document })
+}
+
+fn line_id(record: &Record) -> Option<u64> {
+    let parts = (record.get::<String>("uuid")?, record.get::<String>("timestamp")?);
+    Some(BuildHasherDefault::<DefaultHasher>::new().hash_one(parts))
 }
 
 fn count(usage: &Value) -> Option<Count> {

@@ -143,6 +143,7 @@ impl Session {
                 cached_tokens: tokens(&usage["cached_input_tokens"]),
                 written,
                 seconds,
+                id: None,
             });
         }
     }

@@ -47,6 +47,9 @@ pub(crate) struct Count {
     pub(crate) written: Option<[u32; 2]>,
     /// When it was made, from any fixed start.
     pub(crate) seconds: Option<f64>,
+    /// The same for the same request in another file.
+    #[serde(skip)]
+    pub(crate) id: Option<u64>,
 }
 
 /// A file that holds something other than conversations, unlike one whose conversations are damaged.

@@ -236,14 +236,18 @@ impl Conversation {
 
     pub(super) fn brief(&self) -> Option<Brief> {
         let (head, last) = (&self.head, self.steps.back()?);
+        let sent = self
+            .steps
+            .iter()
+            .rfind(|it| !matches!(it.ending, Ending::Refused(_) | Ending::Failed(_)));
         Some(Brief {
             conversation: head.id,
             names: Arc::clone(&head.names),
             mode: head.mode,
             requests: head.requests,
             cuts: head.moves,
-            sent_tokens: last.estimate,
-            total_tokens: last.original_estimate,
+            sent_tokens: sent.map_or(0, |it| it.estimate),
+            total_tokens: sent.unwrap_or(last).original_estimate,
             budget: last.effective_budget,
             saved_tokens: head.tokens_saved,
         })
