@@ -20,7 +20,7 @@ pub(super) struct Chain<'a> {
 pub(super) fn of(documents: &[Document]) -> Result<Vec<Chain<'_>>> {
     let (fitter, mut chains) = (Fitter::new(0), Vec::<(&Document, Vec<usize>)>::new());
     // Two conversations can open alike, so several may wait under one identity.
-    let mut waiting = HashMap::<(Option<String>, u64), Vec<usize>>::new();
+    let mut waiting = HashMap::<(&str, Option<String>, u64), Vec<usize>>::new();
     let mut requests = Vec::new();
     for document in documents {
         let messages = messages_of(document.format, &document.body)
@@ -37,7 +37,8 @@ pub(super) fn of(documents: &[Document]) -> Result<Vec<Chain<'_>>> {
         let request = fitter
             .read(document.format, Caller::default(), document.body.clone())
             .with_context(place)?;
-        let key = |identity| (request.model().map(str::to_owned), identity);
+        let key =
+            |identity| (document.format.label(), request.model().map(str::to_owned), identity);
         // A conversation that was saved with its counts is whole as it is.
         let mut earlier =
             request.earlier_identities().take_while(|_| has_reply && document.counts.is_empty());
