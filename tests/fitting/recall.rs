@@ -107,6 +107,8 @@ fn under_a_cap_little_is_recalled() {
     let recalled = [(34_000, None), (200_000, 30_000.try_into().ok())].map(|(window, cap)| {
         let mut bench = Bench::new(window);
         bench.policy.max_prompt_tokens = cap;
+        // Until the model is known, the margin leaves little room for a recall.
+        (1..9).for_each(|seed| drop(bench.send(&request(&chat(seed + 1, 10 * seed)))));
         bench.fit(&request(&messages)).recalled_tokens()
     });
     assert!(recalled[0] > 2_000 && (500..=1_000).contains(&recalled[1]), "{recalled:?}");
