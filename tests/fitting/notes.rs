@@ -238,3 +238,21 @@ fn the_log_shows_a_failure_behind_a_pipe_and_a_command_that_still_runs() {
         assert!(notes.contains(line), "{line}: {notes}");
     }
 }
+
+#[test]
+fn files_that_were_handed_over_outlast_long_messages_with_short_replies() {
+    let files =
+        format!("I have added these files. {} Never round. {}", prose(1, 200), prose(2, 200));
+    let typed = [
+        "An example.".into(),
+        "Forget the example. It was for another project, and is of no use here.".into(),
+        files,
+    ]
+    .into_iter()
+    .chain((3..40).map(|seed| prose(seed, 400)));
+    let mut messages: Vec<Value> =
+        typed.flat_map(|text| [message("user", text), message("assistant", "Ok.")]).collect();
+    messages.pop();
+    let sent = Bench::new(8_192).send(&request(&messages));
+    assert!(sent.cuts.dropped > 0 && sent.says("Never round."));
+}

@@ -29,7 +29,7 @@ const GREETING: f64 = 4.0;
 /// A reply of up to so many tokens is a bare acknowledgement, of a message of at least the second size.
 const ACKNOWLEDGEMENT: f64 = 48.0;
 const ACKNOWLEDGED: f64 = 256.0;
-/// Where more messages are answered so briefly, that is just how the conversation goes.
+/// Where more messages are answered so briefly, that is just how the conversation goes, and only the first may count.
 const MAX_ACKNOWLEDGED: usize = 4;
 
 /// A message that holds the user's own words, and the turn that it opens.
@@ -149,9 +149,14 @@ pub(super) fn opening(history: &History) -> Vec<usize> {
     let is_finished = |it: &Typed| {
         !it.has_markup && it.has(history, Role::Tool) && later.iter().any(|it| it.is_substantial)
     };
-    let material: Vec<&Typed> =
+    let mut material: Vec<&Typed> =
         later.iter().filter(|it| it.is_material(history)).take(MAX_ACKNOWLEDGED + 1).collect();
-    let material = if material.len() <= MAX_ACKNOWLEDGED { material } else { Vec::new() };
+    if material.len() > MAX_ACKNOWLEDGED {
+        // A client that hands over files does so before the user's first long message.
+        material.truncate(usize::from(
+            cost(&typed[0]) < ACKNOWLEDGED && material[0].at <= start[start.len() - 1].at,
+        ));
+    }
 
     let before_reply = (history.first_shown..history.len())
         .take_while(|&at| history.item(at).role != Role::Assistant);
