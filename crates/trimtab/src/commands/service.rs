@@ -192,9 +192,14 @@ async fn sweep_regularly(app: &App) {
 }
 
 /// What a client on this machine sets `OPENAI_BASE_URL` to.
-pub(super) fn base_url(scheme: &str, mut listen: SocketAddr) -> String {
+pub(super) fn base_url(scheme: &str, listen: SocketAddr) -> String {
+    format!("{scheme}://{}/v1", local_address(listen))
+}
+
+/// Where a program on this machine reaches a listener.
+pub(super) fn local_address(mut listen: SocketAddr) -> SocketAddr {
     if listen.ip().is_unspecified() {
         listen.set_ip(Ipv4Addr::LOCALHOST.into());
     }
-    format!("{scheme}://{listen}/v1")
+    listen
 }

@@ -1,7 +1,7 @@
 //! `trimtab status`: one line about the running proxy's newest conversation, for an agent's status bar.
 
 use std::io::{self, Write};
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -62,10 +62,8 @@ pub(super) fn run(options: &Options, sources: &Sources) -> Result<ExitCode> {
 }
 
 /// Where a program on this machine asks the proxy whose admin port is at `admin`.
-pub(super) fn url(mut admin: SocketAddr, token: Option<&str>) -> String {
-    if admin.ip().is_unspecified() {
-        admin.set_ip(Ipv4Addr::LOCALHOST.into());
-    }
+pub(super) fn url(admin: SocketAddr, token: Option<&str>) -> String {
+    let admin = service::local_address(admin);
     let query = token.map(|it| {
         format!("?token={}", form_urlencoded::byte_serialize(it.as_bytes()).collect::<String>())
     });

@@ -122,11 +122,10 @@ impl Replay {
             let exchange = self.fit(script, turn, requests.len(), caller, model)?;
             let (budget, cuts, moved, body) =
                 (*exchange.budget(), exchange.cuts(), exchange.has_moved(), exchange.body());
-            let whole = &catalogue.whole[..turn.length].to_vec();
-            let sent = (
-                if body.is_edited { catalogue.find(&body.pieces.concat())? } else { whole.clone() },
-                exchange.tokens_cut().folded,
-            );
+            let edited =
+                body.is_edited.then(|| catalogue.find(&body.pieces.concat())).transpose()?;
+            let whole = &catalogue.whole[..turn.length];
+            let sent = (edited.unwrap_or_else(|| whole.to_vec()), exchange.tokens_cut().folded);
             let mut sizes = sizes(script, turn, whole, &sent, &previous, budget.derived_budget);
             sizes.overflows[1] |= exchange.is_rejected();
             let (tokens, sent_tokens) = (sizes.whole as u32, sizes.sent as u32);
@@ -222,10 +221,11 @@ fn sizes(
     let history = |messages: &[Rc<Sent>]| {
         (messages.iter().map(|it| it.tokens(script)).sum::<f64>() - script.unlogged_tokens).max(0.0)
     };
+    let all = history(whole);
     // Whatever the count holds beyond the messages' own sizes is spread over them.
-    let counted = turn.count.map_or(fixed + history(whole), |it| it.prompt_tokens.into());
+    let counted = turn.count.map_or(fixed + all, |it| it.prompt_tokens.into());
     let cost = |messages| {
-        let share = if history(whole) > 0.0 { history(messages) / history(whole) } else { 1.0 };
+        let share = if all > 0.0 { history(messages) / all } else { 1.0 };
         (counted - (counted - fixed).max(0.0) * (1.0 - share) - f64::from(sent.1)).round()
     };
     let alike = sent.0.iter().zip(&previous.0).take_while(|(a, b)| Rc::ptr_eq(a, b)).count();
