@@ -151,3 +151,10 @@ async fn it_recommends_only_a_cap_that_holds_and_with_the_settings_that_were_tri
             .await;
     assert!(out.ends_with("--max-prompt-tokens 80000 --keep-tools 'a b' -- claude\n"), "{out}");
 }
+
+#[tokio::test]
+async fn one_paste_that_no_cut_can_fit_does_not_undo_the_advice() {
+    let paste = json!({"model": "sim", "messages": [{"role": "user", "content": prose(1, 9_000)}]});
+    let (_, out, _) = replay(lines([turns(80), paste]), &[]).await;
+    assert!(out.contains("and with it 1 would.") && !out.contains("% less"), "{out}");
+}

@@ -121,13 +121,16 @@ async fn other_files_in_a_folder_are_passed_over_and_counted() {
         ("sessions-index.json", r#"{"version":1,"entries":[{"sessionId":"s"}]}"#),
         ("team.json", r#"[{"name":"Ann","role":"admin"},{"name":"Bo","role":"user"}]"#),
         ("empty.json", ""),
+        ("room.json", r#"{"messages":[{"type":"message","user":"U1","text":"Hi"}]}"#),
+        ("editor.json", r#"{"chat":{"fontSize":12}}"#),
     ] {
         folder.write(name, text);
     }
+    folder.write("latin.json", b"{\"n\":\"Gr\xF6\xDFe\"}");
     let report = report_on(&folder).await;
     assert_eq!(
         (&report["passed_over"], lengths(&report["replays"][0]["conversations"])),
-        (&json!(4), json!([[1]]))
+        (&json!(7), json!([[1]]))
     );
 }
 
@@ -170,7 +173,9 @@ async fn parallel_calls_are_one_reply_and_a_rewound_branch_is_left_out() {
 
 #[tokio::test]
 async fn history_from_before_a_log_is_not_taken_for_a_system_prompt() {
-    for (parent, later, most) in [(Some("elsewhere"), 140_000, 25_000), (None, 30_000, 30_000)] {
+    for (parent, later, most) in
+        [(Some("elsewhere"), 140_000, 25_000), (None, 30_000, 30_000), (None, 140_000, 25_000)]
+    {
         let log = [
             claude("u1", parent, None, json!("Go on.")),
             claude("a1", Some("u1"), Some(("m1", 128_000)), json!("Done.")),
@@ -254,8 +259,11 @@ async fn each_line_of_a_gateways_log_is_one_request() {
         body
     };
     let two_users = |at: usize| json!({"model": "sim", "messages": chat(at % 2, 5 + at / 2)});
-    let other_endpoints =
-        [json!({"model": "e", "input": "hello"}), json!({"model": "m", "prompt": "hello"})];
+    let other_endpoints = [
+        json!({"model": "e", "input": "hello"}),
+        json!({"model": "e", "input": ["a", "b"]}),
+        json!({"model": "m", "prompt": "hello"}),
+    ];
     for (log, expected) in [
         (lines((0..40).map(marked)), 1),
         (lines((0..40).map(clocked)), 1),
@@ -307,5 +315,85 @@ async fn what_a_resumed_session_has_copied_counts_once() {
     assert_eq!(
         lengths(&report_on(&folder).await["replays"][0]["conversations"]),
         json!([[1], [3]])
+    );
+}
+
+#[tokio::test]
+async fn a_line_that_a_crash_has_broken_is_passed_over_in_an_agents_log_only() {
+    let later = [
+        claude("u2", Some("a1"), None, json!("More")),
+        claude("a2", Some("u2"), Some(("m2", 40)), json!("Yes")),
+    ];
+    for broken in ["{\"type\":\"user\",\"mess\n", "\0\0\0\n"] {
+        let log = lines(short_session()) + broken + &lines(later.clone());
+        let (code, _, said) = replay(&log, &[]).await;
+        assert!(code == Some(0) && said.contains("damaged lines passed over: 1"), "{said}");
+        assert_eq!(lengths(&conversations(log).await), json!([[1, 3]]));
+        let (code, _, error) = replay(lines([turns(1)]) + broken + &lines([turns(2)]), &[]).await;
+        assert!(code == Some(2) && error.contains("not valid JSON"), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_forked_subagent_has_its_parents_history_and_no_huge_system_prompt() {
+    let log = [
+        json!({"type": "fork-context-ref", "parentLastUuid": "elsewhere"}),
+        claude("u1", None, None, json!("Check it.")),
+        claude("a1", Some("u1"), Some(("m1", 80_000)), json!("Fine.")),
+    ];
+    assert_eq!(conversations(lines(log)).await[0]["unlogged_tokens"], 25_000);
+}
+
+#[tokio::test]
+async fn what_a_codex_fork_or_subagent_has_copied_counts_once() {
+    let turn = |text: &str| {
+        let count =
+            json!({"type": "token_count", "info": {"last_token_usage": {"input_tokens": 90}}});
+        let items = codex_turn(text).map(|it| json!({"type": "response_item", "payload": it}));
+        items.into_iter().chain([json!({"type": "event_msg", "payload": count})])
+    };
+    let folder = Folder::new();
+    folder.write("1.jsonl", lines(["One", "Two"].into_iter().flat_map(turn)));
+    folder.write("2.jsonl", lines(["One", "Two", "Forked"].into_iter().flat_map(turn)));
+    let heading = json!({"type": "session_meta", "payload": {"subagent_history_start_ordinal": 4}});
+    let subagent = [heading].into_iter().chain(["Copied", "Own"].into_iter().flat_map(turn));
+    folder.write("3.jsonl", lines(subagent.zip(0..).map(|(line, at)| with(line, "ordinal", at))));
+    assert_eq!(
+        lengths(&report_on(&folder).await["replays"][0]["conversations"]),
+        json!([[1, 3], [5], [3]])
+    );
+}
+
+#[tokio::test]
+async fn a_clock_in_the_system_prompt_and_a_pause_in_an_export_leave_nothing_cached() {
+    let log = |has_clock: bool| {
+        lines((20..30).map(|at| {
+            let mut body = turns(at);
+            body["messages"][0]["content"] =
+                format!("It is 10:{}.", if has_clock { at } else { 10 }).into();
+            body
+        }))
+    };
+    let export = |pause: usize| {
+        let messages = chat(1, 30)
+            .into_iter()
+            .skip(1)
+            .zip(0..)
+            .map(|(it, at)| with(it, "timestamp", at * pause));
+        json!([{"chat": {"models": ["m"], "messages": Value::from_iter(messages)}}]).to_string()
+    };
+    for (text, is_cached) in
+        [(log(false), true), (log(true), false), (export(10), true), (export(3_600), false)]
+    {
+        assert_eq!(conversations(text).await[0]["without"]["reused_tokens"] != 0.0, is_cached);
+    }
+}
+
+#[tokio::test]
+async fn a_chat_and_its_continued_clone_are_two_conversations() {
+    let chat = |turns| json!({"chat": {"models": ["m"], "messages": chat(1, turns)[1..]}});
+    assert_eq!(
+        lengths(&conversations(json!([chat(1), chat(2)]).to_string()).await),
+        json!([[1, 3], [1, 3, 5]])
     );
 }

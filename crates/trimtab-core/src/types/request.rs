@@ -163,7 +163,8 @@ impl Request {
     }
 
     /// Identifies the system prompt, wherever it is given.
-    pub(crate) fn system_hash(&self) -> u64 {
+    #[doc(hidden)]
+    pub fn system_hash(&self) -> u64 {
         join(self.instructions.hash, self.transcript.lead_content())
     }
 

@@ -143,6 +143,13 @@ fn play(
     mut show: impl FnMut(usize, usize),
 ) -> Result<()> {
     let (name, documents) = saved::read(path)?;
+    if let Some(lines @ 1..) = documents.first().map(|it| it.damaged_lines) {
+        Progress::clear();
+        eprintln!(
+            "trimtab: {}: damaged lines passed over: {lines}",
+            name.replace(offline::is_unprintable, "\u{FFFD}")
+        );
+    }
     let mut scripts = Script::all(&documents).with_context(|| name.clone())?;
     scripts.retain_mut(|script| script.keep_unseen(seen));
     let (model, prices) = (

@@ -4,18 +4,18 @@ use super::Replay;
 
 /// A smaller saving is not worth any loss.
 const MIN_SAVING: f64 = 0.03;
-/// A cap that more than this share of the requests exceed is none.
-const MAX_OVER_CAP: f64 = 0.02;
+/// A limit holds if no more than this share of the requests exceed it, as one with a huge paste may.
+const MAX_OVER: f64 = 0.02;
 /// The share of edits made blind, or of the user's words lost, that a recommendation stays within if it can.
 pub(super) const MAX_LOSS: f64 = 0.05;
 
 /// The cheapest that helps and loses little, or else the one that helps and loses least.
 pub(crate) fn best(replays: &[Replay]) -> Option<&Replay> {
     let helps = |it: &&Replay| {
-        let is_needed = it.without.overflows > 0;
+        let is_needed = it.without.overflows > it.with.overflows;
         it.holds() && (is_needed || it.saving.is_some_and(|saving| saving >= MIN_SAVING))
     };
-    let rank = |it: &Replay| [it.loss().max(MAX_LOSS), it.with.cost];
+    let rank = |it: &Replay| [it.with.overflows as f64, it.loss().max(MAX_LOSS), it.with.cost];
     replays
         .iter()
         .filter(helps)
@@ -23,10 +23,9 @@ pub(crate) fn best(replays: &[Replay]) -> Option<&Replay> {
 }
 
 impl Replay {
-    /// Whether its requests stay within the window, and nearly all within the cap.
+    /// Whether nearly all its requests stay within the window and the cap.
     pub(super) fn holds(&self) -> bool {
-        self.with.overflows == 0
-            && self.over_budget as f64 <= MAX_OVER_CAP * self.with.requests as f64
+        self.over_budget.max(self.with.overflows) as f64 <= MAX_OVER * self.with.requests as f64
     }
 
     pub(super) fn loss(&self) -> f64 {

@@ -5,6 +5,7 @@
 
 use serde::Serialize;
 
+use super::script::Turn;
 use crate::offline::saved::Count;
 
 /// The price of writing a token to the cache for minutes and for an hour, and the seconds that each buys.
@@ -62,13 +63,13 @@ impl Bill {
     pub(super) fn add(
         &mut self,
         Sizes { whole, sent, shared, overflows }: Sizes,
-        count: Option<Count>,
+        &Turn { count, seconds: now, has_new_system, .. }: &Turn,
     ) {
-        let now = count.and_then(|it| it.seconds);
         let (last_whole, last_sent, then) = std::mem::replace(&mut self.last, (whole, sent, now));
         let lifetime =
             LIFETIMES[usize::from(self.write_price > WRITE_PRICES[0].midpoint(WRITE_PRICES[1]))];
         let is_warm = last_whole >= MIN_CACHED
+            && !has_new_system
             && now.zip(then).is_none_or(|(now, then)| now - then <= lifetime);
         let cached = count
             .and_then(|it| it.cached_tokens)

@@ -12,13 +12,21 @@ use crate::offline::saved::{self, Document};
 pub(super) struct Chain<'a> {
     /// Its newest request, which holds all the others.
     pub(super) document: &'a Document,
-    /// How many messages each request had, if the file is a log of every request. Otherwise one was
-    /// made before each reply.
-    pub(super) lengths: Option<Vec<usize>>,
+    /// All its requests, if the file is a log of those. Otherwise one was made before each reply.
+    pub(super) requests: Option<Vec<Logged>>,
 }
 
+pub(super) struct Logged {
+    pub(super) messages: usize,
+    /// Stands for its system prompt. Where that changes, nothing is found in the cache.
+    pub(super) system: u64,
+}
+
+/// Claude Code opens its system prompt with a line that can change, and that its provider passes over.
+const UNCACHED_LINE: &str = "x-anthropic-billing-header";
+
 pub(super) fn of(documents: &[Document]) -> Result<Vec<Chain<'_>>> {
-    let (fitter, mut chains) = (Fitter::new(0), Vec::<(&Document, Vec<usize>)>::new());
+    let (fitter, mut chains) = (Fitter::new(0), Vec::<(&Document, Vec<Logged>)>::new());
     // Two conversations can open alike, so several may wait under one identity.
     let mut waiting = HashMap::<(&str, Option<String>, u64), Vec<usize>>::new();
     let mut requests = Vec::new();
@@ -39,21 +47,28 @@ pub(super) fn of(documents: &[Document]) -> Result<Vec<Chain<'_>>> {
             .with_context(place)?;
         let key =
             |identity| (document.format.label(), request.model().map(str::to_owned), identity);
-        // A conversation that was saved with its counts is whole as it is.
         let mut earlier =
-            request.earlier_identities().take_while(|_| has_reply && document.counts.is_empty());
+            request.earlier_identities().take_while(|_| has_reply && document.is_request);
         let at = earlier
             .find_map(|identity| waiting.get_mut(&key(identity))?.pop())
             .unwrap_or(chains.len());
         chains.extend((at == chains.len()).then(|| (document, Vec::new())));
         chains[at].0 = document;
-        chains[at].1.push(length);
-        waiting.entry(key(request.identity())).or_default().push(at);
+        let is_passed_over =
+            str::from_utf8(&document.body).is_ok_and(|it| it.contains(UNCACHED_LINE));
+        chains[at].1.push(Logged {
+            messages: length,
+            system: if is_passed_over { 0 } else { request.system_hash() },
+        });
+        waiting
+            .entry(key(request.identity()))
+            .or_default()
+            .extend(document.is_request.then_some(at));
     }
     let is_log = 2 * chains.len() <= requests.len();
     chains.sort_by_key(|(document, _)| documents.element_offset(document));
     Ok(chains
         .into_iter()
-        .map(|(document, lengths)| Chain { document, lengths: is_log.then_some(lengths) })
+        .map(|(document, requests)| Chain { document, requests: is_log.then_some(requests) })
         .collect())
 }

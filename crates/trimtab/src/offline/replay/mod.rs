@@ -131,7 +131,7 @@ impl Replay {
             let (tokens, sent_tokens) = (sizes.whole as u32, sizes.sent as u32);
             let reported = size(script, &sent.0, sent.1);
             self.fitter.learn(exchange.delivered().receipt, usage(reported).as_ref());
-            bill.add(sizes, turn.count);
+            bill.add(sizes, turn);
 
             script.words.iter().take(turn.length).skip(known).for_each(|it| history.push(it));
             known = known.max(turn.length);

@@ -18,9 +18,11 @@ use crate::offline::saved::{self, Count, Document};
 /// A first count this far above the estimate shows text that the file lacks.
 const MIN_UNLOGGED: f64 = 1_000.0;
 const MAX_UNLOGGED: f64 = 1_000_000.0;
-/// Agents' system prompts and tools take about the first number of tokens, and seldom more than the second.
+/// Agents' system prompts and tools take about the first number of tokens, and seldom more than the
+/// second. Beyond the third, what a file lacks is taken for history.
 const USUAL_FIXED: f64 = 25_000.0;
 const LARGE_FIXED: f64 = 45_000.0;
+const MAX_FIXED: f64 = 90_000.0;
 /// It stands in for what the file lacks, and costs about a token. Missing history has so many in each message.
 const FILLER: &str = " word";
 const FILLER_MESSAGE: f64 = 2_000.0;
@@ -50,6 +52,10 @@ pub(super) struct Turn {
     pub(super) length: usize,
     pub(super) reply_end: usize,
     pub(super) count: Option<Count>,
+    /// When it was made, from any fixed start.
+    pub(super) seconds: Option<f64>,
+    /// Its system prompt is not that of the request before.
+    pub(super) has_new_system: bool,
 }
 
 type Fields<'a> = BTreeMap<String, &'a RawValue>;
@@ -78,7 +84,7 @@ impl<'a> Script<'a> {
         let least =
             unlogged.iter().copied().filter(|&it| it > 0.0).chain(counts).fold(f64::MAX, f64::min);
         for (script, unlogged) in scripts.iter_mut().zip(unlogged) {
-            let fixed = match script.document.starts_midway {
+            let fixed = match script.document.starts_midway || least > MAX_FIXED {
                 true => least.min(USUAL_FIXED),
                 false if unlogged > LARGE_FIXED => least,
                 false => unlogged,
@@ -88,7 +94,7 @@ impl<'a> Script<'a> {
         Ok(scripts)
     }
 
-    fn new(&Chain { document, ref lengths }: &Chain<'a>) -> Result<Self> {
+    fn new(&Chain { document, ref requests }: &Chain<'a>) -> Result<Self> {
         let (format, fitter) = (document.format, Fitter::new(0));
         let request = fitter.read(format, Caller::default(), document.body.clone())?;
         let roomy = Target::new("", "", Some(Window::new(u32::MAX, Source::Explicit)));
@@ -107,14 +113,21 @@ impl<'a> Script<'a> {
                 && !replies[length - 1]
                 && replies.get(length) != Some(&false)
         };
-        let lengths =
-            lengths.clone().unwrap_or_else(|| (1..=messages.len()).filter(is_request).collect());
+        let lengths: Vec<(usize, bool)> = match requests {
+            Some(all) => (0..all.len())
+                .map(|at| (all[at].messages, all[at].system != all[at.saturating_sub(1)].system))
+                .collect(),
+            None => (1..=messages.len()).filter(is_request).map(|length| (length, false)).collect(),
+        };
         let counts: BTreeMap<usize, Count> =
             document.counts.iter().map(|it| (it.messages, *it)).collect();
-        let turn = |length: usize| {
+        let turn = |(length, has_new_system): (usize, bool)| {
             let length = length.min(messages.len());
             let reply_end = length + replies[length..].iter().take_while(|&&it| it).count();
-            Turn { length, reply_end, count: counts.get(&length).copied() }
+            let count = counts.get(&length).copied();
+            let seconds =
+                count.and_then(|it| it.seconds).or(document.seconds.get(&length).copied());
+            Turn { length, reply_end, count, seconds, has_new_system }
         };
 
         let mut fields: Fields = serde_json::from_slice(&document.body)?;
@@ -182,7 +195,10 @@ impl<'a> Script<'a> {
     /// Leaves out the requests that were `seen` before, as in a log that a resumed session has copied.
     /// Returns whether any are left.
     pub(crate) fn keep_unseen(&mut self, seen: &mut HashSet<u64>) -> bool {
-        self.turns.retain(|turn| turn.count.and_then(|it| it.id).is_none_or(|id| seen.insert(id)));
+        let is_copy =
+            |turn: &Turn| turn.count.and_then(|it| it.id).is_some_and(|id| !seen.insert(id));
+        let copies = Vec::from_iter(self.turns.iter().map(is_copy));
+        self.turns.drain(..copies.iter().rposition(|&it| it).map_or(0, |last| last + 1));
         !self.turns.is_empty()
     }
 

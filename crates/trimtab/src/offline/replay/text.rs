@@ -45,8 +45,8 @@ impl Report<'_> {
                 format!("It would cost {:.1}% less than sending everything.", 100.0 * saving)
             }
             None => format!(
-                "Without trimtab {} requests would overflow, and with it none would.",
-                best.without.overflows
+                "Without trimtab {} requests would overflow, and with it {} would.",
+                best.without.overflows, best.with.overflows
             ),
         };
         writeln!(out, "\nRecommended: {}. {gain}", name(best))?;
@@ -60,7 +60,16 @@ impl Report<'_> {
     }
 
     fn table(&self, out: &mut impl Write) -> Result<()> {
-        let width = self.replays.iter().map(|it| name(it).len() + 2).fold(17, usize::max);
+        let has_several_windows = self.replays.iter().any(|it| it.window != self.replays[0].window);
+        let without = |replay: &Replay| match replay.window.filter(|_| has_several_windows) {
+            Some(window) => format!("without trimtab, at {window}"),
+            None => "without trimtab".into(),
+        };
+        let width = self
+            .replays
+            .iter()
+            .map(|it| name(it).len().max(without(it).len()) + 2)
+            .fold(0, usize::max);
         let mut row = |name: &str, [bill, change, cuts, blind, words, overflow]: [&str; 6]| {
             writeln!(
                 out,
@@ -74,7 +83,7 @@ impl Report<'_> {
         for alike in self.replays.chunk_by(|a, b| a.window == b.window) {
             let direct = alike[0].without;
             let bill = if direct.overflows == 0 { self.money(direct.cost) } else { "-".into() };
-            row("without trimtab", [&bill, "", "", "", "", &direct.overflows.to_string()])?;
+            row(&without(&alike[0]), [&bill, "", "", "", "", &direct.overflows.to_string()])?;
             for replay in alike {
                 let bill = if replay.with.overflows == 0 {
                     self.money(replay.with.cost)
@@ -121,7 +130,16 @@ impl Report<'_> {
             out,
             "A blind edit quotes lines that were not sent. Words lost are the user's messages that were not sent."
         )?;
+        if self.replays.iter().any(|it| it.over_budget + it.without.overflows > 0) {
+            writeln!(
+                out,
+                "A request that overflows the window is refused. One that overflows only a cap is sent and paid for."
+            )?;
+        }
         match conversations.iter().filter(|it| it.has_counts).count() {
+            all if all == conversations.len() => {
+                writeln!(out, "Sizes follow the token counts in the files.")?
+            }
             0 => writeln!(out, "All sizes are estimates, since the files hold no token counts.")?,
             counted => writeln!(
                 out,

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
 use trimtab_core::Format;
 
 use super::records::{Group, Record};
@@ -16,14 +17,31 @@ struct Typed {
     r#type: Option<IgnoredAny>,
 }
 
+#[derive(Deserialize)]
+struct Chat {
+    history: Option<IgnoredAny>,
+    messages: Option<IgnoredAny>,
+}
+
 /// Other data has roles too, such as a list of a team's members.
 pub(super) fn is_its(record: &Record) -> bool {
     let has_role =
         record.get::<String>("role").is_some_and(|role| ROLES.contains(&&*role.to_lowercase()));
     has_role && (record.has("content") || record.has("tool_calls"))
         || record.has("type") && record.has("call_id")
-        || record.has("chat")
-        || Format::all().any(|format| record.has(format.list()))
+        || record.get::<Chat>("chat").is_some_and(|it| it.history.or(it.messages).is_some())
+        || Format::all().any(|format| has_list(record, format.list()))
+}
+
+/// Unlike the texts to embed in an `input`, or the `messages` of a team's chat room.
+fn has_list(record: &Record, key: &str) -> bool {
+    let Some(list) =
+        record.fields.get(key).and_then(|it| serde_json::from_str::<Vec<&RawValue>>(it.get()).ok())
+    else {
+        return record.has(key);
+    };
+    let is_message = |it: Typed| it.role.is_some() || it.r#type.is_some() && key == "input";
+    list.is_empty() || list.iter().any(|it| serde_json::from_str(it.get()).is_ok_and(is_message))
 }
 
 /// Items of the Responses API have no role, but one of these beside their type.
@@ -47,7 +65,9 @@ pub(super) fn documents(groups: &[Group]) -> Result<Vec<Document>> {
             continue;
         }
         // A gateway logs requests to other endpoints too.
-        for record in records.iter().filter(|it| is_its(it) || !it.has("model")) {
+        for record in
+            records.iter().filter(|it| is_its(it) || !it.has("model") || it.has("messages"))
+        {
             documents.extend(if record.has("chat") {
                 open_webui::document(record)?
             } else {
@@ -66,7 +86,7 @@ fn of_messages(records: &[&Record]) -> Result<Document> {
         (Vec::from_iter(records.iter().map(|it| it.json)).join(","), records[0].line);
     let (format, body) = Format::of_saved(&format!("[{list}]"))
         .with_context(|| format!("line {line}: expected messages"))?;
-    Ok(Document::new(format, body, line, Vec::new()))
+    Ok(Document { is_request: true, ..Document::new(format, body, line, Vec::new()) })
 }
 
 fn of_body(record: &Record) -> Result<Document> {
@@ -83,5 +103,6 @@ fn of_body(record: &Record) -> Result<Document> {
             bail!("line {line}: message {at} has no \"role\"");
         }
     }
-    Ok(Document::new(format, body, line, record.get("measured").unwrap_or_default()))
+    let document = Document::new(format, body, line, record.get("measured").unwrap_or_default());
+    Ok(Document { is_request: document.counts.is_empty(), ..document })
 }

@@ -3,7 +3,6 @@
 //! Its lines form trees. Each compaction and each subagent starts a new one, and a rewind starts a branch.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use anyhow::Result;
 use serde::Deserialize;
@@ -11,7 +10,7 @@ use serde_json::{Value, json};
 use trimtab_core::Format;
 
 use super::records::Record;
-use super::{Count, Document, tokens};
+use super::{Count, Document, id_of, tokens};
 
 #[derive(Deserialize)]
 struct Message {
@@ -77,8 +76,11 @@ pub(super) fn documents(records: &[&Record]) -> Result<Vec<Document>> {
         by_uuid.extend(uuid.map(|uuid| (uuid, at)));
         nodes.push(Node { record, parent, message });
     }
+    // A forked subagent has its parent's history, which its log only refers to.
+    let is_fork = records.iter().any(|it| it.kind() == "fork-context-ref");
     let documents = trees.iter().filter_map(|(&root, tree)| {
-        let starts_midway = nodes[root].record.get::<String>("parentUuid").is_some();
+        let starts_midway =
+            is_fork && root == 0 || nodes[root].record.get::<String>("parentUuid").is_some();
         document(&newest_branch(&nodes, tree), starts_midway)
     });
     Ok(documents.collect())
@@ -149,8 +151,7 @@ fn document(branch: &[(&Record, &Message)], starts_midway: bool) -> Option<Docum
 }
 
 fn line_id(record: &Record) -> Option<u64> {
-    let parts = (record.get::<String>("uuid")?, record.get::<String>("timestamp")?);
-    Some(BuildHasherDefault::<DefaultHasher>::new().hash_one(parts))
+    Some(id_of((record.get::<String>("uuid")?, record.get::<String>("timestamp")?)))
 }
 
 fn count(usage: &Value) -> Option<Count> {

@@ -9,7 +9,7 @@ use trimtab_core::Format;
 use walkdir::WalkDir;
 
 use super::records::{self, Record};
-use super::{Count, Document, tokens};
+use super::{Count, Document, id_of, tokens};
 use crate::offline::is_reply;
 
 /// How many logs a fork of a fork may lead through.
@@ -62,7 +62,11 @@ pub(super) fn documents(records: &[&Record], path: Option<&Path>) -> Result<Vec<
 
 impl Session {
     fn read(&mut self, records: &[&Record], path: Option<&Path>, depth: usize) -> Result<()> {
+        let mut own_from = None::<u64>;
         for record in records {
+            if own_from.take_if(|first| record.get::<u64>("ordinal") >= Some(*first)).is_some() {
+                self.disown();
+            }
             let (kind, mut payload) = match record.kind() {
                 kind if record.has("payload") => (kind, record.require("payload")?),
                 kind => {
@@ -76,6 +80,8 @@ impl Session {
                     if let Ok(base) = Base::deserialize(&payload["history_base"]) {
                         self.inherit(&base, path, depth)?;
                     }
+                    // A subagent's log opens with a copy of its parent's.
+                    own_from = own_from.or(payload["subagent_history_start_ordinal"].as_u64());
                     self.body["instructions"] =
                         json!(payload["base_instructions"]["text"].as_str());
                 }
@@ -91,7 +97,7 @@ impl Session {
                 ("event_msg", "thread_rolled_back") => {
                     self.roll_back(tokens(&payload["num_turns"]).unwrap_or(0))
                 }
-                ("event_msg", _) => self.count(&payload["info"]["last_token_usage"]),
+                ("event_msg", _) => self.count(&payload["info"]),
                 ("compacted", _) => {
                     self.end();
                     let summary = json!({"role": "user", "content": payload["message"]});
@@ -126,13 +132,18 @@ impl Session {
         let records: Vec<_> =
             groups.iter().flat_map(|it| &it.records).take_while(is_before_end).collect();
         self.read(&records, Some(&path), depth + 1)?;
-        self.ended.clear();
-        (self.line, self.inherited) = (1, self.input.len());
+        self.disown();
         Ok(())
     }
 
-    fn count(&mut self, usage: &Value) {
-        let (messages, seconds) = self.reply;
+    /// All that has been read so far is another log's.
+    fn disown(&mut self) {
+        self.ended.clear();
+        (self.line, self.inherited) = (1, self.input.len());
+    }
+
+    fn count(&mut self, info: &Value) {
+        let ((messages, seconds), usage) = (self.reply, &info["last_token_usage"]);
         if self.counts.last().map_or(0, |last| last.messages) < messages
             && let Some(prompt_tokens @ 1..) = tokens(&usage["input_tokens"])
         {
@@ -143,7 +154,8 @@ impl Session {
                 cached_tokens: tokens(&usage["cached_input_tokens"]),
                 written,
                 seconds,
-                id: None,
+                // A fork can copy these lines, under new times.
+                id: Some(id_of((info, self.input.get(messages)))),
             });
         }
     }

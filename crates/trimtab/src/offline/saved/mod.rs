@@ -7,14 +7,17 @@ mod codex;
 mod open_webui;
 mod records;
 
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use serde::Deserialize;
 use trimtab_core::Format;
 
+use self::records::Damage;
 pub(super) use self::records::parse;
 use crate::text_file;
 
@@ -33,6 +36,12 @@ pub(crate) struct Document {
     pub(crate) inherited: usize,
     /// It continues a conversation whose start is missing.
     pub(crate) starts_midway: bool,
+    /// It may be one request among several of its conversation, and not the whole of that.
+    pub(crate) is_request: bool,
+    /// When the request of so many messages was made, where no count tells that.
+    pub(crate) seconds: BTreeMap<usize, f64>,
+    /// On a file's first document, how many lines of that file were passed over.
+    pub(crate) damaged_lines: usize,
 }
 
 /// What a provider reported for the request of the first so many messages.
@@ -93,20 +102,35 @@ fn check_size(bytes: u64) -> Result<()> {
 
 /// A log without a message in it gives none. A log may continue another, which lies near its `path`.
 pub(crate) fn documents(bytes: &[u8], path: Option<&Path>) -> Result<Vec<Document>> {
-    let text = decode(bytes)?;
-    let (groups, damage) = records::split(&text);
+    // Where a file is not even text, its format says more than its encoding.
+    let text = decode(bytes)
+        .or_else(|error| of_text(&String::from_utf8_lossy(bytes), None).and(Err(error)))?;
+    of_text(&text, path)
+}
+
+fn of_text(text: &str, path: Option<&Path>) -> Result<Vec<Document>> {
+    let (groups, damage) = records::split(text);
     let all: Vec<_> = groups.iter().flat_map(|group| &group.records).collect();
-    let read: &dyn Fn() -> Result<Vec<Document>> = if codex::is_its(&all) {
-        &|| codex::documents(&all, path)
-    } else if claude_code::is_its(&all) {
-        &|| claude_code::documents(&all)
-    } else if all.iter().any(|record| bodies::is_its(record)) {
-        &|| bodies::documents(&groups)
-    } else {
+    let is_log = codex::is_its(&all) || claude_code::is_its(&all);
+    if !is_log && !all.iter().any(|record| bodies::is_its(record)) {
         let first = all.first().map(|it| format!("line {} is no conversation", it.line));
-        return Err(UnknownFormat(damage.or(first).unwrap_or("it is empty".into())).into());
+        return Err(UnknownFormat(damage.first.or(first).unwrap_or("it is empty".into())).into());
+    }
+    // An agent that crashed leaves a broken line in its log, and passes over that itself when it resumes.
+    if let Some(first) =
+        damage.first.as_ref().filter(|_| !is_log || damage.places >= Damage::MAX_PLACES)
+    {
+        bail!("{first}");
+    }
+    let mut documents = match is_log {
+        true if codex::is_its(&all) => codex::documents(&all, path)?,
+        true => claude_code::documents(&all)?,
+        false => bodies::documents(&groups)?,
     };
-    damage.map_or_else(read, |damage| Err(anyhow::Error::msg(damage)))
+    if let Some(first) = documents.first_mut() {
+        first.damaged_lines = damage.places;
+    }
+    Ok(documents)
 }
 
 /// A log that is still being written may end within a character. No whole JSON value does.
@@ -124,10 +148,18 @@ impl Document {
             agent: None,
             inherited: 0,
             starts_midway: false,
+            is_request: false,
+            seconds: BTreeMap::new(),
+            damaged_lines: 0,
         }
     }
 }
 
 fn tokens(number: &serde_json::Value) -> Option<u32> {
-    number.as_u64()?.try_into().ok()
+    number.as_f64().filter(|it| (0.0..=u32::MAX.into()).contains(it)).map(|it| it as u32)
+}
+
+/// For [`Count::id`].
+fn id_of(parts: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(parts)
 }

@@ -1,5 +1,7 @@
 //! One chat of Open WebUI's export. Its history is a tree, of which the branch on show is taken.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use trimtab_core::Format;
@@ -14,7 +16,7 @@ pub(super) fn document(record: &Record) -> Result<Option<Document>> {
     let ancestors = std::iter::successors(node(newest), |it| node(&it["parentId"]));
     let mut branch: Vec<&Value> = ancestors.take(tree.map_or(0, |tree| tree.len())).collect();
     branch.reverse();
-    if branch.is_empty() {
+    if branch.is_empty() && chat.get("messages").is_some() {
         branch.extend(
             chat["messages"]
                 .as_array()
@@ -24,7 +26,7 @@ pub(super) fn document(record: &Record) -> Result<Option<Document>> {
     let system = chat["params"]["system"].as_str().filter(|it| !it.is_empty());
     let mut messages =
         Vec::from_iter(system.map(|text| json!({"role": "system", "content": text})));
-    let mut counts = Vec::new();
+    let (mut counts, mut times) = (Vec::new(), BTreeMap::new());
     for message in &branch {
         let reported = [
             &message["usage"]["prompt_tokens"],
@@ -34,17 +36,22 @@ pub(super) fn document(record: &Record) -> Result<Option<Document>> {
         let (first, said) = (messages.len(), messages_of(message));
         // A reply that used tools took several requests, and its count may be their sum.
         let prompt_tokens = reported.into_iter().find_map(tokens).filter(|_| said.len() == 1);
-        let seconds = message["timestamp"].as_f64();
+        // A request is made when its last message is written, or when its reply begins.
+        if let Some(seconds) = message["timestamp"].as_f64() {
+            times.extend([(first, seconds), (first + said.len(), seconds)]);
+        }
         counts.extend(prompt_tokens.map(|prompt_tokens| Count {
             messages: first,
             prompt_tokens,
-            seconds,
+            cached_tokens: tokens(&message["usage"]["prompt_tokens_details"]["cached_tokens"]),
             ..Count::default()
         }));
         messages.extend(said);
     }
     let body = json!({"model": chat["models"][0], "messages": messages}).to_string();
-    Ok((!branch.is_empty()).then(|| Document::new(Format::Chat, body, record.line, counts)))
+    let document =
+        Document { seconds: times, ..Document::new(Format::Chat, body, record.line, counts) };
+    Ok((!branch.is_empty()).then_some(document))
 }
 
 /// A reply keeps its calls and their results in `output`, as items of the Responses API.

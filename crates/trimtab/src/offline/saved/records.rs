@@ -19,33 +19,55 @@ pub(super) struct Group<'a> {
     pub(super) records: Vec<Record<'a>>,
 }
 
-/// All up to the first damage, and what that is. A last line that is half written is none.
-pub(super) fn split(text: &str) -> (Vec<Group<'_>>, Option<String>) {
-    let (mut line, mut counted_to, mut groups) = (1, 0, Vec::new());
-    let mut values = serde_json::Deserializer::from_str(text.trim_end()).into_iter::<&RawValue>();
-    while let Some(value) = values.next() {
-        let value = match value {
-            Ok(value) => value,
-            Err(error) => {
-                let is_last_line = !text[values.byte_offset()..].trim().contains('\n');
-                let is_half_written = error.is_eof() && is_last_line && !groups.is_empty();
-                return (groups, (!is_half_written).then(|| format!("not valid JSON: {error}")));
-            }
-        };
-        let elements: Option<Vec<&RawValue>> = serde_json::from_str(value.get()).ok();
-        let mut group = Group { is_array: elements.is_some(), records: Vec::new() };
-        for json in elements.unwrap_or(vec![value]).into_iter().map(RawValue::get) {
-            let offset = json.as_ptr().addr() - text.as_ptr().addr();
-            line += text[std::mem::replace(&mut counted_to, offset)..offset].matches('\n').count();
-            let Ok(fields) = serde_json::from_str(json) else {
-                groups.push(group);
-                return (groups, Some(format!("line {line}: expected a JSON object")));
-            };
-            group.records.push(Record { json, line, fields });
-        }
-        groups.push(group);
+/// What is no JSON object, and was passed over. A last line that is half written does not count.
+#[derive(Default)]
+pub(super) struct Damage {
+    pub(super) first: Option<String>,
+    pub(super) places: usize,
+}
+
+impl Damage {
+    /// Reading stops at so many.
+    pub(super) const MAX_PLACES: usize = 100;
+
+    fn add(&mut self, what: String) {
+        self.first.get_or_insert(what);
+        self.places += 1;
     }
-    (groups, None)
+}
+
+/// After damage it goes on with the next line.
+pub(super) fn split(text: &str) -> (Vec<Group<'_>>, Damage) {
+    let (mut line, mut counted_to) = (1, 0);
+    let (mut groups, mut damage, mut rest) = (Vec::new(), Damage::default(), text.trim_end());
+    while damage.places < Damage::MAX_PLACES {
+        let mut values = serde_json::Deserializer::from_str(rest).into_iter::<&RawValue>();
+        let error = loop {
+            let value = match values.next() {
+                Some(Ok(value)) => value,
+                Some(Err(error)) => break error,
+                None => return (groups, damage),
+            };
+            let elements: Option<Vec<&RawValue>> = serde_json::from_str(value.get()).ok();
+            let mut group = Group { is_array: elements.is_some(), records: Vec::new() };
+            for json in elements.unwrap_or(vec![value]).into_iter().map(RawValue::get) {
+                let offset = json.as_ptr().addr() - text.as_ptr().addr();
+                line +=
+                    text[std::mem::replace(&mut counted_to, offset)..offset].matches('\n').count();
+                match serde_json::from_str(json) {
+                    Ok(fields) => group.records.push(Record { json, line, fields }),
+                    Err(_) => damage.add(format!("line {line}: expected a JSON object")),
+                }
+            }
+            groups.push(group);
+        };
+        let later = rest[values.byte_offset()..].trim_start().split_once('\n');
+        if later.is_some() || !error.is_eof() || groups.is_empty() {
+            damage.add(format!("not valid JSON: {error}"));
+        }
+        rest = later.map_or("", |(_, later)| later);
+    }
+    (groups, damage)
 }
 
 impl Record<'_> {
