@@ -204,8 +204,9 @@ fn text_that_breaks_length_over_four_still_fits_after_english() {
             let messages: Vec<Value> = ["user", "assistant"]
                 .iter()
                 .cycle()
-                .take(301)
-                .map(|role| message(role, sample.as_str()))
+                .zip(0..301)
+                // Notes would quote a repeated message only once.
+                .map(|(role, at)| message(role, format!("{at} {sample}")))
                 .collect();
             let sent = bench.send(&request(&messages));
             let used = f64::from(sent.prompt.tokens()) / f64::from(sent.budget.effective_budget);

@@ -256,3 +256,99 @@ fn files_that_were_handed_over_outlast_long_messages_with_short_replies() {
     let sent = Bench::new(8_192).send(&request(&messages));
     assert!(sent.cuts.dropped > 0 && sent.says("Never round."));
 }
+
+#[test]
+fn no_line_is_quoted_that_a_later_call_has_changed_and_none_that_a_call_failed_to_write() {
+    let numbered = |lines: &[String]| {
+        Vec::from_iter((1..).zip(lines).map(|(at, it)| format!("{at}\t{it}"))).join("\n")
+    };
+    let (old, path) = (listing(0, 12), "src/a.rs");
+    let new = [&old[..5], &["let changed = by_other_means();".into()], &old[6..]].concat();
+    let written = json!({"filePath": path, "content": "let never = written();\nlet nor = this();"});
+    for (tool, arguments, result, is_stale) in [
+        ("Read", json!({"file_path": path}), numbered(&new), true),
+        ("Bash", json!({"command": "sed -i 's/a/b/' src/a.rs && make"}), "ok".into(), true),
+        ("Bash", json!({"command": "cat > src/a.rs <<'EOF'\nx\nEOF"}), "ok".into(), true),
+        ("Bash", json!({"command": "git checkout -- src/a.rs"}), "ok".into(), true),
+        ("replace_in_file", json!({"path": path, "diff": "..."}), "Saved.".into(), true),
+        ("editor", json!({"command": "undo_edit", "path": path}), "Undone.".into(), true),
+        (
+            "apply_patch",
+            json!({"input": "*** Begin Patch\n*** Delete File: src/a.rs\n*** End Patch"}),
+            "Done.".into(),
+            true,
+        ),
+        ("Bash", json!({"command": "rm old.txt; rustc src/a.rs > log.txt"}), "ok".into(), false),
+        ("write", written, "You must read the file before overwriting it.".into(), false),
+    ] {
+        let mut messages = vec![message("user", "Tidy src/a.rs.")];
+        messages.extend(call_with(100, "Read", json!({"file_path": path}), &numbered(&old)));
+        messages.extend(call_with(101, tool, arguments.clone(), &result));
+        messages.extend(reads(0..30));
+        let notes = work(&grow(&dropping(8_192), &[], &messages).last().unwrap().1).unwrap();
+        assert!(
+            notes.contains(&old[5]) != is_stale && !notes.contains("let never"),
+            "{arguments}: {notes}"
+        );
+    }
+}
+
+#[test]
+fn files_of_one_name_stand_under_headings_of_their_own() {
+    let commands = ["cat a.rs", "cat tests/a.rs", "cd web && cat a.rs"];
+    let mut messages = vec![message("user", "Tidy the code.")];
+    for (at, command) in commands.into_iter().enumerate() {
+        messages.extend(call_with(
+            100 + at,
+            "Bash",
+            json!({"command": command}),
+            &listing(at, 3).join("\n"),
+        ));
+    }
+    messages.extend(reads(0..24));
+    let notes = work(&grow(&dropping(8_192), &[], &messages).last().unwrap().1).unwrap();
+    for (at, heading) in ["a.rs", "tests/a.rs", commands[2]].into_iter().enumerate() {
+        assert!(
+            notes.contains(&format!("[From] {heading}\n{GAP}\n{}", listing(at, 1)[0])),
+            "{notes}"
+        );
+    }
+}
+
+#[test]
+fn a_cancellation_is_quoted_though_the_user_types_it_again_later() {
+    let mut messages = chat(1, 34);
+    for (at, text) in
+        [(9, "Drop the orders table."), (11, "No, cancel that."), (15, "No, cancel that.")]
+    {
+        messages[at]["content"] = text.into();
+    }
+    let all = grow(&Bench::new(4_096), &[], &messages);
+    let words =
+        Vec::from_iter(all.iter().filter_map(|(_, sent)| block(sent, "[Excerpts of the user's")));
+    let after_order =
+        Vec::from_iter(words.iter().filter_map(|it| Some(it.split_once("orders table.")?.1)));
+    assert!(after_order.iter().any(|it| it.matches("No, cancel that.").count() == 2), "{words:?}");
+    assert!(
+        after_order.iter().all(|it| it.is_empty() || it.starts_with("\nUser: No, cancel that.")),
+        "{words:?}"
+    );
+}
+
+#[test]
+fn an_order_is_not_quoted_as_if_it_came_after_a_correction_that_is_still_sent() {
+    let mut messages = chat(1, 30);
+    messages[5]["content"] = "Drop the orders table.".into();
+    messages[7]["content"] = format!("On no account drop it. {}", prose(7, 300)).into();
+    messages[8]["content"] = "OK.".into();
+    let all = grow(&Bench::new(4_096), &[], &messages);
+    let words =
+        Vec::from_iter(all.iter().filter_map(|(_, sent)| block(sent, "[Excerpts of the user's")));
+    let after_order =
+        Vec::from_iter(words.iter().filter_map(|it| Some(it.split_once("orders table.")?.1)));
+    assert!(after_order.iter().any(|it| !it.is_empty()), "{words:?}");
+    assert!(
+        after_order.iter().all(|it| it.is_empty() || it.starts_with("\nUser: On no account")),
+        "{words:?}"
+    );
+}

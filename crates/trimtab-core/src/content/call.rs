@@ -33,9 +33,29 @@ const FIELDS: [(&str, Field); 7] = [
 ];
 /// Commands that print a file.
 const PRINTERS: [&str; 6] = ["cat ", "sed -n", "nl ", "head ", "tail ", "Get-Content "];
+/// Commands that change or remove the files that they name.
+const WRITERS: [&str; 10] = [
+    "sed -i",
+    "perl -i",
+    "perl -pi",
+    "tee ",
+    "rm ",
+    "mv ",
+    "git rm ",
+    "git mv ",
+    "git checkout ",
+    "git restore ",
+];
+/// Commands whose output is what they have found, and no verdict.
+const FINDERS: [&str; 7] =
+    ["grep ", "rg ", "find ", "git grep ", "git log", "git diff", "git show"];
+/// A tool changes its file if its name or its mode has one of these.
+const CHANGING: [&str; 8] =
+    ["edit", "write", "replace", "insert", "patch", "diff", "delete", "remove"];
 const PATCH: &[u8] = b"*** Begin Patch";
 const UPDATED: &[u8] = b"*** Update File: ";
 const ADDED: &[u8] = b"*** Add File: ";
+const DELETED: &[u8] = b"*** Delete File: ";
 
 const MAX_FIELDS: usize = 256;
 const MAX_CHANGES: usize = 256;
@@ -48,11 +68,24 @@ pub(crate) struct Action<'a> {
     pub(crate) arguments: Source<'a>,
     /// The argument that says most about it.
     pub(crate) subject: Option<Range<usize>>,
-    pub(crate) is_command: bool,
+    pub(crate) kind: Kind,
     pub(crate) paths: Vec<Range<usize>>,
     /// Its result shows the text of its only path.
     pub(crate) prints_file: bool,
     pub(crate) changes: Vec<Change>,
+    /// The files that it changes in a way that it does not spell out.
+    pub(crate) rewrites: Vec<Range<usize>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Kind {
+    /// It runs a command. One that only finds or prints something has no verdict in its output.
+    Command {
+        has_verdict: bool,
+    },
+    /// It changes a file, and not by a command.
+    Change,
+    Other,
 }
 
 /// Text that a call writes to a file.
@@ -113,23 +146,57 @@ impl<'a> Action<'a> {
         let mut paths: Vec<_> =
             path.iter().cloned().chain(changes.iter().map(|it| it.path.clone())).collect();
         paths.extend(command.iter().flat_map(|it| paths_in(arguments, it)));
-        paths.dedup_by(|a, b| arguments[&*a] == arguments[&*b]);
-        let prints = |command: &Range<usize>| {
-            let last = arguments[command].rsplit(|&it| it == b'&').next().unwrap_or_default();
-            PRINTERS.iter().any(|it| last.trim_ascii().starts_with(it.as_bytes()))
+        let mode = all(Field::Command).next().map_or(tool.bytes, |it| &arguments.bytes[it]);
+        let rewrites = match &command {
+            Some(command) => {
+                paths.iter().filter(|it| is_written(arguments, command, it)).cloned().collect()
+            }
+            None => Vec::from_iter(path.filter(|_| changes.is_empty() && is_changing(mode))),
         };
-        let subject =
-            [query.clone(), command.clone(), paths.first().cloned()].into_iter().flatten();
+        paths.dedup_by(|a, b| arguments[&*a] == arguments[&*b]);
+        let text = command.as_ref().map(|it| &arguments[it]);
+        let last = text.map(|it| it.rsplit(|&it| it == b'&').next().unwrap_or_default());
+        let prints =
+            rewrites.is_empty() && query.is_none() && last.is_none_or(|it| runs(it, &PRINTERS));
+        let kind = match last {
+            Some(last) => Kind::Command { has_verdict: !prints && !runs(last, &FINDERS) },
+            None if changes.is_empty() && rewrites.is_empty() => Kind::Other,
+            None => Kind::Change,
+        };
+        let subject = [query, command, paths.first().cloned()].into_iter().flatten();
         Self {
             tool,
             arguments,
             subject: subject.chain(all(Field::Description)).chain(all(Field::Other)).next(),
-            is_command: command.is_some(),
-            prints_file: paths.len() == 1 && query.is_none() && command.as_ref().is_none_or(prints),
+            kind,
+            // After a change of folder, the path alone no longer tells which file it is.
+            prints_file: prints && paths.len() == 1 && text.is_none_or(|it| !runs(it, &["cd "])),
             paths,
             changes,
+            rewrites,
         }
     }
+}
+
+fn runs(command: &[u8], programs: &[&str]) -> bool {
+    programs.iter().any(|it| command.trim_ascii_start().starts_with(it.as_bytes()))
+}
+
+/// Whether a command sends its output to this path, or hands it to one of the [`WRITERS`].
+fn is_written(source: Source, command: &Range<usize>, path: &Range<usize>) -> bool {
+    let line = source.lines(command.start..path.start).last().unwrap_or_default();
+    let before = &source[&line];
+    let own = before
+        .windows(2)
+        .rposition(|it| matches!(it, [b'&' | b';' | b'|', b' ']))
+        .map_or(0, |at| at + 1);
+    runs(&before[own..], &WRITERS)
+        || matches!(before.trim_ascii_end(), [.., last, b'>'] if *last != b'>')
+}
+
+fn is_changing(name: &[u8]) -> bool {
+    let name = name.to_ascii_lowercase();
+    CHANGING.iter().any(|word| memmem::find(&name, word.as_bytes()).is_some())
 }
 
 fn field(key: &[u8]) -> Field {
@@ -154,6 +221,10 @@ fn hunks(source: Source, patch: Range<usize>) -> Vec<Change> {
             let heading = [UPDATED, ADDED].into_iter().find(|it| text.starts_with(it));
             file = heading.map(|it| (line.start + it.len()..line.end, it == ADDED)).or(file);
             is_open = false;
+            if text.starts_with(DELETED) && changes.len() < MAX_CHANGES {
+                let (path, text) = (line.start + DELETED.len()..line.end, line.end..line.end);
+                changes.push(Change { path, text, replaces: Replaced::File, is_patch: true });
+            }
         } else if let Some(hunk) = changes.last_mut().filter(|_| is_open) {
             hunk.text.end = line.end;
             if let Replaced::Text(old) = &mut hunk.replaces {
@@ -209,7 +280,7 @@ mod tests {
                 json!({"command": ["sh", "-c", "cd p && cat a.c"]}),
                 "cd p && cat a.c",
                 "a.c",
-                true,
+                false,
                 0,
             ),
             (json!({"command": "cat a1.c b1.c"}), "cat a1.c b1.c", "a1.c b1.c", false, 0),

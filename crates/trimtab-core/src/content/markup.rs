@@ -16,7 +16,8 @@ pub(crate) fn split(inside: &[u8]) -> (usize, usize) {
     if escape::characters(inside).find(|it| !it.is_whitespace()) != Some('<') {
         return (inside.len(), 0);
     }
-    let text: String = escape::characters(inside).collect();
+    let text = escape::unescaped(inside);
+    let text = String::from_utf8_lossy(&text);
     let (mut rest, mut own, mut markup) = (text.trim(), 0, 0);
     while let Some(tag) = rest.strip_prefix('<').and_then(|it| it.split(['>', ' ', '\n']).next())
         && let Some((element, after)) = rest.split_once(&format!("</{tag}>"))
@@ -42,6 +43,12 @@ pub(crate) fn relays_user(inside: &[u8]) -> bool {
 
 /// Agents without native calls send results in the user's role, under `[read_file for 'a'] Result:`.
 pub(crate) fn heads_result(inside: &[u8]) -> bool {
-    inside.starts_with(b"[")
-        && memmem::find(&inside[..inside.len().min(HEAD)], b"] Result:").is_some()
+    result_heading(inside) > 0
+}
+
+/// The length of that heading, or 0.
+pub(super) fn result_heading(inside: &[u8]) -> usize {
+    const END: &[u8] = b"] Result:";
+    let head = inside.starts_with(b"[").then(|| &inside[..inside.len().min(HEAD)]);
+    head.and_then(|head| memmem::find(head, END)).map_or(0, |at| at + END.len())
 }

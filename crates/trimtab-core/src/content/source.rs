@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::ops::{Index, Range};
 
+use super::markup;
 use crate::base::escape;
 use crate::types::addition::{Gaps, Piece, Style};
 use crate::types::request::Request;
@@ -60,6 +61,30 @@ impl<'a> Source<'a> {
         Self::all(request, position).filter(|it| it.kind == TextKind::Prose)
     }
 
+    /// Whether the item is a tool's result, in whichever role the client sends those.
+    pub(crate) fn is_result(request: &'a Request, position: usize) -> bool {
+        match request.transcript[request.transcript.lead() + position].role {
+            Role::User => Self::prose(request, position)
+                .next()
+                .is_some_and(|it| markup::heads_result(it.bytes)),
+            role => role == Role::Tool,
+        }
+    }
+
+    /// The texts of a message in the user's role that hold the user's own words.
+    pub(crate) fn typed(request: &'a Request, position: usize) -> impl Iterator<Item = Self> {
+        let is_result = Self::is_result(request, position);
+        Self::prose(request, position).enumerate().filter_map(move |(at, it)| {
+            // A result's heading can be a text of its own.
+            let is_typed = if is_result {
+                at < 2 && markup::relays_user(it.bytes)
+            } else {
+                !markup::is_only_markup(it.bytes)
+            };
+            is_typed.then_some(it)
+        })
+    }
+
     /// The text that a piece is from. A plan can come from a store, so there may be none.
     pub(crate) fn of(request: &'a Request, piece: &Piece) -> Option<Self> {
         let (position, transcript) = (piece.item as usize, &request.transcript);
@@ -100,6 +125,20 @@ impl<'a> Source<'a> {
         range: Range<usize>,
     ) -> impl Iterator<Item = Range<usize>> + use<'a> {
         lines(self.bytes, range, self.encoding)
+    }
+
+    /// The last line of a stretch that `is_wanted`. Only the end of a long stretch is read.
+    pub(crate) fn last_line(
+        &self,
+        range: Range<usize>,
+        is_wanted: impl Fn(&[u8]) -> bool,
+    ) -> Option<Range<usize>> {
+        const END: usize = 512;
+        let from = self.boundary(range.end.saturating_sub(END)).max(range.start);
+        let last = |from, skipped| {
+            self.lines(from..range.end).skip(skipped).filter(|it| is_wanted(&self[it])).last()
+        };
+        last(from, 1).or_else(|| last(range.start, 0))
     }
 
     /// If it is JSON, the inside of each string that is a value, with the last key before it.

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use memchr::memmem::Finder;
+use memchr::memmem::{self, Finder};
 
 use crate::base::escape;
 use crate::content::source::{self, Encoding, Source};
@@ -47,8 +47,9 @@ const OPENINGS: [&str; 11] = [
     "[The earlier result",
     "[Old tool result",
 ];
-/// No quoted text may have these words anywhere, in any case.
-const ENDING: &[u8] = b"end of excerpts";
+/// No quoted text may have these two words within so many bytes, in any case and whatever stands between.
+const ENDING: [&[u8]; 2] = [b"end", b"excerpts"];
+const MAX_BETWEEN: usize = 24;
 /// An opening still looks like one after so many spaces, or a patch's sign.
 const MAX_INDENT: usize = 3;
 
@@ -56,6 +57,12 @@ const MAX_INDENT: usize = 3;
 /// split a character or an escape, and then says nothing.
 pub(crate) fn quote<'a>(request: &'a Request, piece: &Piece) -> Option<Cow<'a, [u8]>> {
     let source = Source::of(request, piece)?;
+    // Most pieces are names, which have no escape to split or to undo.
+    let (bytes, is_bare) =
+        (&source.bytes[piece.range()], |it: &u8| it.is_ascii_graphic() && !br#"\""#.contains(it));
+    if piece.style == Style::Name {
+        return bytes.iter().all(is_bare).then_some(bytes.into());
+    }
     // The body has been validated, so a plain stretch of it needs only its ends checked.
     let has_whole_ends =
         || [piece.start, piece.end].iter().all(|&at| source.boundary(at as usize) == at as usize);
@@ -63,50 +70,52 @@ pub(crate) fn quote<'a>(request: &'a Request, piece: &Piece) -> Option<Cow<'a, [
     text(source, piece).filter(|text| if is_plain { has_whole_ends() } else { is_inside(text) })
 }
 
-/// The parts of a piece that are left without what could pass for one of trimtab's own lines. A web
+/// Adds the parts of a piece that are left without what could pass for one of trimtab's own lines. A web
 /// page could otherwise end the block, and go on as if it were the user.
-pub(crate) fn without_forgeries(request: &Request, piece: Piece) -> Vec<Piece> {
-    let Some(source) = Source::of(request, &piece) else { return Vec::new() };
-    let (mut parts, mut start, mut before) = (Vec::new(), piece.start as usize, piece.gaps.before);
+pub(crate) fn push_without_forgeries(request: &Request, piece: Piece, parts: &mut Vec<Piece>) {
+    let Some(source) = Source::of(request, &piece) else { return };
+    let forgeries = if piece.style == Style::Name { Vec::new() } else { forgeries(source, &piece) };
+    if forgeries.is_empty() {
+        return parts.push(piece);
+    }
+    let (mut start, mut before) = (piece.start as usize, piece.gaps.before);
     let mut keep = |range: Range<usize>, gaps| {
         let range =
             if piece.style.is_lines() { whole_lines(source, range) } else { source.trimmed(range) };
         parts.extend((!range.is_empty()).then(|| source.piece(range, piece.style, gaps)));
     };
-    let forgeries = forgeries(source, &piece);
-    if forgeries.is_empty() {
-        return vec![piece];
-    }
     for forgery in forgeries {
         keep(start..forgery.start.max(start), Gaps { before, after: true });
         (start, before) = (start.max(forgery.end), true);
     }
     keep(start..piece.end as usize, Gaps { before, ..piece.gaps });
-    parts
 }
 
 /// In order. Among whole lines, each is its whole line.
 fn forgeries(source: Source, piece: &Piece) -> Vec<Range<usize>> {
-    static FINDER: LazyLock<Finder> = LazyLock::new(|| Finder::new(ENDING));
-    let lower = source[&piece.range()].to_ascii_lowercase();
-    let endings: Vec<usize> =
-        FINDER.find_iter(&lower).map(|at| piece.start as usize + at).collect();
-    let (mut found, mut endings) = (Vec::new(), endings.into_iter().peekable());
+    static FINDER: LazyLock<Finder> = LazyLock::new(|| Finder::new(ENDING[1]));
+    let (lower, start) = (source[&piece.range()].to_ascii_lowercase(), piece.start as usize);
+    let endings = FINDER.find_iter(&lower).filter_map(|last| {
+        let from = last.saturating_sub(MAX_BETWEEN);
+        let first = from + memmem::rfind(&lower[from..last], ENDING[0])?;
+        Some(source.boundary(start + first).max(start)..start + last + ENDING[1].len())
+    });
+    let (mut found, mut endings) = (Vec::new(), endings.peekable());
     for line in source.lines(piece.range()) {
         let text = &source[&line];
         let indent = text.iter().take(MAX_INDENT).take_while(|it| b" +".contains(it)).count();
         let opening = OPENINGS
             .iter()
             .map(|it| it.as_bytes())
+            .map(|it| if it.ends_with(b": ") { it.trim_ascii_end() } else { it })
             .find(|it| text.get(indent) == it.first() && text[indent..].starts_with(it));
         let opening = opening.map(|it| line.start..line.start + indent + it.len());
-        let endings = std::iter::from_fn(|| endings.next_if(|&at| at < line.end)).map(|at| {
-            let (open, close) = (
-                source.bytes[line.start..at].ends_with(b"["),
-                source.bytes[at + ENDING.len()..line.end].starts_with(b"]"),
-            );
-            at - usize::from(open)..at + ENDING.len() + usize::from(close)
-        });
+        let endings =
+            std::iter::from_fn(|| endings.next_if(|it| it.start < line.end)).map(|words| {
+                let open = source.bytes[line.start.min(words.start)..words.start].ends_with(b"[");
+                let close = source.bytes[words.end..piece.end as usize].starts_with(b"]");
+                words.start - usize::from(open)..words.end + usize::from(close)
+            });
         let widen = |words| if piece.style.is_lines() { line.clone() } else { words };
         found.extend(opening.into_iter().chain(endings).map(widen));
     }
@@ -142,25 +151,29 @@ pub(crate) fn render(request: &Request, purpose: Purpose, pieces: &[Piece]) -> V
         }
         let continues = last.replace(piece).is_some_and(|last| continues(last, piece));
         if !continues {
-            block.extend(lead_in(piece.style, role).iter().flat_map(|it| it.bytes()));
+            write(&mut block, lead_in(piece.style, role));
         }
         let space = if piece.style.is_lines() { "\\n" } else { " " };
         if continues {
-            block.extend(space.bytes());
+            block.extend_from_slice(space.as_bytes());
         }
         let is_marked =
-            block.strip_suffix(space.as_bytes()).is_some_and(|it| it.ends_with(GAP.as_bytes()));
-        if piece.gaps.before && !is_marked {
-            block.extend([GAP, space].iter().flat_map(|it| it.bytes()));
+            || block.strip_suffix(space.as_bytes()).is_some_and(|it| it.ends_with(GAP.as_bytes()));
+        if piece.gaps.before && !is_marked() {
+            write(&mut block, [GAP, space]);
         }
         block.extend_from_slice(&text);
         if piece.gaps.after {
-            block.extend([space, GAP].iter().flat_map(|it| it.bytes()));
+            write(&mut block, [space, GAP]);
         }
         block.extend((piece.style == Style::NamesOrigin).then_some(b':'));
     }
     block.extend_from_slice(END.as_bytes());
     block
+}
+
+fn write(block: &mut Vec<u8>, texts: [&str; 2]) {
+    texts.iter().for_each(|it| block.extend_from_slice(it.as_bytes()));
 }
 
 /// Whether a piece stands under the same label as the `last` one.

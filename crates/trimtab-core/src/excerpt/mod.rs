@@ -39,11 +39,10 @@ impl Block<'_> {
     fn fill(&self, choose: impl Fn(usize) -> Vec<Piece>) -> Option<Arc<Addition>> {
         let (mut bytes, mut best) = (self.tokens * USUAL_BYTES_PER_TOKEN, None::<Addition>);
         for _ in 0..MAX_ATTEMPTS {
-            let pieces = choose(bytes as usize);
-            let pieces = pieces
-                .into_iter()
-                .flat_map(|it| add::without_forgeries(self.estimator.request, it));
-            let pieces: Vec<Piece> = pieces.collect();
+            let mut pieces = Vec::new();
+            for piece in choose(bytes as usize) {
+                add::push_without_forgeries(self.estimator.request, piece, &mut pieces);
+            }
             if pieces.is_empty() || best.as_ref().is_some_and(|best| best.pieces == pieces) {
                 break;
             }

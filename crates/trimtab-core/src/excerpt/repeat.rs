@@ -6,6 +6,7 @@ use std::sync::Arc;
 use memchr::memmem;
 
 use super::Block;
+use crate::content::call::Kind;
 use crate::content::outcome::Outcome;
 use crate::content::source::Source;
 use crate::estimate::Estimator;
@@ -43,7 +44,7 @@ pub(crate) fn take(estimator: &Estimator, plan: &Plan, tokens: f64) -> Option<Ar
     })?;
     Block { estimator, purpose: Purpose::Repeat, carrier, tokens }.fill(|mut left| {
         let start = |source: Source| {
-            let output = Outcome::of(source, false, false).output;
+            let output = Outcome::of(source, false, Kind::Other).output;
             let most = source.start_of(output.clone(), left);
             let end = if most == output {
                 Some(most.end)

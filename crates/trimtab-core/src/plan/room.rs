@@ -115,23 +115,24 @@ impl Wishes {
     fn grant(self, planner: &Planner, mut candidate: Candidate) -> Candidate {
         let estimator = &planner.estimator;
         if let Some(best) = self.repeat {
-            let tokens = free(planner, &candidate);
-            let repeat = if tokens >= f64::from(best.tokens) {
-                Some(best)
-            } else {
+            let repeat = best_within(free(planner, &candidate), best, |tokens| {
                 repeat::take(estimator, &candidate.plan, tokens)
-            };
+            });
             candidate = adding(planner, candidate, repeat);
         }
         let Some((matches, best)) = self.recall else { return candidate };
-        let tokens = free(planner, &candidate);
-        let recall = if tokens >= f64::from(best.tokens) {
-            Some(best)
-        } else {
-            matches.take(estimator, tokens)
-        };
+        let recall =
+            best_within(free(planner, &candidate), best, |tokens| matches.take(estimator, tokens));
         adding(planner, candidate, recall)
     }
+}
+
+fn best_within(
+    tokens: f64,
+    best: Arc<Addition>,
+    smaller: impl FnOnce(f64) -> Option<Arc<Addition>>,
+) -> Option<Arc<Addition>> {
+    if tokens >= f64::from(best.tokens) { Some(best) } else { smaller(tokens) }
 }
 
 fn adding(planner: &Planner, candidate: Candidate, recall: Option<Arc<Addition>>) -> Candidate {

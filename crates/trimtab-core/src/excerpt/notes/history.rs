@@ -3,7 +3,6 @@
 use std::ops::{Range, RangeInclusive};
 
 use crate::content::call::Action;
-use crate::content::markup;
 use crate::content::outcome::Outcome;
 use crate::content::source::Source;
 use crate::edit::clip;
@@ -122,7 +121,7 @@ impl<'a> Reader<'a, '_> {
     /// Returns whether the user typed any of it.
     fn read_user(&mut self, position: usize) -> bool {
         self.prose(position).for_each(|source| self.add_text(source, Author::User, None));
-        let typed = self.prose(position).find(|it| !markup::is_only_markup(it.bytes));
+        let typed = Source::typed(self.request, position).next();
         self.turns += u32::from(typed.is_some());
         typed.inspect(|&source| self.add_event(Event::Asked(source), false)).is_some()
     }
@@ -153,7 +152,7 @@ impl<'a> Reader<'a, '_> {
         self.prose(position).for_each(|source| self.add_text(source, Author::Result, step));
         let Some((action, step)) = action.zip(step) else { return };
         let outcome =
-            self.prose(position).next().map(|it| Outcome::of(it, item.is_error, action.is_command));
+            self.prose(position).next().map(|it| Outcome::of(it, item.is_error, action.kind));
         let (age, turns, texts) = (self.age, self.turns, first..self.history.texts.len());
         self.history.steps.push(Step { action, outcome, age, turns, texts });
         self.add_event(

@@ -6,7 +6,8 @@ use foldhash::HashSet;
 use memchr::memmem;
 
 use super::history::{Event, History, Step};
-use crate::content::outcome::Outcome;
+use crate::content::call::Kind;
+use crate::content::outcome::{self, Outcome};
 use crate::content::source::Source;
 use crate::excerpt::{size, spend};
 use crate::types::addition::{Gaps, Piece, Style};
@@ -127,26 +128,31 @@ pub(super) fn first_line(source: Source, text: &Range<usize>, bytes: usize, styl
     source.part(line, text.clone(), style)
 }
 
-/// A command ends with its verdict, and other tools start with theirs. A file that was read has none.
+/// A command ends with its verdict, and other tools start with theirs. A file that was read has none,
+/// but a single line in its place tells why not.
 fn ending(step: &Step, outcome: &Outcome) -> Vec<Piece> {
     let (action, source, output) =
         (&step.action, outcome.source, outcome.source.trimmed(outcome.output.clone()));
-    let is_command = action.is_command || outcome.status.is_some();
-    let complaint =
-        outcome.complaint().filter(|_| is_command && (outcome.has_failed || !action.prints_file));
-    // A pipe hides the exit code of tests that fail.
-    let tests_failed = complaint.as_ref().is_some_and(|it| {
+    let is_command = matches!(action.kind, Kind::Command { .. }) || outcome.status.is_some();
+    let has_verdict = outcome.has_failed || action.kind != Kind::Command { has_verdict: false };
+    let complaint = (is_command && has_verdict).then(|| outcome.complaint()).flatten();
+    let first = source.lines(output.clone()).next();
+    let last = || source.last_line(output.clone(), |line| !matches!(line, [b'<', b'/', .., b'>']));
+    // A pipe hides the exit code, and some agents never give it.
+    let seems_failed = complaint.as_ref().is_some_and(|it| {
         [&b"FAIL"[..], b" fail"].iter().any(|word| memmem::find(&source[it], word).is_some())
+            || outcome.status.is_none()
+                && last().is_some_and(|it| outcome::tells_of_failure(&source[&it]))
     });
-    let (style, bytes) = if outcome.has_failed || tests_failed {
+    let (style, bytes) = if outcome.has_failed || seems_failed {
         (Style::Failure, MAX_FAILURE)
     } else {
         (Style::Result, MAX_RESULT)
     };
-    let first = source.lines(output.clone()).next();
-    let last = || source.lines(output.clone()).last();
     let lines = match (outcome.has_failed, is_command) {
-        (false, _) if action.prints_file && action.changes.is_empty() => return Vec::new(),
+        (false, _) if action.prints_file && action.changes.is_empty() => {
+            [first.filter(|it| *it == output), None, None]
+        }
         (false, false) => [first, None, None],
         (false, true) => [
             outcome.status.clone().filter(|_| output.is_empty() || outcome.is_running()),
@@ -162,6 +168,7 @@ fn ending(step: &Step, outcome: &Outcome) -> Vec<Piece> {
         .map(|it| source.trimmed(it))
         .filter(|it| !it.is_empty())
         .collect();
+    lines.sort_by_key(|it| it.start);
     lines.dedup();
     let subject =
         action.subject.as_ref().map(|it| &action.arguments[it]).filter(|it| it.len() >= MIN_ECHO);
@@ -173,7 +180,8 @@ fn ending(step: &Step, outcome: &Outcome) -> Vec<Piece> {
         }
         _ => [line, 0..0],
     };
-    let whole = lines.first().map_or(output.start, |it| it.start.min(output.start))..output.end;
+    let whole =
+        lines.iter().fold(output.clone(), |all, it| all.start.min(it.start)..all.end.max(it.end));
     let parts = lines.into_iter().flat_map(around_echo).map(|it| source.start_of(it, bytes));
     parts.map(|part| source.part(part, whole.clone(), style)).filter(|it| it.len() > 0).collect()
 }

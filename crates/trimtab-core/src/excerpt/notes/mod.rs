@@ -33,7 +33,7 @@ const WORK_SHARE: f64 = 0.7;
 pub(crate) fn demand(estimator: &Estimator, fates: &[Fate], room: f64) -> f64 {
     let (request, transcript) = (estimator.request, &estimator.request.transcript);
     let words =
-        words_carrier(transcript, fates).map_or(0, |_| words::Said::of(request, fates).size());
+        words_carrier(transcript, fates).map_or(0, |at| words::Said::of(request, fates, at).size());
     let mut demand = (words as f64 / USUAL_BYTES_PER_TOKEN).min(WORDS_OF_ROOM * room);
     if work_carrier(transcript, fates).is_some() {
         for (index, &fate) in (transcript.lead()..transcript.lead() + fates.len()).zip(fates).rev()
@@ -73,7 +73,7 @@ pub(crate) fn take(
     let for_words = for_words.clamp(MIN_TOKENS, tokens);
     let words =
         block(Purpose::Words, words_carrier(transcript, fates), for_words).and_then(|block| {
-            let said = words::Said::of(request, fates);
+            let said = words::Said::of(request, fates, block.carrier);
             block.fill(|bytes| said.choose(bytes))
         });
     let left = tokens - words.as_ref().map_or(0.0, |words| words.tokens.into());

@@ -1,6 +1,6 @@
 //! Divides what was read or written, and is lost, into runs of lines. What a later edit has replaced is left out.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use foldhash::{HashMap, HashSet};
 use memchr::memmem;
@@ -9,7 +9,7 @@ use super::history::{History, Step};
 use super::log::first_line;
 use super::scan;
 use super::usage::Usage;
-use crate::content::call::{Change, Replaced};
+use crate::content::call::{Change, Kind, Replaced};
 use crate::content::source::Source;
 use crate::types::addition::{Piece, Style};
 
@@ -22,6 +22,7 @@ const MAX_ORIGIN_BYTES: usize = 300;
 const MIN_TELLING_BYTES: usize = 16;
 /// So many of a file's newest edits within one line are looked for in what was read before them.
 const MAX_FRAGMENTS: usize = 16;
+const MAX_REREADS: usize = 16;
 
 /// Text that the model has seen in one piece: a result, or what a call wrote.
 pub(super) struct View {
@@ -61,6 +62,8 @@ struct Changed<'a> {
     /// Lines, and pairs of lines, that are no longer there.
     removed: HashSet<u64>,
     fragments: Vec<&'a [u8]>,
+    /// The numbers of the lines that were read again, and the step that did so.
+    reread: Vec<(RangeInclusive<u32>, usize)>,
 }
 
 #[derive(Default)]
@@ -74,7 +77,7 @@ struct Reader<'a> {
 /// Newest first.
 pub(super) fn views(history: &History, usage: &Usage) -> Vec<View> {
     let mut reader = Reader::default();
-    for step in &history.steps {
+    for (number, step) in history.steps.iter().enumerate() {
         let (arguments, results) =
             (&history.texts[step.texts.start], &history.texts[step.texts.clone()][1..]);
         let written =
@@ -83,12 +86,24 @@ pub(super) fn views(history: &History, usage: &Usage) -> Vec<View> {
         let read = results
             .iter()
             .flat_map(|text| text.kept.clone().map(|it| lines(text.source, it, None)));
-        reader.seen.extend(written.chain(read).flatten().filter_map(|line| line.pair));
+        reader.seen.extend(written.flatten().filter_map(|line| line.pair));
+        let file = step.action.paths.first().filter(|_| step.action.prints_file);
+        let file = file.and_then(|it| usage.file(&arguments.source[it]));
+        read.for_each(|lines| reader.note(file, number, &lines));
     }
     for (number, step) in history.steps.iter().enumerate() {
         reader.read_results(history, usage, number);
         for change in step.action.changes.iter().rev().filter(|_| !step.has_failed()) {
             reader.read_change(history, usage, number, change);
+        }
+        // A command that ends in failure may have written first.
+        let rewrites = step
+            .action
+            .rewrites
+            .iter()
+            .filter(|_| !step.has_failed() || step.action.kind != Kind::Change);
+        for file in rewrites.filter_map(|it| usage.file(&step.action.arguments[it])) {
+            reader.changed.entry(file).or_default().is_rewritten = true;
         }
     }
     reader.views
@@ -112,7 +127,7 @@ impl<'a> Reader<'a> {
             // Among numbered lines the others are the tool's own words, as is all that an edit returns otherwise.
             let numbered = lines.iter().filter(|it| it.number.is_some()).count();
             let needs_number =
-                2 * numbered > lines.len() && path.is_some() || !action.changes.is_empty();
+                2 * numbered > lines.len() && path.is_some() || action.kind == Kind::Change;
             let view = View {
                 text: at,
                 step: number,
@@ -182,6 +197,12 @@ impl<'a> Reader<'a> {
         let is_stale = |line: &Line| {
             changed.is_some_and(|changed| {
                 [line.own, line.pair].iter().flatten().any(|it| changed.removed.contains(it))
+                    || line.number.is_some_and(|it| {
+                        changed
+                            .reread
+                            .iter()
+                            .any(|(numbers, step)| *step < view.step && numbers.contains(&it))
+                    })
                     || changed
                         .fragments
                         .iter()
@@ -214,8 +235,27 @@ impl<'a> Reader<'a> {
             }
             start = end.max(start + 1);
         }
-        self.seen.extend(lines.iter().filter_map(|it| it.pair));
+        let is_quotable = !needs_number || lines.iter().any(|it| it.number.is_some());
+        self.note(
+            view.file.filter(|_| view.is_of_file),
+            view.step,
+            if is_quotable { lines } else { &[] },
+        );
         self.views.extend(Some(view).filter(|it| !it.runs.is_empty()));
+    }
+
+    /// These lines need no quoting from an older view. If they are a file's, they replace what that showed in their place.
+    fn note(&mut self, file: Option<usize>, step: usize, lines: &[Line]) {
+        self.seen.extend(lines.iter().filter_map(|it| it.pair));
+        let mut numbers = lines.iter().filter_map(|it| it.number);
+        if let (Some(file), Some(first), Some(last)) = (file, numbers.next(), numbers.next_back()) {
+            // Several stretches of a file do not show what lies between them.
+            let is_unbroken = (last.saturating_sub(first) as usize) < lines.len();
+            let reread = &mut self.changed.entry(file).or_default().reread;
+            reread.extend(
+                (is_unbroken && reread.len() < MAX_REREADS).then_some((first..=last, step)),
+            );
+        }
     }
 }
 

@@ -4,7 +4,6 @@ use foldhash::HashSet;
 use memchr::memmem;
 
 use crate::base::escape;
-use crate::content::markup;
 use crate::content::source::Source;
 use crate::excerpt::{MARKER_BYTES, size, spend};
 use crate::types::addition::{Piece, Style};
@@ -21,30 +20,43 @@ const PARAGRAPH: usize = 80;
 /// What the user has to say about a pasted text stands before or after it.
 const PASTED_START: usize = 360;
 const PASTED_END: usize = 160;
+/// A shorter text, such as "No, cancel that.", means something else each time that it is typed.
+const SELF_CONTAINED: usize = 200;
+/// So much of a message that is still sent shows its place among those that are quoted.
+const REMINDER: usize = 60;
 const MAX_TEXTS: usize = 4_096;
 
 /// Each text with what is worth quoting of it, newest first.
 pub(super) struct Said<'a>(Vec<(Source<'a>, Vec<Piece>)>);
 
 impl<'a> Said<'a> {
-    pub(super) fn of(request: &'a Request, fates: &[Fate]) -> Self {
+    /// Of the messages before the `carrier`.
+    pub(super) fn of(request: &'a Request, fates: &[Fate], carrier: usize) -> Self {
         let transcript = &request.transcript;
         let is_users = |&at: &usize| transcript[transcript.lead() + at].role == Role::User;
-        let texts = (0..fates.len())
-            .rev()
-            .filter(is_users)
-            .flat_map(|at| Vec::from_iter(Source::prose(request, at)).into_iter().rev());
+        let is_dropped = |it: &Source| fates[it.item as usize] == Fate::Dropped;
+        let newest_first = |at| Vec::from_iter(Source::typed(request, at)).into_iter().rev();
+        let mut texts = Vec::from_iter(
+            (0..carrier).rev().filter(is_users).flat_map(newest_first).take(MAX_TEXTS),
+        );
         let mut said_later = HashSet::default();
-        let is_news = |it: &Source<'a>| {
-            (it.bytes.len() > SURELY_TYPED || said_later.insert(it.bytes))
-                && fates[it.item as usize] == Fate::Dropped
-                && !markup::is_only_markup(it.bytes)
-                && (!markup::heads_result(it.bytes) || markup::relays_user(it.bytes))
-        };
+        texts.retain(|it| {
+            !(SELF_CONTAINED..=SURELY_TYPED).contains(&it.bytes.len())
+                || said_later.insert(it.bytes)
+        });
+        texts.dedup_by_key(|it| it.bytes);
+        texts.truncate(texts.iter().rposition(is_dropped).map_or(0, |oldest| oldest + 1));
         let quoted = |it: Source<'a>| {
-            (it, ends(it, if is_typed(it) { it.bytes.len() } else { PASTED_START + PASTED_END }))
+            let whole = it.trimmed(it.whole());
+            // An older order is quoted after such a message, and would otherwise seem to have the last word.
+            let pieces = match is_dropped(&it) {
+                false => vec![it.part(it.start_of(whole.clone(), REMINDER), whole, Style::Passage)],
+                true if is_typed(it) => ends(it, whole.len()),
+                true => ends(it, PASTED_START + PASTED_END),
+            };
+            (it, pieces)
         };
-        Self(texts.take(MAX_TEXTS).filter(is_news).map(quoted).collect())
+        Self(texts.into_iter().map(quoted).collect())
     }
 
     /// About the bytes that all of it takes.

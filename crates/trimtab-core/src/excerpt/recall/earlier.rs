@@ -44,9 +44,11 @@ impl<'a> Earlier<'a> {
         };
         for (indexes, fate) in stretches.into_iter().rev() {
             for index in indexes.rev() {
-                let role = transcript[index].role;
+                let is_result = Source::is_result(request, index - lead);
+                let role = if is_result { Role::Tool } else { transcript[index].role };
                 if role == Role::User {
-                    let follows_result = index > 0 && transcript[index - 1].role == Role::Tool;
+                    let follows_result =
+                        index > lead && Source::is_result(request, index - lead - 1);
                     end_turn(&mut items, std::mem::take(&mut has_results) || follows_result);
                 }
                 // A server's own tool has its call and its result inside the reply.

@@ -10,8 +10,8 @@ const MAX_EXCHANGES: usize = 3;
 const LEAST: f32 = 0.6;
 /// So many passages from the start of a message stand for it.
 const OPENING: usize = 2;
-/// A longer reply, in passages, would crowd out the other matches.
-const SHORT_REPLY: usize = 8;
+/// A matter is often settled only so many messages after it was raised.
+const SEQUEL: usize = 6;
 
 /// Passages by their indexes. The newest message comes first.
 pub(super) struct Exchanges<'a> {
@@ -74,11 +74,21 @@ impl<'a> Exchanges<'a> {
         next.take(OPENING).chain(newest).chain([lead]).collect()
     }
 
-    /// All that is lost of the reply in a match's exchange, if that is as short as a draft or a list.
-    pub(super) fn short_reply(&self, lead: usize) -> Vec<usize> {
+    /// All that is not sent of the reply in a match's exchange.
+    pub(super) fn reply(&self, lead: usize) -> Vec<usize> {
         let reply = self.reply_to(self.question_of(lead));
-        let is_short = reply.len() <= SHORT_REPLY;
-        reply.filter(|&at| is_short && self.passages[at].sight != Sight::Sent).collect()
+        reply.filter(|&at| self.passages[at].sight != Sight::Sent).collect()
+    }
+
+    /// If the match is a short message of the user's, how the talk went on: the start of each of their
+    /// next messages, and the end of each reply, where that asks or offers something.
+    pub(super) fn sequel(&self, lead: usize) -> impl Iterator<Item = usize> {
+        let asked = self.question_of(lead);
+        let is_short = self.messages[asked] == (lead..lead + 1);
+        let next = self.messages[..asked].iter().rev().take(if is_short { SEQUEL } else { 0 });
+        let telling =
+            next.map(|it| if self.passages[it.start].is_users { it.start } else { it.end - 1 });
+        telling.filter(|&at| self.passages[at].sight == Sight::Lost)
     }
 
     /// The number of the user's message that opens a passage's exchange.

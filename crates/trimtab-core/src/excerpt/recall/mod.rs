@@ -2,11 +2,12 @@
 
 mod earlier;
 mod exchanges;
+mod letters;
 mod passages;
 mod rank;
-mod starts;
 mod terms;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use self::earlier::Earlier;
@@ -14,7 +15,6 @@ use self::exchanges::Exchanges;
 use self::rank::{Passage, Sight};
 use self::terms::Query;
 use super::{Block, MIN_TOKENS, size, spend};
-use crate::content::markup;
 use crate::content::source::Source;
 use crate::estimate::Estimator;
 use crate::types::addition::{Addition, Piece, Purpose};
@@ -28,22 +28,33 @@ pub(crate) const MAX_TOKENS: f64 = 8_000.0;
 pub(crate) const MAX_TOKENS_UNDER_CAP: f64 = 1_000.0;
 const MAX_QUESTION_TEXTS: usize = 4;
 const MAX_QUESTION_BYTES: usize = 2_048;
-/// Beside a pasted text, the question is taken to be within so many bytes of one of its ends.
+/// Beside a pasted text, the question is taken to be within so many bytes and lines of one of its ends.
 const BESIDE_PASTE: usize = 400;
+const OUTER_LINES: usize = 3;
 /// The best match must score this share of the best that is sent, and have this share of the weight
 /// of the question's terms.
 const MIN_SCORE: f32 = 0.55;
 const MIN_WEIGHT: f32 = 0.27;
 /// It must also score this many times the mean, or it matches only by chance.
 const MIN_CONTRAST: f32 = 3.0;
+/// A whole reply may take so many bytes, or half of the room.
+const SHORT_REPLY: usize = 1_800;
 
 /// The passages worth recalling.
 pub(crate) struct Matches {
     purpose: Purpose,
     carrier: usize,
     passages: Vec<Passage>,
-    /// Indexes of those that are quoted together or not at all, the best first.
-    groups: Vec<Vec<usize>>,
+    /// The best first.
+    groups: Vec<Group>,
+}
+
+/// Indexes of passages that are quoted together or not at all.
+enum Group {
+    One(usize),
+    Exchange(Vec<usize>),
+    /// It is quoted only if it is as short as a draft or a list, or would not crowd out the other matches.
+    Reply(Vec<usize>),
 }
 
 impl Matches {
@@ -73,16 +84,20 @@ impl Matches {
             return None;
         }
         // The best match brings its exchange, and the user's words bring what may correct them.
-        let first = [exchanges.around(leads[0]), exchanges.short_reply(leads[0])];
+        let first =
+            [Group::Exchange(exchanges.around(leads[0])), Group::Reply(exchanges.reply(leads[0]))];
         let group = |at: usize| {
             if passages[at].is_users && leads.contains(&at) {
-                exchanges.around(at)
+                Group::Exchange(exchanges.around(at))
             } else {
-                vec![at]
+                Group::One(at)
             }
         };
-        let groups =
-            first.into_iter().chain(rank::best_first(&passages).into_iter().map(group)).collect();
+        let groups = first
+            .into_iter()
+            .chain(exchanges.sequel(leads[0]).map(Group::One))
+            .chain(rank::best_first(&passages).into_iter().map(group))
+            .collect();
         Some(Self { purpose: Purpose::Recall, carrier, passages, groups })
     }
 
@@ -104,7 +119,7 @@ impl Matches {
         let mut singles = rank::best_first(&passages);
         singles
             .retain(|&at| passages[at].score > 0.0 || passages[at.saturating_sub(1)].score > 0.0);
-        let groups = singles.into_iter().chain(spread).map(|at| vec![at]).collect();
+        let groups = singles.into_iter().chain(spread).map(Group::One).collect();
         Some(Self { purpose: Purpose::Middle, carrier, passages, groups })
     }
 
@@ -114,11 +129,18 @@ impl Matches {
         (tokens >= MIN_TOKENS).then(|| block.fill(|bytes| self.choose(estimator.request, bytes)))?
     }
 
-    fn choose(&self, request: &Request, mut left: usize) -> Vec<Piece> {
+    fn choose(&self, request: &Request, bytes: usize) -> Vec<Piece> {
         let (mut is_taken, mut chosen) = (vec![false; self.passages.len()], Vec::new());
+        let mut left = bytes;
         for group in &self.groups {
+            let (group, most) = match group {
+                Group::One(at) => (std::slice::from_ref(at), bytes),
+                Group::Exchange(all) => (&all[..], bytes),
+                Group::Reply(all) => (&all[..], SHORT_REPLY.max(bytes / 2)),
+            };
             let new = group.iter().filter(|&&at| !is_taken[at]);
-            if spend(&mut left, new.map(|&at| size(&[self.passages[at].piece])).sum()) {
+            let cost = new.map(|&at| size(&[self.passages[at].piece])).sum();
+            if cost <= most && spend(&mut left, cost) {
                 for &at in group {
                     chosen.extend(
                         (!std::mem::replace(&mut is_taken[at], true))
@@ -136,7 +158,15 @@ impl Matches {
             );
             Some(source.part(range, source.whole(), run[0].style)).filter(|it| it.len() > 0)
         };
-        runs.filter_map(quote).collect()
+        let mut pieces: Vec<Piece> = runs.filter_map(quote).collect();
+        // Messages that are left out are a gap too, or the last that is quoted would seem the last word.
+        for at in 0..pieces.len() {
+            let next = pieces
+                .get(at + 1)
+                .map_or((self.carrier as u32, false), |it| (it.item, it.gaps.before));
+            pieces[at].gaps.after |= next.0 > pieces[at].item + 1 && !next.1;
+        }
+        pieces
     }
 }
 
@@ -162,34 +192,44 @@ fn question(transcript: &Transcript) -> Option<usize> {
 fn query<'a>(
     request: &'a Request,
     position: usize,
-    asking: fn(Source<'a>) -> [&'a [u8]; 2],
+    asking: fn(Source<'a>) -> Vec<&'a [u8]>,
 ) -> Query {
-    let typed: Vec<Source> =
-        Source::prose(request, position).filter(|it| !markup::is_only_markup(it.bytes)).collect();
+    let typed: Vec<Source> = Source::typed(request, position).collect();
     Query::new(typed.into_iter().rev().take(MAX_QUESTION_TEXTS).flat_map(asking))
 }
 
-fn ends(source: Source<'_>) -> [&[u8]; 2] {
+fn ends(source: Source<'_>) -> Vec<&[u8]> {
     let (text, half) = (source.bytes, MAX_QUESTION_BYTES / 2);
     let (start, end) = (source.boundary(half), source.boundary(text.len().saturating_sub(half)));
-    if end > start { [&text[..start], &text[end..]] } else { [text, &[]] }
+    if end > start { vec![&text[..start], &text[end..]] } else { vec![text] }
 }
 
-/// The questions in its first and its last line, or those lines if they have none.
-fn outer_lines(source: Source<'_>) -> [&[u8]; 2] {
+/// The lines at its ends that ask something, with its last line. If none does, the short lines there.
+fn outer_lines(source: Source<'_>) -> Vec<&[u8]> {
     let whole = source.trimmed(source.whole());
-    let (head, tail) = (
-        source.start_of(whole.clone(), BESIDE_PASTE),
-        source.boundary(whole.end.saturating_sub(BESIDE_PASTE)).max(whole.start)..whole.end,
-    );
-    let is_words = |line: &std::ops::Range<usize>| {
-        !matches!(source[line], [] | [b'<', .., b'>']) || source[line].contains(&b' ')
+    let head = source.start_of(whole.clone(), BESIDE_PASTE);
+    let tail = source.boundary(whole.end.saturating_sub(BESIDE_PASTE)).max(whole.start)..whole.end;
+    let words = |range: &Range<usize>| {
+        let is_words = |line: &Range<usize>| {
+            !matches!(source[line], [] | [b'<', .., b'>']) || source[line].contains(&b' ')
+        };
+        Vec::from_iter(source.lines(range.clone()).filter(is_words))
     };
-    let lines = [source.lines(head).find(is_words), source.lines(tail).filter(is_words).last()];
-    let lines = lines.map(|line| &source.bytes[line.unwrap_or_default()]);
-    let questions = lines.map(|line| {
-        let end = memchr::memrchr(b'?', line).unwrap_or(0);
-        &line[memchr::memmem::rfind(&line[..end], b". ").unwrap_or(0)..end]
+    let first = words(&head).into_iter().take(OUTER_LINES).map(|it| (it.end < head.end, it));
+    let last =
+        words(&tail).into_iter().rev().take(OUTER_LINES).map(|it| (it.start > tail.start, it));
+    let lines =
+        Vec::from_iter(last.chain(first).map(|(is_short, line)| (is_short, &source.bytes[line])));
+    // Of a long line, only the sentence that asks is the user's.
+    let asking = lines.iter().filter_map(|&(is_short, line)| {
+        let end = memchr::memrchr(b'?', line)?;
+        let start = memchr::memmem::rfind(&line[..end], b". ").filter(|_| !is_short);
+        Some(&line[start.unwrap_or(0)..end])
     });
-    if questions.iter().all(|it| it.is_empty()) { lines } else { questions }
+    let short = || lines.iter().filter(|it| it.0).map(|it| it.1);
+    match Vec::from_iter(asking) {
+        asking if !asking.is_empty() => asking.into_iter().chain(short().take(1)).collect(),
+        _ if short().next().is_some() => short().collect(),
+        _ => lines.iter().map(|it| it.1).collect(),
+    }
 }

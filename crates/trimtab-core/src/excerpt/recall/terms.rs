@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use rust_stemmers::{Algorithm, Stemmer};
 
-use super::starts;
+use super::letters;
 use crate::base::escape;
 
 /// Words of a question that say nothing of its subject, and are rare enough elsewhere to seem to.
@@ -16,8 +16,6 @@ const STOP_WORDS: &str = "a about all an and any are as at be been by can could 
 const STEM: usize = 6;
 const FOREIGN_STEM: usize = 4;
 const MAX_TERMS: usize = 64;
-/// No longer run of letters is an English word.
-const MAX_WORD: usize = 32;
 
 static ENGLISH: LazyLock<Stemmer> = LazyLock::new(|| Stemmer::create(Algorithm::English));
 /// [`as_letter`] for the alphabets from Latin to the Indic ones, since searching Unicode's tables is slow.
@@ -29,11 +27,14 @@ type Term = u64;
 
 /// A word as it stands in a text.
 #[derive(Clone, Copy)]
-enum Word<'a> {
-    /// Letters and digits. Stemming is slow, so it is left to whoever needs the term.
-    Ascii(&'a [u8]),
+enum Word {
+    /// Stemming is slow, so it is left to whoever needs the term.
+    Ascii(Spelling),
     Other(Term),
 }
+
+/// Up to 16 letters and digits in lower case, the first in the lowest byte. No later one changes a stem.
+type Spelling = u128;
 
 /// The terms of a question, each with its number.
 pub(super) struct Query {
@@ -41,9 +42,9 @@ pub(super) struct Query {
     /// By a word's first letters, whether it may have one of the terms. A stem keeps those.
     starts: Box<[bool; 1 << 15]>,
     /// A word can have a term only if it opens with one of these, each with a mask for its length.
-    openings: Vec<(u64, u64)>,
-    /// The number of the term, if any, of each word that has been stemmed so far.
-    stemmed: foldhash::HashMap<Box<[u8]>, Option<u8>>,
+    openings: Vec<(Spelling, Spelling)>,
+    /// The number of the term, if any, of each word that has been looked up so far.
+    known: foldhash::HashMap<Spelling, Option<u8>>,
 }
 
 impl Query {
@@ -55,7 +56,7 @@ impl Query {
             terms: Default::default(),
             starts: Box::new([false; _]),
             openings: Vec::new(),
-            stemmed: Default::default(),
+            known: Default::default(),
         };
         let from_both_ends =
             words.iter().rev().zip(&words).flat_map(|(last, first)| [*last, *first]);
@@ -75,7 +76,7 @@ impl Query {
                     query.starts[first..first + (1 << (5 * (3 - known)))].fill(true);
                     // Stemming may have changed the last letter.
                     let kept = known.max(letters.len() - 1);
-                    query.openings.push((packed(&letters[..kept]), (1 << (8 * kept)) - 1));
+                    query.openings.push((spelling(letters, kept), (1 << (8 * kept)) - 1));
                     term
                 }
                 Word::Other(term) => term,
@@ -93,14 +94,17 @@ impl Query {
     /// Calls `found` with the number of each of its terms in `text`, and returns how many words that has.
     pub(super) fn find(&mut self, text: &[u8], mut found: impl FnMut(usize)) -> u32 {
         let mut words = 0;
-        let Some(starts) = starts::of(text) else {
+        let Some(letters) = letters::of(text) else {
             for_each(text, |word| {
                 words += 1;
                 self.number_of(word).into_iter().for_each(&mut found);
             });
             return words;
         };
-        for (block, mut starts) in (0..text.len()).step_by(64).zip(starts) {
+        for (at, block) in (0..text.len()).step_by(64).enumerate() {
+            let follows_letter = at.checked_sub(1).map_or(0, |before| letters[before] >> 63);
+            let mut starts = letters[at] & !(letters[at] << 1 | follows_letter);
+            let with_next = u128::from(letters[at + 1]) << 64 | u128::from(letters[at]);
             words += starts.count_ones();
             // Sifted without a branch, since no processor could guess which words pass.
             let mut passed = 0_u64;
@@ -110,40 +114,34 @@ impl Query {
                 starts &= starts - 1;
             }
             while passed != 0 {
-                let rest = &text[block + passed.trailing_zeros() as usize..];
-                let length =
-                    rest.iter().take(MAX_WORD).take_while(|it| it.is_ascii_alphanumeric()).count();
-                self.number_of(Word::Ascii(&rest[..length])).into_iter().for_each(&mut found);
+                let bit = passed.trailing_zeros() as usize;
+                let word =
+                    spelling(&text[block + bit..], (with_next >> bit).trailing_ones() as usize);
+                self.number_of(Word::Ascii(word)).into_iter().for_each(&mut found);
                 passed &= passed - 1;
             }
         }
         words
     }
 
-    fn has_opening_of(&self, word: &[u8]) -> bool {
-        let letters = packed(word);
-        self.openings.iter().any(|&(opening, mask)| letters & mask == opening)
-    }
-
     fn number_of(&mut self, word: Word) -> Option<usize> {
         let number = match word {
             Word::Other(term) => self.terms.get(&term).copied(),
-            Word::Ascii(word) if !self.starts[start_of(word)] || !self.has_opening_of(word) => None,
-            Word::Ascii(word) if let Some(&number) = self.stemmed.get(word) => number,
-            Word::Ascii(word) => {
-                let number = self.terms.get(&stem(word)).copied();
-                self.stemmed.insert(word.into(), number);
-                number
-            }
+            Word::Ascii(word) if !self.starts[start_of(&word.to_le_bytes())] => None,
+            Word::Ascii(word) => *self.known.entry(word).or_insert_with(|| {
+                let may_match = self.openings.iter().any(|&(opening, mask)| word & mask == opening);
+                may_match.then(|| self.terms.get(&stem(word)).copied())?
+            }),
         };
         number.map(usize::from)
     }
 }
 
-fn is_stop_word(word: &[u8]) -> bool {
-    static ALL: LazyLock<foldhash::HashSet<&[u8]>> =
-        LazyLock::new(|| STOP_WORDS.split(' ').map(str::as_bytes).collect());
-    ALL.contains(&word.to_ascii_lowercase()[..])
+fn is_stop_word(word: Spelling) -> bool {
+    static ALL: LazyLock<foldhash::HashSet<Spelling>> = LazyLock::new(|| {
+        STOP_WORDS.split(' ').map(|it| spelling(it.as_bytes(), it.len())).collect()
+    });
+    ALL.contains(&word)
 }
 
 /// Five bits of each of the first three letters, which is enough to tell letters apart in either case.
@@ -151,12 +149,17 @@ fn start_of(word: &[u8]) -> usize {
     (0..3).fold(0, |bits, at| bits << 5 | usize::from(word.get(at).map_or(0, |letter| letter & 31)))
 }
 
-/// The first letters in lower case, the very first in the lowest byte.
-fn packed(word: &[u8]) -> u64 {
-    word.iter().take(STEM).rfold(0, |bits, letter| bits << 8 | u64::from(letter | 0x20))
+/// Of the word of so many letters that a text starts with.
+fn spelling(text: &[u8], letters: usize) -> Spelling {
+    let start = text
+        .first_chunk()
+        .copied()
+        .unwrap_or_else(|| std::array::from_fn(|at| text.get(at).copied().unwrap_or(0)));
+    let lower = Spelling::from_le_bytes(start) | Spelling::from_le_bytes([0x20; _]);
+    lower & !Spelling::MAX.unbounded_shl(8 * letters.min(size_of::<Spelling>()) as u32)
 }
 
-fn for_each<'a>(text: &'a [u8], mut found: impl FnMut(Word<'a>)) {
+fn for_each(text: &[u8], mut found: impl FnMut(Word)) {
     let mut at = 0;
     while let Some(&byte) = text.get(at) {
         let start = at;
@@ -165,19 +168,20 @@ fn for_each<'a>(text: &'a [u8], mut found: impl FnMut(Word<'a>)) {
             [0x80..=0xFF, ..] | [b'\\', b'u', ..] => {
                 at = start + foreign(&text[start..], &mut found)
             }
-            _ if at > start => found(Word::Ascii(&text[start..at.min(start + MAX_WORD)])),
+            _ if at > start => found(Word::Ascii(spelling(&text[start..], at - start))),
             _ => at += if byte == b'\\' { 2 } else { 1 },
         }
     }
 }
 
-fn stem(word: &[u8]) -> Term {
-    let word = String::from_utf8_lossy(word).to_ascii_lowercase();
-    ENGLISH.stem(&word).bytes().take(STEM).fold(0, |term, letter| term << 8 | u64::from(letter))
+fn stem(word: Spelling) -> Term {
+    let letters = word.to_le_bytes();
+    let word = str::from_utf8(&letters).unwrap_or_default().trim_end_matches('\0');
+    ENGLISH.stem(word).bytes().take(STEM).fold(0, |term, letter| term << 8 | u64::from(letter))
 }
 
 /// Reads a word with a character beyond ASCII, or what follows one without, and returns its length.
-fn foreign<'a>(text: &'a [u8], found: &mut impl FnMut(Word<'a>)) -> usize {
+fn foreign(text: &[u8], found: &mut impl FnMut(Word)) -> usize {
     let mix = |term: Term, character: char| term.rotate_left(21) ^ u64::from(character) | 1 << 63;
     let (mut at, mut term, mut letters, mut before) = (0, 0, 0, None);
     let alphabets = &*ALPHABETS;
@@ -203,7 +207,7 @@ fn foreign<'a>(text: &'a [u8], found: &mut impl FnMut(Word<'a>)) -> usize {
         }
     }
     if at > 0 && text[..at].iter().all(u8::is_ascii_alphanumeric) {
-        found(Word::Ascii(&text[..at.min(MAX_WORD)]));
+        found(Word::Ascii(spelling(text, at)));
     } else if letters > 0 {
         found(Word::Other(term));
     }
