@@ -56,3 +56,65 @@ async fn it_finds_the_proxy_under_run_and_names_the_address_if_there_is_none() {
     let (code, _, error) = run(NOWHERE, &["status", "--admin-listen", "127.0.0.1:9"]).await;
     assert!(code == Some(2) && error.contains("127.0.0.1:9"), "{error}");
 }
+
+async fn admin(proxy: &Proxy, path: &str) -> Value {
+    Client::default().get(&format!("{}{path}", proxy.admin_url)).await.unwrap().json()
+}
+
+#[tokio::test]
+async fn a_branch_counts_the_cut_that_it_inherits() {
+    let (_upstream, proxy) = simulated(Behaviour::new(100_000), &WINDOW);
+    for length in 30..50 {
+        ask(&proxy, &turns(length)).await;
+    }
+    for length in 40..45 {
+        let mut edited = turns(length);
+        edited["messages"][2 * length + 1]["content"] = "Or else?".into();
+        assert!(ask(&proxy, &edited).await.figure("dropped").unwrap() > 0);
+        assert_eq!(admin(&proxy, "/newest").await["cuts"], 1);
+    }
+}
+
+#[tokio::test]
+async fn a_cut_lists_all_of_its_many_cleared_results() {
+    let (_upstream, proxy) = simulated(Behaviour::new(1_000_000), &["--window=200k"]);
+    let step = |at: usize| {
+        let call = json!({"id": format!("c{at}"), "type": "function", "function": {"name": "f", "arguments": "{}"}});
+        [
+            json!({"role": "assistant", "tool_calls": [call]}),
+            json!({"role": "tool", "tool_call_id": format!("c{at}"), "content": prose(at, 600)}),
+        ]
+    };
+    let messages = [chat(1, 0), (0..400).flat_map(step).collect()].concat();
+    let answer = ask(&proxy, &json!({"model": "sim", "messages": messages})).await;
+    let page =
+        admin(&proxy, &format!("/status?conversation={}", answer.header("x-trimtab-conversation")))
+            .await;
+    let stretches = page["conversation"]["cuts"][0]["stretches"].as_array().unwrap();
+    let cleared = stretches.iter().filter(|it| it["fate"] == "cleared").count();
+    assert!(cleared > 100 && cleared == answer.figure("cleared").unwrap() as usize, "{cleared}");
+}
+
+#[tokio::test]
+async fn a_stream_that_just_stops_is_a_failure_and_one_without_usage_is_not() {
+    let event = |reason: Value| {
+        format!(
+            "data: {}\n\n",
+            json!({"choices": [{"delta": {"content": "Hi"}, "finish_reason": reason}]})
+        )
+    };
+    for (stream, failures) in [(event(Value::Null), 1), (event("stop".into()), 0)] {
+        let server = MockServer::start().await;
+        let answer = ResponseTemplate::new(200).set_body_raw(stream.clone(), "text/event-stream");
+        wiremock::Mock::given(wiremock::matchers::method("POST"))
+            .respond_with(answer)
+            .mount(&server)
+            .await;
+        let proxy = in_front_of(&server, &WINDOW);
+        assert_eq!(ask(&proxy, &with(turns(1), "stream", true)).await.text(), stream);
+        assert_eq!(
+            admin(&proxy, "/status").await["report"]["failures"].as_array().unwrap().len(),
+            failures
+        );
+    }
+}

@@ -108,6 +108,12 @@ async fn a_strict_cap_refuses_what_cannot_be_held_to_it() {
         ),
         ("/v1/completions", json!({"model": "m", "prompt": prose(1, 2_000)}), "cannot_be_capped"),
         (
+            "/v1/responses",
+            json!({"model": "m", "input": [], "previous_response_id": "r"}),
+            "cannot_be_capped",
+        ),
+        ("/v1/threads/t/runs", json!({"assistant_id": "a"}), "cannot_be_capped"),
+        (
             "/v1/chat/completions",
             json!({"messages": [{"role": "user", "content": prose(1, 2_000)}]}),
             "context_length_exceeded",
@@ -133,6 +139,7 @@ async fn a_strict_cap_refuses_what_cannot_be_held_to_it() {
         post(&proxy, "/api/chat", ANN, json!({"model": "m", "messages": []})).await.status,
         200
     );
+    assert_eq!(metric(&proxy, "requests_total", "outcome=\"rejected\"").await, 6.0);
     for path in ["/v1/responses", "/v1/realtime"] {
         let request = format!(
             "GET {path} HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer ann-key\r\nconnection: upgrade, close\r\nupgrade: websocket\r\n\r\n"
@@ -157,5 +164,25 @@ async fn a_client_without_a_key_of_its_own_stops_the_start() {
     ] {
         let (code, _, error) = run(NOWHERE, &["--config", &folder.write("bad.toml", text)]).await;
         assert!(code == Some(2) && error.contains(said) && !error.contains("SECRET"), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_strict_cap_goes_by_what_a_body_holds_and_not_by_its_labels() {
+    let (upstream, folder) = (Mock::accepting(), Folder::new());
+    let settings =
+        folder.write("a.toml", "oversize = 'reject'\n[models.small]\nmax_prompt_tokens = 1000");
+    let proxy = upstream.proxy(&["--config", &settings]);
+    let body =
+        |model| json!({"model": model, "prompt": "word ".repeat(5_000)}).to_string().into_bytes();
+    let (plain, packed) = (("x-plain", "yes"), ("content-encoding", "zstd"));
+    for (header, body, status) in [
+        (plain, body("large"), 200),
+        (packed, zstd::encode_all(&body("small")[..], 1).unwrap(), 400),
+        (("content-type", "multipart/form-data; boundary=b"), body("small"), 400),
+    ] {
+        let answer =
+            Client::default().post(&format!("{}/v1/completions", proxy.url), &[header], body).await;
+        assert_eq!(answer.unwrap().status, status, "{header:?}");
     }
 }

@@ -105,6 +105,8 @@ def test_conversations_are_told_apart_and_found_by_client_model_and_time(start_p
         expect(page.locator("#title")).to_contain_text(long)
         page.wait_for_function("() => scrollY > 0")
 
+    page.locator("#search").fill(short)
+    expect(page.locator("#title")).to_contain_text(short)
     page.goto(f"{proxy.admin}/#0123456789abcdef")
     expect(page.locator("#gone")).to_contain_text("0123456789abcdef is gone")
     expect(page.locator("#detail")).to_be_hidden()

@@ -144,7 +144,12 @@ impl Reader {
     }
 
     fn list(&self, wire: &dyn Wire, scope: u64, cursor: &mut Cursor) -> Result<Arc<Transcript>> {
-        let start = cursor.position();
+        let (start, mut empty) = (cursor.position(), cursor.clone());
+        // A later field may say that the server holds the history.
+        if empty.eat(b'[') && empty.eat(b']') {
+            *cursor = empty;
+            return Ok(Arc::default());
+        }
         let list = &cursor.bytes()[start..];
         let (mut known, mut drafts) =
             (self.lists.recognise(&self.hasher, scope, list), Drafts::default());

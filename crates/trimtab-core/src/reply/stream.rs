@@ -30,6 +30,8 @@ pub struct StreamReader {
     /// The last event was hidden, so the second half of its final CRLF must be too.
     hid_last: bool,
     saw_done: bool,
+    /// An event has said that the reply is over, or may have, since it was too large to read.
+    saw_ending: bool,
     /// Set by the first event that says the reply has failed.
     failure: Option<(Sign, Option<Box<Refusal>>)>,
 }
@@ -54,6 +56,7 @@ impl StreamReader {
             last_byte: 0,
             hid_last: false,
             saw_done: false,
+            saw_ending: false,
             failure: None,
         }
     }
@@ -79,6 +82,13 @@ impl StreamReader {
     pub fn is_complete(&self) -> bool {
         matches!(self.failure, Some((Sign::Error, Some(_))))
             || self.usage.as_ref().is_some_and(|usage| usage.is_final || self.saw_done)
+    }
+
+    /// Whether the reply came to its end, and did not merely stop.
+    #[doc(hidden)]
+    pub fn has_ended(&self) -> bool {
+        self.saw_ending
+            || self.usage.as_ref().is_some_and(|usage| usage.is_final || usage.stands_alone)
     }
 
     /// Takes the next piece and passes `relay` what the client is to receive of it.
@@ -130,7 +140,7 @@ impl StreamReader {
             self.progress = Relaying;
         }
         if length > MAX_EVENT {
-            (self.partial, self.progress) = (Vec::new(), Skipping);
+            (self.partial, self.progress, self.saw_ending) = (Vec::new(), Skipping, true);
         }
         if self.progress != Skipping {
             self.partial.extend_from_slice(&piece);
@@ -145,7 +155,7 @@ impl StreamReader {
         let event = std::mem::take(&mut self.partial);
         let was_held = self.progress == Progress::Holding;
         self.progress = Progress::BetweenEvents;
-        self.look_for_failure(&event);
+        self.look_for_end(&event);
         let mut keys = self.format.wire().report_keys().iter();
         let is_report = keys.any(|key| reports(key, &event).next().is_some());
         let stand_in = is_report.then(|| self.read(&event)).flatten().filter(|_| was_held);
@@ -155,7 +165,7 @@ impl StreamReader {
 
     fn whole_events(&mut self, mut events: Bytes, relay: &mut impl FnMut(Bytes)) {
         let (keys, framing) = (self.format.wire().report_keys(), self.format.wire().framing());
-        self.look_for_failure(&events);
+        self.look_for_end(&events);
         // Each key is searched for once, so that a report on every event stays linear.
         let mut reports: Vec<usize> = keys.iter().flat_map(|key| reports(key, &events)).collect();
         reports.sort_unstable();
@@ -178,8 +188,10 @@ impl StreamReader {
         relay(events);
     }
 
-    fn look_for_failure(&mut self, events: &[u8]) {
+    fn look_for_end(&mut self, events: &[u8]) {
         let (wire, framing) = (self.format.wire(), self.format.wire().framing());
+        self.saw_ending =
+            self.saw_ending || wire.endings().iter().any(|it| it.find(events).is_some());
         for alarm in wire.alarms() {
             let mut rest = events;
             while self.failure.is_none()

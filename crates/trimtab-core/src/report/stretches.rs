@@ -5,8 +5,8 @@ use serde::Serialize;
 use crate::types::plan::{Fate, MessageFate, Plan};
 use crate::types::transcript::Transcript;
 
-/// Of more, only the oldest are told.
-const MAX_STRETCHES: usize = 64;
+/// Of more, only the newest are told. The status page draws no more messages than this either.
+const MAX_STRETCHES: usize = 4_096;
 
 /// Neighbouring messages that share a fate, by their places in the request.
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -25,5 +25,6 @@ pub(crate) fn of(transcript: &Transcript, plan: &Plan) -> Vec<Stretch> {
         last: transcript[items.end - 1].message,
         fate: MessageFate::of([fate].into_iter()),
     };
-    cut.take(MAX_STRETCHES).map(stretch).collect()
+    let all = Vec::from_iter(cut.map(stretch));
+    all[all.len().saturating_sub(MAX_STRETCHES)..].to_vec()
 }

@@ -219,6 +219,9 @@ pub(crate) trait Wire: Sync {
         &*ALARMS
     }
 
+    /// A stream that has none of these has stopped before its reply was over.
+    fn endings(&self) -> &'static [Finder<'static>];
+
     /// Whether these bytes close with the event that follows all others.
     fn ends_stream(&self, _bytes: &[u8]) -> bool {
         false

@@ -16,6 +16,8 @@ pub(crate) enum Failure {
     Idle(Duration),
     #[error("the connection broke: {}", causes(.0.as_ref()))]
     Broken(BoxError),
+    #[error("its stream closed before the last event")]
+    Unfinished,
     #[error("the client did not finish sending the request body")]
     UploadBroken,
     #[error("the client stopped sending the request body")]

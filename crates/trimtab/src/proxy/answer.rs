@@ -61,7 +61,7 @@ impl Answer {
         hold(reply, HOLD_STREAM, is_decided).await;
         match start {
             ReplyStart::Error(refusal) => Self::Error(refusal),
-            ReplyStart::Undecided if reply.has_failed() => Self::Error(None),
+            ReplyStart::Undecided if reply.failure().is_some() => Self::Error(None),
             _ => Self::Stream,
         }
     }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use hyper::Method;
 use trimtab_core::{Mode, Oversize, Policy, Unreadable};
 
-use super::pass::{BYTES_PER_TOKEN, may_hold_prompt};
+use super::pass::{BYTES_PER_TOKEN, Unfitted, may_hold_prompt};
 use super::{Call, Error, named};
 use crate::net::url;
 use crate::settings::Client;
@@ -29,46 +29,44 @@ impl Call<'_> {
         self.config.settings.models.all().filter_map(|it| strict(&it.policy, self.client)).min()
     }
 
-    /// For a request to a fitted path that cannot be fitted.
-    pub(super) async fn check_unread_against_cap(
-        &self,
-        upstream: &Upstream,
-        body: Bytes,
-        reason: &'static str,
-    ) -> Result<(), Error> {
-        let Some(lowest) = self.lowest_strict_cap() else { return Ok(()) };
-        let (models, deployment) =
-            (&self.config.settings.models, url::deployment(self.request.uri.path()));
-        let size = body.len();
-        let cap = match named::model(self.request, body).await {
-            Some(model) => {
-                strict(&models.get([deployment.unwrap_or(&model), &model]).policy, self.client)
-            }
-            None => Some(lowest),
-        };
-        // A request without messages, as to load a model, has no history anywhere.
-        let is_harmless = |cap: &NonZeroU32| {
-            reason == Unreadable::NoMessages.label() && size <= cap.get() as usize
-        };
-        let Some(cap) = cap.filter(|it| !is_harmless(it)) else { return Ok(()) };
-        self.app.metrics.tally(upstream.name(), None, self.tags.client.as_deref()).outcome =
-            Outcome::Rejected;
-        Err(Error::Uncappable { cap, reason })
+    /// Whether a request to an endpoint that is not fitted has to be read for the sake of a cap.
+    pub(super) fn is_held_to_cap(&self) -> bool {
+        self.request.method == Method::POST
+            && may_hold_prompt(self.request)
+            && self.lowest_strict_cap().is_some()
     }
 
-    /// Of a request to another endpoint, such as `/completions`, nothing is known but its `size` in bytes.
-    pub(super) fn check_size_against_cap(&self, size: Option<u64>) -> Result<(), Error> {
-        let is_over = |cap: &NonZeroU32| {
-            size.is_none_or(|size| size / u64::from(BYTES_PER_TOKEN) > cap.get().into())
+    /// Of a request that is not fitted, only the size of its `body` is known, if that could be decoded.
+    pub(super) async fn check_against_cap(
+        &self,
+        upstream: &Upstream,
+        body: Option<Bytes>,
+        why: Unfitted,
+    ) -> Result<(), Error> {
+        let is_held = why != Unfitted::Endpoint || self.is_held_to_cap();
+        let Some(lowest) = self.lowest_strict_cap().filter(|_| is_held) else { return Ok(()) };
+        let (models, path) = (&self.config.settings.models, self.request.uri.path());
+        let cap = match named::model(self.request, body.clone().unwrap_or_default()).await {
+            Some(model) => strict(
+                &models.get([url::deployment(path).unwrap_or(&model), &model]).policy,
+                self.client,
+            ),
+            None => Some(lowest),
         };
-        match self.lowest_strict_cap().filter(is_over) {
-            Some(cap) if self.request.method == Method::POST && may_hold_prompt(self.request) => {
-                Err(Error::Uncappable {
-                    cap,
-                    reason: "another endpoint, and a body that is too large or of unstated length",
-                })
-            }
-            _ => Ok(()),
-        }
+        let is_all_there = match why {
+            // The Assistants API runs a thread that the server holds.
+            Unfitted::Endpoint => !(path.contains("/threads") && path.contains("/runs")),
+            // As a request to load a model is.
+            why => why == Unfitted::Unreadable(Unreadable::NoMessages),
+        };
+        let tokens = body.filter(|_| is_all_there).map(|it| it.len() / BYTES_PER_TOKEN as usize);
+        let Some(cap) = cap.filter(|cap| tokens.is_none_or(|it| it > cap.get() as usize)) else {
+            return Ok(());
+        };
+        self.app
+            .metrics
+            .tally(upstream.name(), None, self.tags.client.as_deref())
+            .count(Outcome::Rejected);
+        Err(Error::Uncappable { cap, reason: why.label() })
     }
 }

@@ -84,6 +84,10 @@ pub(super) fn answered(upstream: &Upstream, status: StatusCode) -> String {
     )
 }
 
+pub(super) fn unfinished(upstream: &str, failure: &Failure) -> String {
+    format!("the upstream {upstream} did not finish a reply: {failure}.")
+}
+
 impl Error {
     pub(crate) fn upstream(upstream: &Upstream, failure: Failure) -> Self {
         let (name, url) = (upstream.name().to_owned(), upstream.url().as_str().to_owned());

@@ -10,8 +10,9 @@ use trimtab_core::{Budget, Exchange, Recovery, Refusal, Request};
 use super::answer::Answer;
 use super::in_flight::InFlight;
 use super::intake::Reservation;
+use super::pass::Unfitted;
 use super::tap::{Owner, Tap};
-use super::{Call, Error, INTERNAL_ERROR, Relay, error, headers};
+use super::{Call, Error, Relay, error, headers};
 use crate::net::Failure;
 use crate::resolve::Route;
 use crate::telemetry::{Ending, Held, Record};
@@ -72,8 +73,8 @@ impl Call<'_> {
         let exchange = app.offload.run_for(size, fitting).await;
         let names = tally.hand_over();
         let Some(exchange) = exchange else {
-            self.check_unread_against_cap(upstream, decoded, INTERNAL_ERROR).await?;
-            return self.pass(upstream, vec![received].into(), Some(INTERNAL_ERROR)).await;
+            self.check_against_cap(upstream, Some(decoded), Unfitted::Panic).await?;
+            return self.pass(upstream, vec![received].into(), Unfitted::Panic).await;
         };
         app.metrics.fitted(request.format(), reading_time + started.elapsed());
         if let Some(folder) = route.capture {
@@ -105,6 +106,13 @@ impl Sender<'_> {
         in_flight.describe(response.headers_mut());
         let (app, status) = (self.call.app, response.status());
         let tap = match answer {
+            Answer::Error(None)
+                if status.is_success()
+                    && let Some(failure) = response.body().failure() =>
+            {
+                in_flight.broke(failure);
+                None
+            }
             Answer::Error(_) => {
                 in_flight
                     .end(Ending::Refused(status.as_u16()), error::answered(self.upstream, status));

@@ -7,7 +7,7 @@ use hyper::{HeaderMap, Response};
 use trimtab_core::{Event, Exchange, Footprint, Receipt, Recovery, Refusal, Usage};
 
 use super::intake::Reservation;
-use super::{Error, Relay, headers};
+use super::{Error, Relay, error, headers};
 use crate::app::App;
 use crate::discovery::Slot;
 use crate::net::Failure;
@@ -112,8 +112,7 @@ impl InFlight {
 
     /// The connection broke or stalled after the reply's head had been relayed.
     pub(super) fn broke(self, failure: &Failure) {
-        let cause =
-            format!("the upstream {} did not finish a reply: {failure}.", self.upstream_name());
+        let cause = error::unfinished(self.upstream_name(), failure);
         self.end(Ending::Failed(failure.code()), cause);
     }
 

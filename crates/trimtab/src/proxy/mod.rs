@@ -31,6 +31,7 @@ use self::coding::Coding;
 use self::fit::Read;
 use self::guard::Admission;
 use self::intake::Reservation;
+use self::pass::Unfitted;
 use crate::app::{App, Config};
 use crate::net::{Login, Vendor, credentials};
 use crate::resolve::{Arrival, Route};
@@ -41,9 +42,6 @@ use crate::upstream::{Head, Payload, Upstream};
 
 /// Other endpoints' bodies up to this size are held, so that a stale connection cannot lose them.
 const MAX_HELD_PASSING: u64 = 64 << 10;
-
-/// Why a request is forwarded unfitted after a panic in trimtab's own code.
-const INTERNAL_ERROR: &str = "internal_error";
 
 /// A request that has been admitted.
 struct Call<'a> {
@@ -130,27 +128,22 @@ impl<'a> Call<'a> {
         {
             self.admit_websocket()?;
         }
-        if format.is_none()
-            && let Err(error) = self.check_size_against_cap(body.size_hint().exact())
-        {
-            intake::discard(&self.request.headers, body);
-            return Err(error);
-        }
-        if format.is_none() && !self.is_worth_holding(&body) {
+        let needs_reading = format.is_some() || self.is_held_to_cap();
+        if !needs_reading && !self.is_worth_holding(&body) {
             let upstream = self.route(Bytes::new()).await;
-            return self.pass(upstream, Payload::stream(body), None).await;
+            return self.pass(upstream, Payload::stream(body), Unfitted::Endpoint).await;
         }
         let mut reservation = Reservation::new(&app.metrics.buffered_bytes, limits);
         let received =
             intake::collect(&self.request.headers, body, limits, &mut reservation).await?;
-        if format.is_none() && !config.routes_by_model() {
-            return self.pass_held(received, Bytes::new(), None).await;
+        if !needs_reading && !config.routes_by_model() {
+            return self.pass_held(received, None, Unfitted::Endpoint).await;
         }
         let started = Instant::now();
         let coding = Coding::of(&self.request.headers);
         let decoded = intake::decode(app, coding, &received, limits, &mut reservation).await?;
         let Some(format) = format else {
-            return self.pass_held(received, decoded.unwrap_or_default(), None).await;
+            return self.pass_held(received, decoded, Unfitted::Endpoint).await;
         };
         let Some(decoded) = decoded else {
             // An upstream may ignore a coding that it does not know, and bill the whole body.
@@ -159,7 +152,7 @@ impl<'a> Call<'a> {
             if config.settings.access.holds_key && has_cap {
                 return Err(Error::Invalid("its content-encoding cannot be decoded".into()));
             }
-            return self.pass_held(received, Bytes::new(), Some("encoding")).await;
+            return self.pass_held(received, None, Unfitted::Encoding).await;
         };
         match self.read(format, decoded.clone()).await {
             Some(Ok(request)) => {
@@ -167,10 +160,10 @@ impl<'a> Call<'a> {
                 let reading_time = started.elapsed();
                 self.fit(Read { request, received, decoded, reading_time, reservation }).await
             }
-            None => self.pass_held(received, decoded, Some(INTERNAL_ERROR)).await,
+            None => self.pass_held(received, Some(decoded), Unfitted::Panic).await,
             Some(Err(reason)) => {
                 log_tagged!(debug, self.tags, {}, "a request cannot be read: {reason}");
-                self.pass_held(received, decoded, Some(reason.label())).await
+                self.pass_held(received, Some(decoded), Unfitted::Unreadable(reason)).await
             }
         }
     }
@@ -202,14 +195,12 @@ impl<'a> Call<'a> {
     async fn pass_held(
         self,
         received: Bytes,
-        decoded: Bytes,
-        unread: Option<&'static str>,
+        decoded: Option<Bytes>,
+        why: Unfitted,
     ) -> Result<Response<Relay>, Error> {
-        let upstream = self.route(decoded.clone()).await;
-        if let Some(reason) = unread {
-            self.check_unread_against_cap(upstream, decoded, reason).await?;
-        }
-        self.pass(upstream, vec![received].into(), unread).await
+        let upstream = self.route(decoded.clone().unwrap_or_default()).await;
+        self.check_against_cap(upstream, decoded, why).await?;
+        self.pass(upstream, vec![received].into(), why).await
     }
 
     /// The upstream for a request that is not fitted, by the model in its body or its query.
@@ -277,7 +268,7 @@ impl<'a> Call<'a> {
 fn refuse(app: &App, tags: &Tags, format: Format, error: Error) -> Response<Relay> {
     log_tagged!(warn, tags, {}, "{error}");
     app.metrics.error(error.code());
-    app.journal.failed(None, error.to_string());
+    app.journal.failed_unfitted(tags, error.to_string());
     error.into_response(format)
 }
 

@@ -10,7 +10,7 @@ use hyper::upgrade::OnUpgrade;
 use hyper::{Method, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use tokio::io::copy_bidirectional;
-use trimtab_core::Format;
+use trimtab_core::{Format, Unreadable};
 
 use super::intake::Reservation;
 use super::tap::{Owner, Tap};
@@ -23,7 +23,7 @@ pub(super) const BYTES_PER_TOKEN: u32 = 4;
 const MIN_WINDOW: u32 = 256;
 const MAX_SHOWN_PATH: usize = 80;
 /// Bodies at such paths are large for other reasons.
-const NO_PROMPTS: [&str; 11] = [
+const NO_PROMPTS: [&str; 13] = [
     "count_tokens",
     "input_tokens",
     "tokenize",
@@ -35,11 +35,34 @@ const NO_PROMPTS: [&str; 11] = [
     "/batches",
     "/blobs",
     "/images",
+    "/audio",
+    "/videos",
 ];
+
+/// Why a request is relayed as it is.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Unfitted {
+    /// Its path is none of those that are fitted.
+    Endpoint,
+    Encoding,
+    Unreadable(Unreadable),
+    /// In trimtab's own code.
+    Panic,
+}
+
+impl Unfitted {
+    pub(super) fn label(self) -> &'static str {
+        match self {
+            Self::Endpoint => "other_endpoint",
+            Self::Encoding => "encoding",
+            Self::Unreadable(reason) => reason.label(),
+            Self::Panic => "internal_error",
+        }
+    }
+}
 
 pub(super) fn may_hold_prompt(request: &Parts) -> bool {
     !NO_PROMPTS.iter().any(|it| request.uri.path().contains(it))
-        && !headers::has_type(&request.headers, "multipart/")
 }
 
 impl Call<'_> {
@@ -100,14 +123,20 @@ impl Call<'_> {
         let (path, metrics) = (self.request.uri.path(), &self.app.metrics);
         let format = Format::of_path(path).unwrap_or(
             match Vendor::of_request(path, &self.request.headers) {
+                // These report their usage in the fields of the Responses API.
+                Vendor::OpenAi
+                    if ["/images", "/audio", "/responses"].iter().any(|it| path.contains(it)) =>
+                {
+                    Format::Responses
+                }
                 Vendor::OpenAi => Format::Chat,
                 Vendor::Anthropic => Format::Messages,
                 Vendor::Ollama => Format::Ollama,
             },
         );
-        let (app, client) = (Arc::clone(self.app), self.tags.client.clone());
+        let (app, tags) = (Arc::clone(self.app), self.tags.clone());
         let (owner, headers) = (
-            Owner::Passed { app, format, upstream: upstream.name().to_owned(), client },
+            Owner::Passed { app, format, upstream: upstream.name().to_owned(), tags },
             response.headers_mut(),
         );
         if headers::has_type(headers, "application/json") {
@@ -124,18 +153,19 @@ impl Call<'_> {
         }
     }
 
-    /// `unread` says why a request to a path that is fitted is not.
     pub(super) async fn pass(
         self,
         upstream: &Upstream,
         payload: Payload,
-        unread: Option<&'static str>,
+        why: Unfitted,
     ) -> Result<Response<Relay>, Error> {
-        let mut tally = self.app.metrics.tally(upstream.name(), None, self.tags.client.as_deref());
-        unread.into_iter().for_each(|reason| self.app.metrics.unread(reason));
-        self.app.journal.unfitted(unread.unwrap_or("other_endpoint"));
+        let tally = self.app.metrics.tally(upstream.name(), None, self.tags.client.as_deref());
+        let outcome = if why == Unfitted::Endpoint { Outcome::Passed } else { Outcome::Unread };
+        if why != Unfitted::Endpoint {
+            self.app.metrics.unread(why.label());
+        }
+        self.app.journal.unfitted(why.label());
         self.warn_if_oversized(upstream);
-        let outcome = if unread.is_some() { Outcome::Unread } else { Outcome::Passed };
         // An offer of HTTP/2 in the clear is meant for this hop, and may be ignored.
         let offer = self.request.headers.get(UPGRADE).filter(|offer| *offer != "h2c").cloned();
         let offer = offer.zip(self.request.extensions.remove::<OnUpgrade>());
@@ -145,11 +175,13 @@ impl Call<'_> {
             head.headers.insert(UPGRADE, protocol.clone());
         }
         let sent = upstream.send(&head, payload).await;
-        tally.outcome = if sent.is_ok() { outcome } else { Outcome::Failed };
+        tally.count(if sent.is_ok() { outcome } else { Outcome::Failed });
         let mut response = sent.map_err(|failure| Error::upstream(upstream, failure))?;
 
-        if matches!(response.status().as_u16(), 401 | 403 | 500..) {
-            self.app.journal.failed(None, super::error::answered(upstream, response.status()));
+        if matches!(response.status().as_u16(), 401 | 403 | 429 | 500..) {
+            self.app
+                .journal
+                .failed_unfitted(self.tags, super::error::answered(upstream, response.status()));
         }
         let switches = response.status() == StatusCode::SWITCHING_PROTOCOLS;
         let Some((_, client)) = offer.filter(|_| switches) else {

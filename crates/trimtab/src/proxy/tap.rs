@@ -8,11 +8,12 @@ use hyper::header::{CONTENT_ENCODING, CONTENT_LENGTH, HeaderMap};
 use trimtab_core::{Format, ReplyStart, StreamReader, Usage};
 
 use super::coding::{Coding, Decoder};
+use super::error;
 use super::in_flight::InFlight;
 use super::intake::Reservation;
 use crate::app::App;
 use crate::net::Failure;
-use crate::telemetry::Held;
+use crate::telemetry::{Held, Tags};
 
 /// A longer reply is relayed, but not read for its usage.
 const MAX_REPLY: usize = 16 << 20;
@@ -27,12 +28,12 @@ pub(super) struct Tap {
 #[expect(clippy::large_enum_variant, reason = "the large one is the usual one")]
 pub(super) enum Owner {
     Fitted(InFlight),
-    /// Only its usage is counted.
+    /// Only its usage is counted, and a break is listed.
     Passed {
         app: Arc<App>,
         format: Format,
         upstream: String,
-        client: Option<Arc<str>>,
+        tags: Tags,
     },
 }
 
@@ -169,10 +170,13 @@ impl Tap {
         };
         let mut in_flight = match owner {
             Owner::Fitted(in_flight) => in_flight,
-            Owner::Passed { app, upstream, client, .. } => {
-                return usage
-                    .iter()
-                    .for_each(|it| app.metrics.unfitted_usage(&upstream, client.as_deref(), it));
+            Owner::Passed { app, upstream, tags, .. } => {
+                if let End::Broken(failure) = end {
+                    app.journal.failed_unfitted(&tags, error::unfinished(&upstream, failure));
+                }
+                return usage.iter().for_each(|it| {
+                    app.metrics.unfitted_usage(&upstream, tags.client.as_deref(), it)
+                });
             }
         };
         if let ReplyStart::Error(refusal) = outcome
@@ -180,11 +184,14 @@ impl Tap {
         {
             return in_flight.interrupted(refusal.as_ref(), usage);
         }
+        let is_cut_short =
+            matches!(&self.watch, Watch::Stream { reader, .. } if !reader.has_ended());
         // A reply that was cut short says nothing by having no usage.
-        if matches!(end, End::Complete) || usage.is_some() {
+        if matches!(end, End::Complete) && !is_cut_short || usage.is_some() {
             in_flight.learn(usage);
         }
         match end {
+            End::Complete if is_cut_short => in_flight.broke(&Failure::Unfinished),
             End::Complete => in_flight.served(),
             End::Broken(failure) => in_flight.broke(failure),
             End::ClientLeft => {}

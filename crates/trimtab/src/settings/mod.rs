@@ -17,7 +17,7 @@ use clap::{Arg, ArgMatches};
 use tracing::Level;
 
 pub(crate) use clients::{Client, MAX_NAMED_CLIENTS};
-pub(crate) use models::{MODES, Models};
+pub(crate) use models::{MODES, ModelSettings, Models};
 pub(crate) use upstreams::UpstreamSettings;
 pub(crate) use values::tokens;
 

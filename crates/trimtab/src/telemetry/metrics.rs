@@ -193,10 +193,14 @@ pub(crate) struct Tally<'a> {
     upstream: &'a str,
     model: &'a str,
     client: Option<&'a str>,
-    pub(crate) outcome: Outcome,
+    outcome: Outcome,
 }
 
 impl Tally<'_> {
+    pub(crate) fn count(mut self, outcome: Outcome) {
+        self.outcome = outcome;
+    }
+
     /// Leaves the counting to a [`Record`], and returns the names for that.
     pub(crate) fn hand_over(mut self) -> Arc<Names> {
         self.metrics = None;

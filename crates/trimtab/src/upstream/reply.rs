@@ -104,8 +104,8 @@ impl Reply {
         self.connection.is_none()
     }
 
-    pub(crate) fn has_failed(&self) -> bool {
-        self.failure.is_some()
+    pub(crate) fn failure(&self) -> Option<&Failure> {
+        self.failure.as_ref()
     }
 
     pub(crate) fn take_failure(&mut self) -> Option<Failure> {

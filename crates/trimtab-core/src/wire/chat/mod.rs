@@ -14,6 +14,8 @@ use crate::base::patch::Patch;
 use crate::types::request::Request;
 use crate::types::usage::Usage;
 
+static ENDINGS: LazyLock<[Finder; 3]> =
+    LazyLock::new(|| ["[DONE]", r#"finish_reason":""#, r#"finish_reason": ""#].map(Finder::new));
 static REPORT_KEYS: LazyLock<[Finder; 2]> =
     LazyLock::new(|| [Finder::new(b"\"usage\""), Finder::new(b"\"timings\"")]);
 
@@ -69,6 +71,10 @@ impl Wire for Chat {
 
     fn unasked(&self, event: &[u8]) -> Vec<u8> {
         edit::timings_alone(&self.framing().data(event)).unwrap_or_default()
+    }
+
+    fn endings(&self) -> &'static [Finder<'static>] {
+        &*ENDINGS
     }
 
     fn report_keys(&self) -> &'static [Finder<'static>] {

@@ -17,6 +17,8 @@ use crate::types::request::Request;
 use crate::types::transcript::{Nature, Role, Tie};
 use crate::types::usage::Usage;
 
+static ENDINGS: LazyLock<[Finder; 2]> =
+    LazyLock::new(|| ["message_stop", "message_delta"].map(Finder::new));
 static REPORT_KEYS: LazyLock<[Finder; 2]> =
     LazyLock::new(|| [Finder::new(b"\"usage\""), Finder::new(b"\"content_block\"")]);
 
@@ -111,6 +113,10 @@ impl Wire for Messages {
 
     fn marks_tools(&self) -> bool {
         true
+    }
+
+    fn endings(&self) -> &'static [Finder<'static>] {
+        &*ENDINGS
     }
 
     fn report_keys(&self) -> &'static [Finder<'static>] {

@@ -12,6 +12,8 @@ use super::{Field, Framing, MessageBuilder, Sign, Wire};
 use crate::base::json::{Cursor, Result};
 use crate::types::usage::Usage;
 
+static ENDINGS: LazyLock<[Finder; 2]> =
+    LazyLock::new(|| [r#""done":true"#, r#""done": true"#].map(Finder::new));
 static REPORT_KEYS: LazyLock<[Finder; 1]> =
     LazyLock::new(|| [Finder::new(b"\"prompt_eval_count\"")]);
 
@@ -70,6 +72,10 @@ impl Wire for Ollama {
 
     fn framing(&self) -> &'static dyn Framing {
         &lines::Lines
+    }
+
+    fn endings(&self) -> &'static [Finder<'static>] {
+        &*ENDINGS
     }
 
     fn report_keys(&self) -> &'static [Finder<'static>] {

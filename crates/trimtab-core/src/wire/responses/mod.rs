@@ -15,6 +15,8 @@ use crate::base::unreadable::Unreadable::OnServer;
 use crate::types::request::Request;
 use crate::types::usage::Usage;
 
+static ENDINGS: LazyLock<[Finder; 3]> =
+    LazyLock::new(|| ["response.completed", "response.incomplete", "[DONE]"].map(Finder::new));
 static REPORT_KEYS: LazyLock<[Finder; 1]> = LazyLock::new(|| [Finder::new(b"\"usage\"")]);
 
 pub(super) struct Responses;
@@ -71,6 +73,10 @@ impl Wire for Responses {
 
     fn min_allowance(&self) -> u32 {
         16
+    }
+
+    fn endings(&self) -> &'static [Finder<'static>] {
+        &*ENDINGS
     }
 
     fn report_keys(&self) -> &'static [Finder<'static>] {

@@ -26,6 +26,8 @@ let drawn = "";
 /** Answers can overtake each other, and only that to the newest question counts. */
 let asked = 0;
 let timer = 0;
+/** The search that the last answer was to. */
+let answered = "";
 
 /** @param {string} text */
 function showLink(text) {
@@ -66,7 +68,7 @@ function showTrouble({ failures, warnings }) {
       cells: [
         counted(times, "failure"),
         cause,
-        `last ${dated(time_ms)}${request_id ? `, ${whoWords(model, client)}, request ${request_id}` : ""}`,
+        [`last ${dated(time_ms)}`, request_id ? `${whoWords(model, client)}, request ${request_id}` : client && `for ${client}`].filter(Boolean).join(", "),
       ],
     })),
     ...warnings.map(({ text, model, upstream }) => ({
@@ -101,8 +103,10 @@ function choose({ conversations, one_shots, in_flight }, isFound) {
     ? "has its first request in flight"
     : "is gone. Only recent ones are kept, and none from before a restart";
   setText(byId("gone"), wanted && !isFound ? `Conversation ${wanted} ${why}.` : "");
-  // The first one is shown until the reader chooses, and a search that finds one chooses it.
-  if (first && first.id !== wanted && (!wanted || (search.value.trim() && !second))) {
+  // The first one is shown until the reader chooses, and a new search that finds one chooses it.
+  const isNewSearch = search.value.trim() && search.value !== answered;
+  answered = search.value;
+  if (first && first.id !== wanted && (!wanted || (isNewSearch && !second))) {
     history.replaceState(null, "", `#${first.id}`);
     poll();
   }

@@ -12,6 +12,8 @@ use crate::telemetry::{Ending, Names, Record, RequestId, Tags, hex_digits, now_m
 
 const MAX_STEPS: usize = 256;
 const MAX_CUTS: usize = 64;
+/// The oldest cuts are forgotten while all together have more stretches than this.
+const MAX_STRETCHES: usize = 4_096;
 /// The fewest characters of an id that are searched for.
 const MIN_ID: usize = 4;
 
@@ -166,7 +168,10 @@ impl Conversation {
             _ => None,
         };
         head.requests += 1;
-        head.moves += u64::from(change.has_moved);
+        // A conversation that branches off another starts with that one's cut.
+        let is_new_cut =
+            change.has_moved || is_accepted && self.cuts.is_empty() && !exchange.cuts().is_empty();
+        head.moves += u64::from(is_new_cut);
         head.overflows += u64::from(overflow == Some(OverflowKind::Refused));
         head.truncations += u64::from(overflow == Some(OverflowKind::Truncated));
         head.tokens_saved += u64::from(change.saved);
@@ -174,7 +179,7 @@ impl Conversation {
         (head.notes, head.recalled) = (exchange.notes_tokens(), exchange.recalled_tokens());
 
         let (request_id, time_ms) = (origin.request_id, now_ms());
-        if change.has_moved {
+        if is_new_cut {
             let cut = Cut {
                 number: head.moves,
                 request_id,
@@ -184,6 +189,11 @@ impl Conversation {
                 stretches: exchange.stretches(),
             };
             push(&mut self.cuts, cut, MAX_CUTS);
+            while self.cuts.len() > 1
+                && self.cuts.iter().map(|it| it.stretches.len()).sum::<usize>() > MAX_STRETCHES
+            {
+                self.cuts.pop_front();
+            }
         }
         let step = Step {
             request_id,
@@ -193,7 +203,7 @@ impl Conversation {
             original_estimate,
             estimate,
             effective_budget: budget.effective_budget,
-            moved: change.has_moved,
+            moved: is_new_cut,
             cut: (!head.cuts.is_empty()).then_some(head.moves),
             overflow,
             resends: exchange.resends(),
@@ -224,6 +234,10 @@ impl Conversation {
             .chain([&*self.head.names.model])
             .any(|name| name.to_lowercase().contains(word))
             || may_be_id && (starts(&hex_digits(self.head.id)) || self.steps.iter().any(has_id))
+    }
+
+    pub(super) fn is_cut(&self) -> bool {
+        !self.cuts.is_empty()
     }
 
     pub(super) fn was_active(&self, from_ms: u64, to_ms: u64) -> bool {

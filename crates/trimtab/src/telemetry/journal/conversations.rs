@@ -54,15 +54,14 @@ impl Conversations {
     }
 
     fn evict(&mut self) {
-        let oldest_kept = [(false, KEPT_ONE_SHOTS), (true, KEPT_RETURNING)].map(|(kind, kept)| {
-            let alike = self.by_id.values().filter(|conversation| conversation.has_grown == kind);
-            let mut newest: Vec<_> =
-                alike.map(|conversation| Reverse(conversation.newest)).collect();
+        let oldest_kept = |has_grown: bool, kept: usize| {
+            let alike = self.by_id.values().filter(|it| it.has_grown == has_grown);
+            let mut newest = Vec::from_iter(alike.map(|it| Reverse(it.newest)));
             if newest.len() > kept { newest.select_nth_unstable(kept - 1).1.0 } else { 0 }
-        });
-        self.by_id.retain(|_, conversation| {
-            conversation.newest >= oldest_kept[usize::from(conversation.has_grown)]
-        });
+        };
+        let (returning, one_shot) =
+            (oldest_kept(true, KEPT_RETURNING), oldest_kept(false, KEPT_ONE_SHOTS));
+        self.by_id.retain(|_, it| it.newest >= if it.has_grown { returning } else { one_shot });
     }
 
     /// Those with several requests, and the one-shots.
@@ -86,7 +85,8 @@ impl Conversations {
     /// An agent makes small requests on the side, as for a title, which offer no tools and are passed over.
     pub(super) fn newest(&self) -> Option<Brief> {
         let has_agent = self.by_id.values().any(|it| it.offers_tools);
-        let is_main = |it: &&Conversation| !has_agent || it.offers_tools || it.has_grown;
+        let is_main =
+            |it: &&Conversation| !has_agent || it.offers_tools || it.has_grown || it.is_cut();
         self.by_id.values().map(Box::as_ref).filter(is_main).max_by_key(|it| it.newest)?.brief()
     }
 

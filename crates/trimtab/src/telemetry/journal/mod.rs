@@ -18,7 +18,7 @@ pub(crate) use windows::KnownWindow;
 use self::conversation::{Brief, Change};
 use self::conversations::{Conversations, Found};
 use self::windows::{Sighting, Windows};
-use super::{Ending, Names, Origin, Record, RequestId, now_ms};
+use super::{Ending, Names, Origin, Record, RequestId, Tags, now_ms};
 use crate::settings::Models;
 
 const MAX_FAILURES: usize = 50;
@@ -67,10 +67,26 @@ pub(crate) struct Totals {
 pub(crate) struct Failure {
     time_ms: u64,
     pub(crate) cause: String,
-    /// The last request that failed so, if that was fitted.
+    /// The last that failed so.
     #[serde(flatten)]
-    origin: Option<Origin>,
+    request: Failed,
     times: u64,
+}
+
+#[derive(Clone, Serialize)]
+#[serde(untagged)]
+enum Failed {
+    Fitted(Origin),
+    Unfitted(Tags),
+}
+
+impl Failed {
+    fn sender(&self) -> (Option<&Names>, Option<&str>) {
+        match self {
+            Self::Fitted(origin) => (Some(&origin.names), origin.tags.client.as_deref()),
+            Self::Unfitted(tags) => (None, tags.client.as_deref()),
+        }
+    }
 }
 
 #[derive(Clone, Serialize)]
@@ -137,16 +153,15 @@ impl Journal {
     pub(crate) fn record(&self, record: &Record, models: &Models) {
         let Record { origin, exchange, ending, .. } = record;
         for warning in exchange.warnings() {
-            let is_new = self.warn(&origin.names, warning.to_string());
-            let tell = self.0.lock().tell_of_little_room;
-            if let (Some(tell), true, trimtab_core::Warning::LittleRoom { .. }) =
-                (tell, is_new, warning)
+            if self.warn(&origin.names, warning.to_string())
+                && matches!(warning, trimtab_core::Warning::LittleRoom { .. })
             {
-                tell(&warning.to_string());
+                let tell = self.0.lock().tell_of_little_room;
+                tell.inspect(|tell| tell(&warning.to_string()));
             }
         }
         if let Some(cause) = &record.cause {
-            self.failed(Some(origin), cause.clone());
+            self.failed(Failed::Fitted(origin.clone()), cause.clone());
         }
         let (pages, budget) = (&mut *self.0.lock(), exchange.budget());
         let change = pages.conversations.record(record);
@@ -173,19 +188,19 @@ impl Journal {
         self.0.lock().tell_of_little_room = Some(tell);
     }
 
-    pub(crate) fn failed(&self, origin: Option<&Origin>, cause: String) {
+    pub(crate) fn failed_unfitted(&self, tags: &Tags, cause: String) {
+        self.failed(Failed::Unfitted(tags.clone()), cause);
+    }
+
+    fn failed(&self, request: Failed, cause: String) {
         let failures = &mut self.0.lock().failures;
-        let is_same = |it: &Failure| {
-            it.cause == cause
-                && it.origin.as_ref().map(|it| (&it.names, &it.tags.client))
-                    == origin.map(|it| (&it.names, &it.tags.client))
-        };
+        let is_same = |it: &Failure| it.cause == cause && it.request.sender() == request.sender();
         let earlier = failures.iter().position(is_same).and_then(|at| failures.remove(at));
         failures.truncate(MAX_FAILURES - 1);
         failures.push_front(Failure {
             time_ms: now_ms(),
             cause,
-            origin: origin.cloned(),
+            request,
             times: 1 + earlier.map_or(0, |it| it.times),
         });
     }

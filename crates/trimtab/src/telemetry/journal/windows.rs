@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use trimtab_core::{Caller, Source};
 
-use crate::settings::Models;
+use crate::settings::{ModelSettings, Models};
 use crate::telemetry::{Names, now_ms};
 
 const MAX_ENTRIES: usize = 128;
@@ -22,7 +22,7 @@ pub(crate) struct KnownWindow {
     source: Source,
     input_limit: Option<u32>,
     since_ms: u64,
-    /// The `window` setting at that time.
+    /// The setting that it rested on, as that was then.
     #[serde(default)]
     configured: Option<u32>,
     /// `None` if it is from before a restart.
@@ -46,20 +46,28 @@ pub(super) struct Sighting<'a> {
 impl KnownWindow {
     /// Evidence expires, and another `window` setting replaces all that was known.
     pub(super) fn is_in_force(&self, models: &Models) -> bool {
-        let settings = models.get([&self.names.model; 2].map(String::as_str));
+        let settings = settings_of(&self.names, models);
         let is_evidence = matches!(self.source, Source::OverflowError | Source::ObservedTruncation);
         let has_expired = is_evidence
             && u128::from(now_ms().saturating_sub(self.since_ms))
                 >= settings.policy.evidence_ttl.as_millis();
-        !has_expired && self.configured == settings.window.map(|it| it.tokens)
+        !has_expired && self.configured == configured(settings, self.source)
     }
+}
+
+fn settings_of<'a>(names: &Names, models: &'a Models) -> &'a ModelSettings {
+    models.get([&names.model, &names.model])
+}
+
+fn configured(settings: &ModelSettings, source: Source) -> Option<u32> {
+    let fallback = (source == Source::Fallback).then_some(settings.policy.fallback_window);
+    settings.window.map(|it| it.tokens).or(fallback)
 }
 
 impl Windows {
     pub(super) fn note(&mut self, seen: Sighting, models: &Models) {
         let Sighting { names, caller, window, source, input_limit, is_fresh } = seen;
-        let configured =
-            models.get([&names.model; 2].map(String::as_str)).window.map(|it| it.tokens);
+        let configured = configured(settings_of(names, models), source);
         let is_replaced = |it: &KnownWindow| {
             let is_requested = [it.source, source].contains(&Source::Request);
             it.caller.is_none_or(|it| it == caller)
