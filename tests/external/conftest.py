@@ -78,6 +78,8 @@ class Proxy:
         request = urllib.request.Request(f"{self.base_url}/chat/completions", json.dumps(body).encode(), headers or {})
         try:
             with urllib.request.urlopen(request) as response:
+                # Leaving before the end would count as giving up.
+                response.read()
                 return response.headers
         except urllib.error.HTTPError as error:
             return error.headers

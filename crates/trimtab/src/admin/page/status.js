@@ -68,7 +68,12 @@ function showTrouble({ failures, warnings }) {
       cells: [
         counted(times, "failure"),
         cause,
-        [`last ${dated(time_ms)}`, request_id ? `${whoWords(model, client)}, request ${request_id}` : client && `for ${client}`].filter(Boolean).join(", "),
+        [
+          `last ${dated(time_ms)}`,
+          request_id ? `${whoWords(model, client)}, request ${request_id}` : client && `for ${client}`,
+        ]
+          .filter(Boolean)
+          .join(", "),
       ],
     })),
     ...warnings.map(({ text, model, upstream }) => ({
