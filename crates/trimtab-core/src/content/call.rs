@@ -72,6 +72,8 @@ pub(crate) struct Action<'a> {
     pub(crate) paths: Vec<Range<usize>>,
     /// Its result shows the text of its only path.
     pub(crate) prints_file: bool,
+    /// The number in that file of the first line, where its command tells that.
+    pub(crate) first_line: Option<u32>,
     pub(crate) changes: Vec<Change>,
     /// The files that it changes in a way that it does not spell out.
     pub(crate) rewrites: Vec<Range<usize>>,
@@ -171,10 +173,20 @@ impl<'a> Action<'a> {
             kind,
             // After a change of folder, the path alone no longer tells which file it is.
             prints_file: prints && paths.len() == 1 && text.is_none_or(|it| !runs(it, &["cd "])),
+            first_line: last.and_then(first_printed),
             paths,
             changes,
             rewrites,
         }
+    }
+}
+
+/// Of `cat FILE`, and of `sed -n '40,80p' FILE`.
+fn first_printed(command: &[u8]) -> Option<u32> {
+    let command = str::from_utf8(command).ok().filter(|it| !it.contains(['|', ';']))?.trim_start();
+    match command.strip_prefix("sed -n ") {
+        Some(range) => range.trim_start_matches(['\\', '"', '\'']).split_once(',')?.0.parse().ok(),
+        None => command.starts_with("cat ").then_some(1),
     }
 }
 
@@ -267,6 +279,15 @@ mod tests {
 
     use super::*;
     use crate::types::transcript::TextKind;
+
+    #[test]
+    fn a_command_tells_where_its_lines_start_unless_it_filters_them() {
+        let commands = ["cat a.go", "sed -n '40,80p' a.go", "sed -n 7,9p a.go", "cat a.go | tail"];
+        assert_eq!(
+            commands.map(|it| first_printed(it.as_bytes())),
+            [Some(1), Some(40), Some(7), None]
+        );
+    }
 
     #[test]
     fn the_subject_and_the_files_are_found_whatever_the_agent() {

@@ -42,7 +42,7 @@ pub(super) struct View {
 pub(super) struct Run {
     /// From the start of its first line to the end of its last.
     pub(super) range: Range<usize>,
-    /// Which of the view's lines it has, and the numbers that the tool gave the first and the last.
+    /// Which of the view's lines it has, and the numbers of the first and the last in their file.
     pub(super) lines: Range<usize>,
     pub(super) numbers: Option<(u32, u32)>,
 }
@@ -128,6 +128,14 @@ impl<'a> Reader<'a> {
             let numbered = lines.iter().filter(|it| it.number.is_some()).count();
             let needs_number =
                 2 * numbered > lines.len() && path.is_some() || action.kind == Kind::Change;
+            if let Some(first) =
+                action.first_line.filter(|_| is_of_file && !needs_number && start == output.start)
+            {
+                lines
+                    .iter_mut()
+                    .zip(first..=u32::MAX)
+                    .for_each(|(line, number)| line.number = Some(number));
+            }
             let view = View {
                 text: at,
                 step: number,
