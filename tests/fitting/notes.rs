@@ -208,8 +208,16 @@ fn a_long_run_is_not_mostly_stubs() {
 }
 
 #[test]
-fn the_log_shows_a_failure_behind_a_pipe_and_a_command_that_still_runs() {
+fn the_log_shows_the_telling_line_where_no_exit_code_says_it_all() {
     let mut messages = vec![message("user", "Mend the ledger.")];
+    for (id, command, result) in [
+        (103, "git log --oneline", "a1 Newest\nb2 FAILED at first"),
+        (104, "curl localhost", "{\n\t\"state\": \"open\"\n}"),
+        (105, "cargo build", "Compiling\nerror: could not compile"),
+        (106, "cat gone.py", "cat: gone.py: No such file"),
+    ] {
+        messages.extend(call_with(id, "shell", json!({"cmd": command}), result));
+    }
     messages.extend(call_with(
         100,
         "shell",
@@ -233,6 +241,10 @@ fn the_log_shows_a_failure_behind_a_pipe_and_a_command_that_still_runs() {
     for line in [
         "[Failed] --- FAIL: TestSum",
         "[Result] Process running",
+        "[Result] a1 Newest [...]\n",
+        "[Result] [...] \"state\": \"open\" [...]\n",
+        "[Failed] [...] error: could not compile",
+        "[Result] cat: gone.py: No such file",
         "[Failed] Process exited with code 2 [...] stopped",
     ] {
         assert!(notes.contains(line), "{line}: {notes}");

@@ -169,7 +169,10 @@ impl<'a> Action<'a> {
         Self {
             tool,
             arguments,
-            subject: subject.chain(all(Field::Description)).chain(all(Field::Other)).next(),
+            subject: subject
+                .chain(all(Field::Description))
+                .next()
+                .or(all(Field::Other).max_by_key(Range::len)),
             kind,
             // After a change of folder, the path alone no longer tells which file it is.
             prints_file: prints && paths.len() == 1 && text.is_none_or(|it| !runs(it, &["cd "])),

@@ -88,6 +88,7 @@ impl Log {
                 });
             }
         }
+        pieces.dedup_by(|a, b| (a.style, b.style) == (Style::Turn, Style::Turn));
         pieces.pop_if(|oldest| oldest.style == Style::Turn);
         pieces.reverse();
         pieces
@@ -128,16 +129,25 @@ pub(super) fn first_line(source: Source, text: &Range<usize>, bytes: usize, styl
     source.part(line, text.clone(), style)
 }
 
-/// A command ends with its verdict, and other tools start with theirs. A file that was read has none,
-/// but a single line in its place tells why not.
+/// Unlike a bracket or a closing tag.
+fn says_something(line: &[u8]) -> bool {
+    let is_letter = |at: usize| {
+        !line[at].is_ascii() || line[at].is_ascii_alphanumeric() && !line[..at].ends_with(br"\")
+    };
+    (0..line.len()).any(is_letter) && !matches!(line, [b'<', b'/', .., b'>'])
+}
+
+/// A command ends with its verdict, and searches and other tools start with theirs. A file that was
+/// read has none, but a single line in its place tells why not.
 fn ending(step: &Step, outcome: &Outcome) -> Vec<Piece> {
     let (action, source, output) =
         (&step.action, outcome.source, outcome.source.trimmed(outcome.output.clone()));
     let is_command = matches!(action.kind, Kind::Command { .. }) || outcome.status.is_some();
     let has_verdict = outcome.has_failed || action.kind != Kind::Command { has_verdict: false };
     let complaint = (is_command && has_verdict).then(|| outcome.complaint()).flatten();
-    let first = source.lines(output.clone()).next();
-    let last = || source.last_line(output.clone(), |line| !matches!(line, [b'<', b'/', .., b'>']));
+    let first =
+        source.lines(output.clone()).find(|it| says_something(&source[it]) || *it == output);
+    let last = || source.last_line(output.clone(), says_something);
     // A pipe hides the exit code, and some agents never give it.
     let seems_failed = complaint.as_ref().is_some_and(|it| {
         [&b"FAIL"[..], b" fail"].iter().any(|word| memmem::find(&source[it], word).is_some())
@@ -153,8 +163,8 @@ fn ending(step: &Step, outcome: &Outcome) -> Vec<Piece> {
         (false, _) if action.prints_file && action.changes.is_empty() => {
             [first.filter(|it| *it == output), None, None]
         }
-        (false, false) => [first, None, None],
-        (false, true) => [
+        (false, _) if !is_command || !has_verdict && !outcome.is_running() => [first, None, None],
+        (false, _) => [
             outcome.status.clone().filter(|_| output.is_empty() || outcome.is_running()),
             complaint,
             last(),

@@ -87,7 +87,7 @@ pub(super) fn name(
         ("bytes", log(word.len() as u32)),
         ("is a path", word.contains(&b'/').into()),
         ("has a digit", word.iter().any(u8::is_ascii_digit).into()),
-        ("is a file that a call named", usage.file(word).is_some().into()),
+        ("is a file that a call named", usage.mentioned_file(word).is_some().into()),
         ("bytes in its text", log(text.source.bytes.len() as u32)),
         ("is from a file", file.is_some().into()),
         ("replies since that file was used", log(file.map_or(text.age, |at| usage.files[at].idle))),

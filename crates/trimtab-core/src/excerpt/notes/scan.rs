@@ -71,41 +71,36 @@ static CLASSES: [u8; 256] = {
 /// Calls `found` with each path and identifier: a long word that plain language would not have.
 pub(super) fn names(source: Source, range: Range<usize>, mut found: impl FnMut(Range<usize>)) {
     let (text, is_nested) = (&source.bytes[..range.end], source.encoding == Encoding::Nested);
-    let mut at = range.start;
-    while at < text.len() {
-        if class(text[at]) == 0 {
-            at += match text[at..] {
-                [b'\\', b'u', ..] => 6,
-                [b'\\', b'\\', b'u', ..] if is_nested => 7,
-                [b'\\', b'\\', b'n' | b't' | b'r', ..] if is_nested => 3,
-                [b'\\', ..] => 2,
-                _ => 1,
-            };
-            continue;
+    // Most words are passed over without a branch, since no processor could guess where they end.
+    let (mut at, mut length, mut classes) = (range.start, 0, 0);
+    while at <= text.len() {
+        let byte = text.get(at).copied().unwrap_or(b' ');
+        let is_in_word = class(byte) != 0;
+        if !is_in_word & (length >= NAME_BYTES.start) & (classes != LOWER) {
+            name_in(text, at - length..at).into_iter().for_each(&mut found);
         }
-        let mut classes = 0;
-        let length = text[at..]
-            .iter()
-            .map(|&byte| class(byte))
-            .take_while(|&it| it != 0)
-            .inspect(|it| classes |= it)
-            .count();
-        let mut word = at..at + length;
-        at = word.end;
-        if length < NAME_BYTES.start || classes == LOWER {
-            continue;
-        }
-        word.start += text[word.clone()].iter().take_while(|&&byte| byte == b'-').count();
-        word.end -= text[word.clone()]
-            .iter()
-            .rev()
-            .take_while(|&&it| class(it) & (JOINT | DASH) != 0)
-            .count();
-        let is_key = matches!(text[at..], [b'"', b':', ..] | [b'\\', b'"', b':', ..]);
-        if is_name(&text[word.clone()]) && !is_key {
-            found(word);
-        }
+        length = (length + 1) * usize::from(is_in_word);
+        classes = (classes | class(byte)) * u8::from(is_in_word);
+        at += if byte == b'\\' { escape_length(&text[at..], is_nested) } else { 1 };
     }
+}
+
+fn escape_length(text: &[u8], is_nested: bool) -> usize {
+    match text {
+        [_, b'u', ..] => 6,
+        [_, b'\\', b'u', ..] if is_nested => 7,
+        [_, b'\\', b'n' | b't' | b'r', ..] if is_nested => 3,
+        _ => 2,
+    }
+}
+
+/// The word without the punctuation at its ends, if that is a name and no key of JSON.
+fn name_in(text: &[u8], mut word: Range<usize>) -> Option<Range<usize>> {
+    let is_key = matches!(text[word.end..], [b'"', b':', ..] | [b'\\', b'"', b':', ..]);
+    word.start += text[word.clone()].iter().take_while(|&&byte| byte == b'-').count();
+    word.end -=
+        text[word.clone()].iter().rev().take_while(|&&it| class(it) & (JOINT | DASH) != 0).count();
+    (!is_key && is_name(&text[word.clone()])).then_some(word)
 }
 
 fn is_name(word: &[u8]) -> bool {

@@ -79,11 +79,23 @@ impl<'a> Usage<'a> {
         usage
     }
 
-    /// A relative path names the same file as a longer one that ends with it.
+    /// The file at a call's path. A relative path names the same file as an absolute one that ends with it.
     pub(super) fn file(&self, path: &[u8]) -> Option<usize> {
+        self.find(path, |long, short| {
+            long == short || long.starts_with(b"/") || long.get(1) == Some(&b':')
+        })
+    }
+
+    /// The file that a text speaks of. Its path may start from any folder, as a compiler's does.
+    pub(super) fn mentioned_file(&self, path: &[u8]) -> Option<usize> {
+        self.find(path, |_, _| true)
+    }
+
+    fn find(&self, path: &[u8], may_be_same: impl Fn(&[u8], &[u8]) -> bool) -> Option<usize> {
         let path = path.strip_prefix(b"./").unwrap_or(path);
         let ends_with = |long: &[u8], short: &[u8]| {
             long.strip_suffix(short).is_some_and(|it| matches!(it, [] | [.., b'/']))
+                && may_be_same(long, short)
         };
         let is_same = |&at: &usize| {
             ends_with(self.files[at].path, path) || ends_with(path, self.files[at].path)
@@ -125,7 +137,8 @@ impl<'a> Usage<'a> {
             name.heat[author] += weight;
         }
         let line = text.source.bytes[place.end..].strip_prefix(b":").and_then(scan::number);
-        if let Some(file) = (is_first_in_text || line.is_some()).then(|| self.file(word)).flatten()
+        if let Some(file) =
+            (is_first_in_text || line.is_some()).then(|| self.mentioned_file(word)).flatten()
         {
             let file = &mut self.files[file];
             file.heat[author] += if is_first_in_text { weight } else { 0.0 };

@@ -32,10 +32,10 @@ pub(super) struct Work<'a> {
     names: Vec<usize>,
 }
 
-/// What lines are shown under: a file's path as the call spelled it, or else the view of one result.
+/// What lines are shown under: a file, or else the view of one result.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Origin<'a> {
-    File(&'a [u8]),
+enum Origin {
+    File(usize),
     Output(usize),
 }
 
@@ -74,12 +74,8 @@ impl<'a> Work<'a> {
     /// The origin that was seen last comes last. Under each, runs stand as they were seen.
     fn open_files(&self, left: &mut usize) -> Vec<Piece> {
         let origin = |at: usize| {
-            let (view, action) = (&self.views[at], &self.history.steps[self.views[at].step].action);
-            if view.is_of_file {
-                Origin::File(&action.arguments.bytes[view.origin.range()])
-            } else {
-                Origin::Output(at)
-            }
+            let view = &self.views[at];
+            view.file.filter(|_| view.is_of_file).map_or(Origin::Output(at), Origin::File)
         };
         let (mut newest, mut chosen) = (HashMap::<Origin, usize>::default(), Vec::new());
         for &(at, run) in &self.runs {
