@@ -186,3 +186,9 @@ async fn a_strict_cap_goes_by_what_a_body_holds_and_not_by_its_labels() {
         assert_eq!(answer.unwrap().status, status, "{header:?}");
     }
 }
+
+#[tokio::test]
+async fn a_mistyped_cap_stops_the_start_if_it_was_to_be_strict() {
+    let (code, _, error) = run(NOWHERE, &["--max-prompt-tokens=80kk", "--oversize=reject"]).await;
+    assert!(code == Some(2) && error.contains("--max-prompt-tokens"), "{error}");
+}

@@ -102,3 +102,7 @@ fn users_credential(vendor: Vendor) -> Option<(HeaderName, String)> {
 fn user(fitter: &Fitter, vendor: Vendor) -> Caller {
     fitter.caller(users_credential(vendor).map(|(_, key)| key).unwrap_or_default().as_bytes())
 }
+
+fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -87,7 +87,7 @@ fn line(newest: Option<Newest>) -> String {
         return "trimtab: no conversation yet".into();
     };
     let [sent, total, saved] = [sent_tokens, total_tokens, saved_tokens].map(rounded);
-    let counted = format!("{cuts} cut{}", if cuts == 1 { "" } else { "s" });
+    let counted = super::counted(cuts, "cut");
     match cuts {
         0 => format!("trimtab: sent {sent} of {total} tokens, no cuts"),
         _ if mode == "observe" => format!(

@@ -47,7 +47,7 @@ pub(crate) enum Error {
     #[error("the client's request is not valid: {0}.")]
     Invalid(String),
     #[error(
-        "the client's key is missing or wrong. Send one of trimtab's client_keys as the API key."
+        "the client's key is missing or wrong. Send a key from trimtab's client_keys or [clients] as the API key."
     )]
     WrongClientKey,
     #[error(

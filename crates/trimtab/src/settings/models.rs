@@ -112,6 +112,8 @@ impl ModelSettings {
         policy.evidence_ttl = values.required("evidence_ttl", values::duration)?;
         match values.optional("max_prompt_tokens", values::tokens) {
             Ok(cap) => policy.max_prompt_tokens = cap,
+            // Whoever asks for a strict cap would rather have no proxy than no cap.
+            Err(error) if policy.oversize == Some(Oversize::Reject) => return Err(error),
             Err(error) => {
                 let warning = format!("{error}; max_prompt_tokens is ignored and there is no cap");
                 if !warnings.contains(&warning) {

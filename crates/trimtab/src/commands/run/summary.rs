@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use crate::app::App;
+use crate::commands::counted;
 use crate::telemetry::{Listing, Totals};
 
 pub(super) fn lines(app: &App, log: Option<&Path>) -> Vec<String> {
@@ -19,7 +20,10 @@ pub(super) fn lines(app: &App, log: Option<&Path>) -> Vec<String> {
              went round the proxy or used an API other than Chat Completions, Responses, Messages or /api/chat."
         ),
         _ => format!(
-            "{requests} requests, {cuts} cuts, {mended} overflows mended; about {tokens_saved} tokens saved, and {}% of the prefix reused",
+            "{}, {}, {} mended; about {tokens_saved} tokens saved, and {}% of the prefix reused",
+            counted(requests, "request"),
+            counted(cuts, "cut"),
+            counted(mended, "overflow"),
             100 * tokens_reused / tokens_sent.max(1)
         ),
     }];
