@@ -311,7 +311,14 @@ async fn what_a_resumed_session_has_copied_counts_once() {
     ]);
     log.iter_mut().for_each(|line| line["timestamp"] = "2026-01-01T10:00:00.000Z".into());
     folder.write("a.jsonl", lines(log[..2].to_vec()));
-    folder.write("b.jsonl", lines(log));
+    folder.write("b.jsonl", lines(log.clone()));
+    let tail_first = Folder::new();
+    tail_first.write("a.jsonl", lines(log[2..].to_vec()));
+    tail_first.write("b.jsonl", lines(log));
+    assert_eq!(
+        lengths(&report_on(&tail_first).await["replays"][0]["conversations"]),
+        json!([[1], [1]])
+    );
     assert_eq!(
         lengths(&report_on(&folder).await["replays"][0]["conversations"]),
         json!([[1], [3]])
@@ -324,11 +331,19 @@ async fn a_line_that_a_crash_has_broken_is_passed_over_in_an_agents_log_only() {
         claude("u2", Some("a1"), None, json!("More")),
         claude("a2", Some("u2"), Some(("m2", 40)), json!("Yes")),
     ];
+    let split =
+        [lines(short_session()).as_bytes(), b"{\"a\":\"\xE6\n", lines(later.clone()).as_bytes()]
+            .concat();
+    assert_eq!(lengths(&conversations(split).await), json!([[1, 3]]));
     for broken in ["{\"type\":\"user\",\"mess\n", "\0\0\0\n"] {
         let log = lines(short_session()) + broken + &lines(later.clone());
         let (code, _, said) = replay(&log, &[]).await;
         assert!(code == Some(0) && said.contains("damaged lines passed over: 1"), "{said}");
         assert_eq!(lengths(&conversations(log).await), json!([[1, 3]]));
+        let (code, _, error) =
+            replay(lines([json!({"type": "summary", "leafUuid": "u"})]) + broken + broken, &[])
+                .await;
+        assert!(code == Some(2) && error.contains("not valid JSON"), "{error}");
         let (code, _, error) = replay(lines([turns(1)]) + broken + &lines([turns(2)]), &[]).await;
         assert!(code == Some(2) && error.contains("not valid JSON"), "{error}");
     }
@@ -356,7 +371,10 @@ async fn what_a_codex_fork_or_subagent_has_copied_counts_once() {
     folder.write("1.jsonl", lines(["One", "Two"].into_iter().flat_map(turn)));
     folder.write("2.jsonl", lines(["One", "Two", "Forked"].into_iter().flat_map(turn)));
     let heading = json!({"type": "session_meta", "payload": {"subagent_history_start_ordinal": 4}});
-    let subagent = [heading].into_iter().chain(["Copied", "Own"].into_iter().flat_map(turn));
+    let subagent = [heading.clone()]
+        .into_iter()
+        .chain(["Copied", "Own"].into_iter().flat_map(turn))
+        .chain([heading]);
     folder.write("3.jsonl", lines(subagent.zip(0..).map(|(line, at)| with(line, "ordinal", at))));
     assert_eq!(
         lengths(&report_on(&folder).await["replays"][0]["conversations"]),

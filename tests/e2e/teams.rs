@@ -139,6 +139,7 @@ async fn a_strict_cap_refuses_what_cannot_be_held_to_it() {
         post(&proxy, "/api/chat", ANN, json!({"model": "m", "messages": []})).await.status,
         200
     );
+    assert_eq!(post(&proxy, "/v1/threads/t/runs/r/cancel", ANN, json!({})).await.status, 200);
     assert_eq!(metric(&proxy, "requests_total", "outcome=\"rejected\"").await, 6.0);
     for path in ["/v1/responses", "/v1/realtime"] {
         let request = format!(
@@ -173,17 +174,22 @@ async fn a_strict_cap_goes_by_what_a_body_holds_and_not_by_its_labels() {
     let settings =
         folder.write("a.toml", "oversize = 'reject'\n[models.small]\nmax_prompt_tokens = 1000");
     let proxy = upstream.proxy(&["--config", &settings]);
-    let body =
-        |model| json!({"model": model, "prompt": "word ".repeat(5_000)}).to_string().into_bytes();
-    let (plain, packed) = (("x-plain", "yes"), ("content-encoding", "zstd"));
-    for (header, body, status) in [
-        (plain, body("large"), 200),
-        (packed, zstd::encode_all(&body("small")[..], 1).unwrap(), 400),
-        (("content-type", "multipart/form-data; boundary=b"), body("small"), 400),
-    ] {
+    let body = |model| json!({"model": model, "prompt": "word ".repeat(5_000)}).to_string();
+    for (model, status) in [("large", 200), ("small", 400)] {
+        let (url, packed) = (
+            format!("{}/v1/completions", proxy.url),
+            zstd::encode_all(body(model).as_bytes(), 1).unwrap(),
+        );
+        let answer = Client::default().post(&url, &[("content-encoding", "zstd")], packed).await;
+        assert_eq!(answer.unwrap().status, status, "{model}");
+    }
+    for (opening, status) in [("--b\r\n\r\n", "200"), ("", "400")] {
+        let body = opening.to_owned() + &body("small");
+        let head = "POST /inference HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\ncontent-type: multipart/form-data; boundary=b";
         let answer =
-            Client::default().post(&format!("{}/v1/completions", proxy.url), &[header], body).await;
-        assert_eq!(answer.unwrap().status, status, "{header:?}");
+            raw(&proxy.url, &format!("{head}\r\ncontent-length: {}\r\n\r\n{body}", body.len()))
+                .await;
+        assert!(answer.starts_with(&format!("HTTP/1.1 {status}")), "{answer}");
     }
 }
 

@@ -10,8 +10,9 @@ use super::markup;
 use super::source::{Encoding, Source};
 
 /// How the line with a command's exit code starts, in lower case and after any bracket.
-const EXIT_CODES: [&str; 7] = [
+const EXIT_CODES: [&str; 8] = [
     "exit code",
+    "command exited with code",
     "exit status",
     "process exited with code",
     "the command completed with exit code",
@@ -150,8 +151,15 @@ impl<'a> Outcome<'a> {
         let lines = Vec::from_iter(
             source.lines(source.boundary(end.saturating_sub(TRAILER_BYTES)).max(start)..end),
         );
-        let mut last = lines.into_iter().rev().take(OWN_LINES).rev();
-        self.status = last.find(|line| is_status(&source[line]));
+        let is_labelled = source.bytes.starts_with(START_OF_LABELS);
+        let is_agents =
+            |line: &&Range<usize>| is_labelled || matches!(source[line], [] | [b'[', .., b']']);
+        // The status may be a bare line, but the command's own lines never follow it.
+        let own = lines.iter().rev().take(OWN_LINES).take_while(is_agents).count();
+        self.status = lines[lines.len().saturating_sub(own + 1)..]
+            .iter()
+            .find(|line| is_status(&source[line]))
+            .cloned();
         if let Some(status) = &self.status {
             let printed = source.trimmed(start..status.start);
             let label = if source[&printed].ends_with(NO_ERROR) { NO_ERROR.len() } else { 0 };
@@ -224,7 +232,9 @@ fn exit_code(line: &[u8]) -> Option<u8> {
         line.get(..words.len()).is_some_and(|it| it.eq_ignore_ascii_case(words.as_bytes()))
     };
     let rest = &line[EXIT_CODES.iter().find(starts)?.len()..];
-    code(rest.strip_prefix(b":").unwrap_or(rest))
+    let rest = rest.strip_prefix(b":").unwrap_or(rest).trim_ascii_start();
+    let is_sentence = rest.iter().find(|it| !it.is_ascii_digit()) == Some(&b' ');
+    code(rest).filter(|_| !is_sentence)
 }
 
 fn code(text: &[u8]) -> Option<u8> {
@@ -279,6 +289,9 @@ mod tests {
                 "",
             ),
             ("[main 1a2b3c] Return exit code 2 on bad input", RUN, false, ""),
+            ("Usage\nExit code 2 means that it is missing.", RUN, false, ""),
+            ("=== RUN TestChild\nexit status 1\nPASS", RUN, false, ""),
+            ("make: no rule\n\nCommand exited with code 2", RUN, true, ""),
             ("a1b2c3d Let the user cancel an upload", RUN, false, ""),
             ("ok\n--- FAIL: TestTotal\nok", RUN, false, "--- FAIL: TestTotal"),
             ("10 passed, 0 failed", RUN, false, ""),

@@ -47,8 +47,8 @@ const OPENINGS: [&str; 11] = [
     "[The earlier result",
     "[Old tool result",
 ];
-/// No quoted text may have these two words within so many bytes, in any case and whatever stands between.
-const ENDING: [&[u8]; 2] = [b"end", b"excerpts"];
+/// No quoted text may have these words within so many bytes, in any case and however they are spaced.
+const ENDING: [&[u8]; 3] = [b"end", b"of", b"excerpts"];
 const MAX_BETWEEN: usize = 24;
 /// An opening still looks like one after so many spaces, or a patch's sign.
 const MAX_INDENT: usize = 3;
@@ -93,13 +93,8 @@ pub(crate) fn push_without_forgeries(request: &Request, piece: Piece, parts: &mu
 
 /// In order. Among whole lines, each is its whole line.
 fn forgeries(source: Source, piece: &Piece) -> Vec<Range<usize>> {
-    static FINDER: LazyLock<Finder> = LazyLock::new(|| Finder::new(ENDING[1]));
     let (lower, start) = (source[&piece.range()].to_ascii_lowercase(), piece.start as usize);
-    let endings = FINDER.find_iter(&lower).filter_map(|last| {
-        let from = last.saturating_sub(MAX_BETWEEN);
-        let first = from + memmem::rfind(&lower[from..last], ENDING[0])?;
-        Some(source.boundary(start + first).max(start)..start + last + ENDING[1].len())
-    });
+    let endings = endings(&lower).map(|it| start + it.start..start + it.end);
     let (mut found, mut endings) = (Vec::new(), endings.peekable());
     for line in source.lines(piece.range()) {
         let text = &source[&line];
@@ -120,6 +115,21 @@ fn forgeries(source: Source, piece: &Piece) -> Vec<Range<usize>> {
         found.extend(opening.into_iter().chain(endings).map(widen));
     }
     found
+}
+
+/// Where a text in lower case has the words of the [`ENDING`].
+fn endings(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
+    static LAST: LazyLock<Finder> = LazyLock::new(|| Finder::new(ENDING[2]));
+    let starts_word = |at: usize| match text[..at] {
+        [.., b'\\', _] | [.., b'\\', b'u', _, _, _, _] | [] => true,
+        [.., before] => !before.is_ascii_alphanumeric(),
+    };
+    LAST.find_iter(text).filter_map(move |last| {
+        let from = last.saturating_sub(MAX_BETWEEN);
+        let of = from + memmem::rfind(&text[from..last], ENDING[1])?;
+        let first = from + memmem::rfind(&text[from..of], ENDING[0])?;
+        starts_word(first).then_some(first..last + ENDING[2].len())
+    })
 }
 
 /// The range without the blank lines at its ends.

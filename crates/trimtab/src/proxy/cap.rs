@@ -7,7 +7,7 @@ use hyper::Method;
 use trimtab_core::{Mode, Oversize, Policy, Unreadable};
 
 use super::pass::{BYTES_PER_TOKEN, Unfitted, may_hold_prompt};
-use super::{Call, Error, named};
+use super::{Call, Error, headers, named};
 use crate::net::url;
 use crate::settings::Client;
 use crate::telemetry::Outcome;
@@ -43,7 +43,10 @@ impl Call<'_> {
         body: Option<Bytes>,
         why: Unfitted,
     ) -> Result<(), Error> {
-        let is_held = why != Unfitted::Endpoint || self.is_held_to_cap();
+        // Some servers read JSON whatever its label, so a form must look like one too.
+        let is_form = headers::has_type(&self.request.headers, "multipart/")
+            && body.as_ref().is_some_and(|it| it.trim_ascii_start().starts_with(b"--"));
+        let is_held = why != Unfitted::Endpoint || self.is_held_to_cap() && !is_form;
         let Some(lowest) = self.lowest_strict_cap().filter(|_| is_held) else { return Ok(()) };
         let (models, path) = (&self.config.settings.models, self.request.uri.path());
         let cap = match named::model(self.request, body.clone().unwrap_or_default()).await {
@@ -55,7 +58,10 @@ impl Call<'_> {
         };
         let is_all_there = match why {
             // The Assistants API runs a thread that the server holds.
-            Unfitted::Endpoint => !(path.contains("/threads") && path.contains("/runs")),
+            Unfitted::Endpoint => {
+                !(path.contains("/threads")
+                    && ["/runs", "/submit_tool_outputs"].iter().any(|it| path.ends_with(it)))
+            }
             // As a request to load a model is.
             why => why == Unfitted::Unreadable(Unreadable::NoMessages),
         };

@@ -195,10 +195,14 @@ impl<'a> Script<'a> {
     /// Leaves out the requests that were `seen` before, as in a log that a resumed session has copied.
     /// Returns whether any are left.
     pub(crate) fn keep_unseen(&mut self, seen: &mut HashSet<u64>) -> bool {
-        let is_copy =
-            |turn: &Turn| turn.count.and_then(|it| it.id).is_some_and(|id| !seen.insert(id));
-        let copies = Vec::from_iter(self.turns.iter().map(is_copy));
-        self.turns.drain(..copies.iter().rposition(|&it| it).map_or(0, |last| last + 1));
+        // A request without a count goes with the next that has one.
+        let mut is_new = true;
+        self.turns.reverse();
+        self.turns.retain(|turn| {
+            is_new = turn.count.and_then(|it| it.id).map_or(is_new, |id| seen.insert(id));
+            is_new
+        });
+        self.turns.reverse();
         !self.turns.is_empty()
     }
 

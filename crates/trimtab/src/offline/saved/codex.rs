@@ -62,7 +62,9 @@ pub(super) fn documents(records: &[&Record], path: Option<&Path>) -> Result<Vec<
 
 impl Session {
     fn read(&mut self, records: &[&Record], path: Option<&Path>, depth: usize) -> Result<()> {
-        let mut own_from = None::<u64>;
+        // A subagent's log opens with a copy of its parent's.
+        let heading = records.first().and_then(|it| it.get::<Value>("payload"));
+        let mut own_from = heading.and_then(|it| it["subagent_history_start_ordinal"].as_u64());
         for record in records {
             if own_from.take_if(|first| record.get::<u64>("ordinal") >= Some(*first)).is_some() {
                 self.disown();
@@ -80,8 +82,6 @@ impl Session {
                     if let Ok(base) = Base::deserialize(&payload["history_base"]) {
                         self.inherit(&base, path, depth)?;
                     }
-                    // A subagent's log opens with a copy of its parent's.
-                    own_from = own_from.or(payload["subagent_history_start_ordinal"].as_u64());
                     self.body["instructions"] =
                         json!(payload["base_instructions"]["text"].as_str());
                 }

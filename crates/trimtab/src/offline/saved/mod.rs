@@ -102,10 +102,18 @@ fn check_size(bytes: u64) -> Result<()> {
 
 /// A log without a message in it gives none. A log may continue another, which lies near its `path`.
 pub(crate) fn documents(bytes: &[u8], path: Option<&Path>) -> Result<Vec<Document>> {
-    // Where a file is not even text, its format says more than its encoding.
-    let text = decode(bytes)
-        .or_else(|error| of_text(&String::from_utf8_lossy(bytes), None).and(Err(error)))?;
-    of_text(&text, path)
+    decode(bytes).map_or_else(
+        |error| {
+            // A crash can split a character too. Of a file that is no text, the format says more than the encoding.
+            let documents = of_text(&String::from_utf8_lossy(bytes), path)?;
+            documents
+                .first()
+                .is_some_and(|it| it.damaged_lines > 0)
+                .then_some(documents)
+                .ok_or(error)
+        },
+        |text| of_text(&text, path),
+    )
 }
 
 fn of_text(text: &str, path: Option<&Path>) -> Result<Vec<Document>> {
@@ -127,8 +135,10 @@ fn of_text(text: &str, path: Option<&Path>) -> Result<Vec<Document>> {
         true => claude_code::documents(&all)?,
         false => bodies::documents(&groups)?,
     };
-    if let Some(first) = documents.first_mut() {
-        first.damaged_lines = damage.places;
+    match (documents.first_mut(), damage.first) {
+        (Some(first), _) => first.damaged_lines = damage.places,
+        (None, Some(damage)) => bail!(damage),
+        (None, None) => {}
     }
     Ok(documents)
 }
