@@ -415,3 +415,12 @@ async fn a_chat_and_its_continued_clone_are_two_conversations() {
         json!([[1, 3], [1, 3, 5]])
     );
 }
+
+#[tokio::test]
+async fn a_count_is_read_however_its_number_is_written() {
+    for count in ["9000.0", "\"9000\""] {
+        let log = lines(short_session())
+            .replace("\"input_tokens\":20", &format!("\"input_tokens\":{count}"));
+        assert_eq!(conversations(log).await[0]["requests"][0]["tokens"], 9_000, "{count}");
+    }
+}

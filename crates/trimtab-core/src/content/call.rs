@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use memchr::memmem;
 
+use super::command::Command;
 use super::source::{Encoding, Source};
 use crate::types::request::Request;
 use crate::types::transcript::Call;
@@ -31,24 +32,6 @@ const FIELDS: [(&str, Field); 7] = [
     ("newstring newstr newtext", Field::New),
     ("content contents filetext", Field::Content),
 ];
-/// Commands that print a file.
-const PRINTERS: [&str; 6] = ["cat ", "sed -n", "nl ", "head ", "tail ", "Get-Content "];
-/// Commands that change or remove the files that they name.
-const WRITERS: [&str; 10] = [
-    "sed -i",
-    "perl -i",
-    "perl -pi",
-    "tee ",
-    "rm ",
-    "mv ",
-    "git rm ",
-    "git mv ",
-    "git checkout ",
-    "git restore ",
-];
-/// Commands whose output is what they have found, and no verdict.
-const FINDERS: [&str; 7] =
-    ["grep ", "rg ", "find ", "git grep ", "git log", "git diff", "git show"];
 /// A tool changes its file if its name or its mode has one of these.
 const CHANGING: [&str; 8] =
     ["edit", "write", "replace", "insert", "patch", "diff", "delete", "remove"];
@@ -59,8 +42,6 @@ const DELETED: &[u8] = b"*** Delete File: ";
 
 const MAX_FIELDS: usize = 256;
 const MAX_CHANGES: usize = 256;
-/// Paths are looked for in so many bytes of a command.
-const MAX_COMMAND: usize = 1_024;
 
 /// Its ranges are in `arguments`.
 pub(crate) struct Action<'a> {
@@ -144,28 +125,28 @@ impl<'a> Action<'a> {
             (_, Some(path)) => edits(&fields, path),
             _ => Vec::new(),
         };
-        let command = command.filter(|_| changes.is_empty());
+        let command = command
+            .filter(|_| changes.is_empty())
+            .map(|range| Command { source: arguments, range });
         let mut paths: Vec<_> =
             path.iter().cloned().chain(changes.iter().map(|it| it.path.clone())).collect();
-        paths.extend(command.iter().flat_map(|it| paths_in(arguments, it)));
+        paths.extend(command.iter().flat_map(Command::paths));
         let mode = all(Field::Command).next().map_or(tool.bytes, |it| &arguments.bytes[it]);
         let rewrites = match &command {
-            Some(command) => {
-                paths.iter().filter(|it| is_written(arguments, command, it)).cloned().collect()
-            }
+            Some(command) => paths.iter().filter(|it| command.writes(it)).cloned().collect(),
             None => Vec::from_iter(path.filter(|_| changes.is_empty() && is_changing(mode))),
         };
         paths.dedup_by(|a, b| arguments[&*a] == arguments[&*b]);
-        let text = command.as_ref().map(|it| &arguments[it]);
-        let last = text.map(|it| it.rsplit(|&it| it == b'&').next().unwrap_or_default());
         let prints =
-            rewrites.is_empty() && query.is_none() && last.is_none_or(|it| runs(it, &PRINTERS));
-        let kind = match last {
-            Some(last) => Kind::Command { has_verdict: !prints && !runs(last, &FINDERS) },
+            rewrites.is_empty() && query.is_none() && command.as_ref().is_none_or(Command::prints);
+        let kind = match &command {
+            Some(command) => Kind::Command { has_verdict: !prints && !command.finds() },
             None if changes.is_empty() && rewrites.is_empty() => Kind::Other,
             None => Kind::Change,
         };
-        let subject = [query, command, paths.first().cloned()].into_iter().flatten();
+        let subject = [query, command.as_ref().map(|it| it.range.clone()), paths.first().cloned()]
+            .into_iter()
+            .flatten();
         Self {
             tool,
             arguments,
@@ -175,38 +156,15 @@ impl<'a> Action<'a> {
                 .or(all(Field::Other).max_by_key(Range::len)),
             kind,
             // After a change of folder, the path alone no longer tells which file it is.
-            prints_file: prints && paths.len() == 1 && text.is_none_or(|it| !runs(it, &["cd "])),
-            first_line: last.and_then(first_printed),
+            prints_file: prints
+                && paths.len() == 1
+                && !command.as_ref().is_some_and(Command::changes_folder),
+            first_line: command.as_ref().and_then(Command::first_line),
             paths,
             changes,
             rewrites,
         }
     }
-}
-
-/// Of `cat FILE`, and of `sed -n '40,80p' FILE`.
-fn first_printed(command: &[u8]) -> Option<u32> {
-    let command = str::from_utf8(command).ok().filter(|it| !it.contains(['|', ';']))?.trim_start();
-    match command.strip_prefix("sed -n ") {
-        Some(range) => range.trim_start_matches(['\\', '"', '\'']).split_once(',')?.0.parse().ok(),
-        None => command.starts_with("cat ").then_some(1),
-    }
-}
-
-fn runs(command: &[u8], programs: &[&str]) -> bool {
-    programs.iter().any(|it| command.trim_ascii_start().starts_with(it.as_bytes()))
-}
-
-/// Whether a command sends its output to this path, or hands it to one of the [`WRITERS`].
-fn is_written(source: Source, command: &Range<usize>, path: &Range<usize>) -> bool {
-    let line = source.lines(command.start..path.start).last().unwrap_or_default();
-    let before = &source[&line];
-    let own = before
-        .windows(2)
-        .rposition(|it| matches!(it, [b'&' | b';' | b'|', b' ']))
-        .map_or(0, |at| at + 1);
-    runs(&before[own..], &WRITERS)
-        || matches!(before.trim_ascii_end(), [.., last, b'>'] if *last != b'>')
 }
 
 fn is_changing(name: &[u8]) -> bool {
@@ -254,43 +212,12 @@ fn hunks(source: Source, patch: Range<usize>) -> Vec<Change> {
     changes
 }
 
-/// The words of a command that end with a file's extension.
-fn paths_in(source: Source, command: &Range<usize>) -> impl Iterator<Item = Range<usize>> {
-    let command = source.start_of(command.clone(), MAX_COMMAND);
-    let is_in_path = |byte: u8| byte.is_ascii_alphanumeric() || b"_./-~@+".contains(&byte);
-    let words = source.bytes[command.clone()].split(move |&byte| !is_in_path(byte));
-    let places = words.scan(command.start, |at, word| {
-        let start = std::mem::replace(at, *at + word.len() + 1);
-        Some(start..start + word.len())
-    });
-    places.filter(move |word| {
-        let mut parts = source[word].rsplitn(2, |&it| it == b'.');
-        let (extension, stem) =
-            (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
-        let follows_escape = source.bytes[..word.start].ends_with(br"\");
-        !stem.is_empty()
-            && stem != b"."
-            && !follows_escape
-            && extension.first().is_some_and(u8::is_ascii_lowercase)
-            && extension.iter().all(u8::is_ascii_alphanumeric)
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
     use crate::types::transcript::TextKind;
-
-    #[test]
-    fn a_command_tells_where_its_lines_start_unless_it_filters_them() {
-        let commands = ["cat a.go", "sed -n '40,80p' a.go", "sed -n 7,9p a.go", "cat a.go | tail"];
-        assert_eq!(
-            commands.map(|it| first_printed(it.as_bytes())),
-            [Some(1), Some(40), Some(7), None]
-        );
-    }
 
     #[test]
     fn the_subject_and_the_files_are_found_whatever_the_agent() {

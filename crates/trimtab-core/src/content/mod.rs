@@ -3,6 +3,7 @@
 //! Formats do not state these things, so they are known by the conventions that agents share.
 
 pub(crate) mod call;
+mod command;
 pub(crate) mod markup;
 pub(crate) mod outcome;
 pub(crate) mod source;

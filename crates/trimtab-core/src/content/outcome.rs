@@ -23,10 +23,9 @@ const EXIT_CODES: [&str; 8] = [
 /// Where a result is JSON, the code follows this.
 const EXIT_CODE_KEY: &[u8] = br#"exit_code\":"#;
 /// A result that starts with one of these, in lower case, is the tool's own report of an error.
-const ERRORS: [&str; 11] = [
+const ERRORS: [&str; 10] = [
     "error:",
-    "error executing",
-    "error calling",
+    "failed:",
     "mcp error",
     "<tool_use_error>",
     "<error>",
@@ -183,7 +182,9 @@ impl<'a> Outcome<'a> {
             source[&start].starts_with(b"{")
                 && matches!(value, Some([b'{', ..] | [b'\\', b'"', b'A'..=b'Z' | b'a'..=b'z', ..]))
         };
-        ERRORS.iter().any(|it| line.starts_with(it.as_bytes()))
+        // In capitals, it would be the first line of a log that was read.
+        source[&start].starts_with(b"Error ")
+            || ERRORS.iter().any(|it| line.starts_with(it.as_bytes()))
             || kind == Kind::Change
                 && words.any(|word| DENIALS.split(' ').any(|it| it.as_bytes() == word))
             || has_error_key()
@@ -302,6 +303,7 @@ mod tests {
             ("{\n  \"error\": \"mailbox unavailable\"}", Kind::Other, true, ""),
             ("{\"error\": null}", Kind::Other, false, ""),
             ("1\tfunc rejectUser() error {", Kind::Other, false, ""),
+            ("Error reading the file", Kind::Other, true, "Error reading the file"),
             ("main.go\nnot_found.go", Kind::Other, false, ""),
             ("Could not find oldString in the file.", Kind::Change, true, ""),
             ("[write_to_file for 'a'] Result:\nThe tool execution failed", Kind::Change, true, ""),

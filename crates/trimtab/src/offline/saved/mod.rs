@@ -165,8 +165,10 @@ impl Document {
     }
 }
 
+/// Tools that rewrite a log can turn 12000 into 12000.0 or "12000".
 fn tokens(number: &serde_json::Value) -> Option<u32> {
-    number.as_f64().filter(|it| (0.0..=u32::MAX.into()).contains(it)).map(|it| it as u32)
+    let number = number.as_f64().or_else(|| number.as_str()?.parse().ok());
+    number.filter(|it| (0.0..=u32::MAX.into()).contains(it)).map(|it| it as u32)
 }
 
 /// For [`Count::id`].
