@@ -85,14 +85,22 @@ def run(name, folder, *flags, window=32768, steps=STEPS):
     typed = "".join(chapter(number, 30).replace("\n", " ") + "\n" for number in turns)
     result = subprocess.run(command, **options, input=typed, text=True, capture_output=True, timeout=400, check=False)
     assert result.returncode == 0, result.stdout[-2000:] + result.stderr[-2000:]
-    return result, [json.loads(line) for line in (folder / "record").read_text().splitlines()]
+    return result, accepted([json.loads(line) for line in (folder / "record").read_text().splitlines()])
+
+
+def accepted(requests):
+    """A request within a few tokens of the budget is tried whole, so the one before the first cut may be refused."""
+    refused = [at for at, it in enumerate(requests) if not it["accepted"]]
+    assert len(refused) <= 1, refused
+    assert not any(re.search(r"\[Excerpts |\[shortened]", it["body"]) for at in refused for it in requests[: at + 1])
+    return [it for it in requests if it["accepted"]]
 
 
 @pytest.mark.parametrize("name", AGENTS)
 def test_it_finishes_with_its_task_and_rules_in_view(name, tmp_path):
     result, requests = run(name, tmp_path)
     steps = [it for it in requests if AGENTS[name][0] in it["tools"] or name == "aider"]
-    assert len(steps) > STEPS and all(it["accepted"] for it in requests), result.stderr
+    assert len(steps) > STEPS, result.stderr
     assert all(TASK in it["body"] and RULES in it["body"] for it in steps)
     assert (
         f"crate_{STEPS - 1}_0" in steps[STEPS]["body"] and "Entry 1.1:" not in steps[STEPS]["body"].split("xcerpts")[-1]
@@ -106,7 +114,7 @@ def test_it_finishes_with_its_task_and_rules_in_view(name, tmp_path):
 def test_it_finishes_in_a_small_window_with_its_unused_tools_folded(name, window, tmp_path):
     result, requests = run(name, tmp_path, window=window)
     steps = [it for it in requests if AGENTS[name][0] in it["tools"]]
-    assert len(steps) > STEPS and all(it["accepted"] for it in requests), result.stderr
+    assert len(steps) > STEPS, result.stderr
     assert all(TASK in it["body"] and RULES in it["body"] for it in steps)
     assert "[shortened]" in steps[STEPS]["body"] and f"Entry {STEPS - 1}.20:" in steps[STEPS]["body"]
     assert "too little" not in result.stderr
@@ -114,7 +122,7 @@ def test_it_finishes_in_a_small_window_with_its_unused_tools_folded(name, window
 
 def test_claude_code_compacts_before_its_body_is_too_large(tmp_path):
     result, requests = run("claude", tmp_path, "--max-body-size", "256KiB")
-    assert f"crate_{STEPS - 1}_0" in requests[-1]["body"] and all(it["accepted"] for it in requests)
+    assert f"crate_{STEPS - 1}_0" in requests[-1]["body"]
     assert "Compact it" in result.stderr
 
 
