@@ -133,7 +133,7 @@ impl Report<'_> {
         if self.replays.iter().any(|it| it.over_budget + it.without.overflows > 0) {
             writeln!(
                 out,
-                "A request that overflows the window is refused. One that overflows only a cap is sent and paid for."
+                "A request that overflows the window is refused. One that overflows only a cap is sent and paid for, unless the cap is strict."
             )?;
         }
         match conversations.iter().filter(|it| it.has_counts).count() {
