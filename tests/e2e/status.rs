@@ -57,10 +57,6 @@ async fn it_finds_the_proxy_under_run_and_names_the_address_if_there_is_none() {
     assert!(code == Some(2) && error.contains("127.0.0.1:9"), "{error}");
 }
 
-async fn admin(proxy: &Proxy, path: &str) -> Value {
-    Client::default().get(&format!("{}{path}", proxy.admin_url)).await.unwrap().json()
-}
-
 #[tokio::test]
 async fn a_branch_counts_the_cut_that_it_inherits() {
     let (_upstream, proxy) = simulated(Behaviour::new(100_000), &WINDOW);
@@ -71,7 +67,7 @@ async fn a_branch_counts_the_cut_that_it_inherits() {
         let mut edited = turns(length);
         edited["messages"][2 * length + 1]["content"] = "Or else?".into();
         assert!(ask(&proxy, &edited).await.figure("dropped").unwrap() > 0);
-        assert_eq!(admin(&proxy, "/newest").await["cuts"], 1);
+        assert_eq!(admin(&proxy, "/newest").await.json()["cuts"], 1);
     }
 }
 
@@ -89,7 +85,8 @@ async fn a_cut_lists_all_of_its_many_cleared_results() {
     let answer = ask(&proxy, &json!({"model": "sim", "messages": messages})).await;
     let page =
         admin(&proxy, &format!("/status?conversation={}", answer.header("x-trimtab-conversation")))
-            .await;
+            .await
+            .json();
     let stretches = page["conversation"]["cuts"][0]["stretches"].as_array().unwrap();
     let cleared = stretches.iter().filter(|it| it["fate"] == "cleared").count();
     assert!(cleared > 100 && cleared == answer.figure("cleared").unwrap() as usize, "{cleared}");
@@ -113,7 +110,7 @@ async fn a_stream_that_just_stops_is_a_failure_and_one_without_usage_is_not() {
         let proxy = in_front_of(&server, &WINDOW);
         assert_eq!(ask(&proxy, &with(turns(1), "stream", true)).await.text(), stream);
         assert_eq!(
-            admin(&proxy, "/status").await["report"]["failures"].as_array().unwrap().len(),
+            admin(&proxy, "/status").await.json()["report"]["failures"].as_array().unwrap().len(),
             failures
         );
     }

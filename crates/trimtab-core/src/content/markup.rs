@@ -42,11 +42,7 @@ pub(crate) fn relays_user(inside: &[u8]) -> bool {
 }
 
 /// Agents without native calls send results in the user's role, under `[read_file for 'a'] Result:`.
-pub(crate) fn heads_result(inside: &[u8]) -> bool {
-    result_heading(inside) > 0
-}
-
-/// The length of that heading, or 0.
+/// This is the length of that heading, or 0.
 pub(super) fn result_heading(inside: &[u8]) -> usize {
     const END: &[u8] = b"] Result:";
     let head = inside.starts_with(b"[").then(|| &inside[..inside.len().min(HEAD)]);

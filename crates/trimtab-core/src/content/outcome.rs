@@ -146,10 +146,8 @@ impl<'a> Outcome<'a> {
 
     /// The same for the lines after it.
     fn read_trailer(&mut self) {
-        let (source, Range { start, end }) = (self.source, self.output.clone());
-        let lines = Vec::from_iter(
-            source.lines(source.boundary(end.saturating_sub(TRAILER_BYTES)).max(start)..end),
-        );
+        let (source, start) = (self.source, self.output.start);
+        let lines = Vec::from_iter(source.lines(source.end_of(self.output.clone(), TRAILER_BYTES)));
         let is_labelled = source.bytes.starts_with(START_OF_LABELS);
         let is_agents =
             |line: &&Range<usize>| is_labelled || matches!(source[line], [] | [b'[', .., b']']);

@@ -66,7 +66,7 @@ impl<'a> Source<'a> {
         match request.transcript[request.transcript.lead() + position].role {
             Role::User => Self::prose(request, position)
                 .next()
-                .is_some_and(|it| markup::heads_result(it.bytes)),
+                .is_some_and(|it| markup::result_heading(it.bytes) > 0),
             role => role == Role::Tool,
         }
     }
@@ -134,7 +134,7 @@ impl<'a> Source<'a> {
         is_wanted: impl Fn(&[u8]) -> bool,
     ) -> Option<Range<usize>> {
         const END: usize = 512;
-        let from = self.boundary(range.end.saturating_sub(END)).max(range.start);
+        let from = self.end_of(range.clone(), END).start;
         let last = |from, skipped| {
             self.lines(from..range.end).skip(skipped).filter(|it| is_wanted(&self[it])).last()
         };
@@ -190,6 +190,11 @@ impl<'a> Source<'a> {
         let (middle, end) = (range.start + bytes / 2, range.start + bytes);
         let space = memchr::memrchr(b' ', &self.bytes[middle..end]);
         range.start..space.map_or_else(|| self.boundary(end).max(range.start), |at| middle + at)
+    }
+
+    /// The end of a range, in about so many bytes.
+    pub(crate) fn end_of(&self, range: Range<usize>, bytes: usize) -> Range<usize> {
+        self.boundary(range.end.saturating_sub(bytes)).max(range.start)..range.end
     }
 
     /// The last place at or before `offset` where no character or escape is split.

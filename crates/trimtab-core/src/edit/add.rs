@@ -58,10 +58,10 @@ const MAX_INDENT: usize = 3;
 pub(crate) fn quote<'a>(request: &'a Request, piece: &Piece) -> Option<Cow<'a, [u8]>> {
     let source = Source::of(request, piece)?;
     // Most pieces are names, which have no escape to split or to undo.
-    let (bytes, is_bare) =
-        (&source.bytes[piece.range()], |it: &u8| it.is_ascii_graphic() && !br#"\""#.contains(it));
     if piece.style == Style::Name {
-        return bytes.iter().all(is_bare).then_some(bytes.into());
+        let name = &source.bytes[piece.range()];
+        let is_bare = |it: &u8| it.is_ascii_graphic() && !br#"\""#.contains(it);
+        return name.iter().all(is_bare).then_some(name.into());
     }
     // The body has been validated, so a plain stretch of it needs only its ends checked.
     let has_whole_ends =

@@ -130,8 +130,8 @@ fn variants(sources: &Sources) -> Result<Vec<Sources>> {
     Ok(all)
 }
 
-fn printable(error: &anyhow::Error) -> String {
-    format!("{error:#}").replace(offline::is_unprintable, "\u{FFFD}")
+fn printable(text: &impl std::fmt::Display) -> String {
+    format!("{text:#}").replace(offline::is_unprintable, "\u{FFFD}")
 }
 
 /// Nothing of a file counts unless all of it is understood.
@@ -145,10 +145,7 @@ fn play(
     let (name, documents) = saved::read(path)?;
     if let Some(lines @ 1..) = documents.first().map(|it| it.damaged_lines) {
         Progress::clear();
-        eprintln!(
-            "trimtab: {}: damaged lines passed over: {lines}",
-            name.replace(offline::is_unprintable, "\u{FFFD}")
-        );
+        eprintln!("trimtab: {}: damaged lines passed over: {lines}", printable(&name));
     }
     let mut scripts = Script::all(&documents).with_context(|| name.clone())?;
     scripts.retain_mut(|script| script.keep_unseen(seen));

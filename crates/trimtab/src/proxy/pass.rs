@@ -160,10 +160,12 @@ impl Call<'_> {
         why: Unfitted,
     ) -> Result<Response<Relay>, Error> {
         let tally = self.app.metrics.tally(upstream.name(), None, self.tags.client.as_deref());
-        let outcome = if why == Unfitted::Endpoint { Outcome::Passed } else { Outcome::Unread };
-        if why != Unfitted::Endpoint {
+        let outcome = if why == Unfitted::Endpoint {
+            Outcome::Passed
+        } else {
             self.app.metrics.unread(why.label());
-        }
+            Outcome::Unread
+        };
         self.app.journal.unfitted(why.label());
         self.warn_if_oversized(upstream);
         // An offer of HTTP/2 in the clear is meant for this hop, and may be ignored.

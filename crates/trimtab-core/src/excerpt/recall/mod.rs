@@ -208,7 +208,7 @@ fn ends(source: Source<'_>) -> Vec<&[u8]> {
 fn outer_lines(source: Source<'_>) -> Vec<&[u8]> {
     let whole = source.trimmed(source.whole());
     let head = source.start_of(whole.clone(), BESIDE_PASTE);
-    let tail = source.boundary(whole.end.saturating_sub(BESIDE_PASTE)).max(whole.start)..whole.end;
+    let tail = source.end_of(whole, BESIDE_PASTE);
     let words = |range: &Range<usize>| {
         let is_words = |line: &Range<usize>| {
             !matches!(source[line], [] | [b'<', .., b'>']) || source[line].contains(&b' ')

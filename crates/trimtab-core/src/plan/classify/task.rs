@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::{History, tools};
 use crate::content::markup;
+use crate::content::source::Source;
 use crate::types::transcript::Role;
 
 /// A typed message of fewer bytes leans on what came before it, as "Do B." and "go on" do.
@@ -52,7 +53,7 @@ pub(super) fn typed(history: &History) -> Vec<Typed> {
             .texts(at)
             .map(markup::split)
             .fold((0, 0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
-        let is_result = history.texts(at).next().is_some_and(markup::heads_result);
+        let is_result = Source::is_result(history.request, at);
         if (own > 0 || markup == 0) && !is_result && !tools::is_skill_text(history, at) {
             let rest = at + 1..std::mem::replace(&mut end, at);
             all.push(Typed { at, size: own, is_substantial: false, has_markup: markup > 0, rest });

@@ -3,6 +3,7 @@
 use foldhash::HashSet;
 
 use super::History;
+use crate::content::source::Source;
 use crate::content::{markup, outcome};
 use crate::types::transcript::Role;
 
@@ -52,11 +53,7 @@ pub(super) fn is_never_cleared(history: &History, at: usize) -> bool {
 }
 
 fn relays_user(history: &History, at: usize) -> bool {
-    let is_result = match history.item(at).role {
-        Role::User => history.texts(at).next().is_some_and(markup::heads_result),
-        role => role == Role::Tool,
-    };
-    is_result && history.texts(at).take(2).any(markup::relays_user)
+    Source::is_result(history.request, at) && history.texts(at).take(2).any(markup::relays_user)
 }
 
 /// Claude Code puts a skill's instructions in the user's role, right after the result of loading it.

@@ -119,7 +119,8 @@ pub(crate) fn documents(bytes: &[u8], path: Option<&Path>) -> Result<Vec<Documen
 fn of_text(text: &str, path: Option<&Path>) -> Result<Vec<Document>> {
     let (groups, damage) = records::split(text);
     let all: Vec<_> = groups.iter().flat_map(|group| &group.records).collect();
-    let is_log = codex::is_its(&all) || claude_code::is_its(&all);
+    let is_codex = codex::is_its(&all);
+    let is_log = is_codex || claude_code::is_its(&all);
     if !is_log && !all.iter().any(|record| bodies::is_its(record)) {
         let first = all.first().map(|it| format!("line {} is no conversation", it.line));
         return Err(UnknownFormat(damage.first.or(first).unwrap_or("it is empty".into())).into());
@@ -131,7 +132,7 @@ fn of_text(text: &str, path: Option<&Path>) -> Result<Vec<Document>> {
         bail!("{first}");
     }
     let mut documents = match is_log {
-        true if codex::is_its(&all) => codex::documents(&all, path)?,
+        true if is_codex => codex::documents(&all, path)?,
         true => claude_code::documents(&all)?,
         false => bodies::documents(&groups)?,
     };
