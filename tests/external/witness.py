@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 PORTS = (18081, 18082)
@@ -21,6 +22,11 @@ seen = []
 
 class Witness(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
+
+    def handle(self):
+        # Killing the command resets its connections, and a thread that reports that during exit aborts Python.
+        with suppress(ConnectionError):
+            super().handle()
 
     def do_POST(self):
         self.rfile.read(int(self.headers.get("content-length", 0)))
