@@ -240,3 +240,22 @@ async fn an_error_under_status_200_does_not_erase_a_learned_limit() {
         assert_eq!(ask(&proxy, &turns(0)).await.figure("budget"), Some(3_584), "{act}");
     }
 }
+
+#[tokio::test]
+async fn a_lowered_allowance_shows_in_a_header_an_event_and_a_metric() {
+    let folder = Folder::new();
+    let flags = ["--window", "32768", "--events", &folder.path("events")];
+    let (upstream, mut proxy) = simulated(Behaviour::new(32_768), &flags);
+    assert_eq!(ask(&proxy, &with(turns(0), "max_tokens", 32_000)).await.figure("allowance"), None);
+
+    let [russian, ..] = trimtab_tests::foreign_texts(8_000);
+    let messages = json!([{"role": "user", "content": russian}]);
+    let answer =
+        ask(&proxy, &json!({"model": "m", "messages": messages, "max_tokens": 32_000})).await;
+    let seen = upstream.take_seen().pop().unwrap();
+    assert!(seen.is_accepted && seen.tokens + seen.prompt.allowance > 32_600);
+    assert_eq!(answer.figure("allowance"), Some(seen.prompt.allowance));
+    assert_eq!(metric(&proxy, "lowered_allowances_total", "").await, 1.0);
+    terminate(&mut proxy).await;
+    assert!(folder.read("events").contains(&format!("\"allowance\":{}", seen.prompt.allowance)));
+}

@@ -77,7 +77,7 @@ fn the_cap_applies_to_the_fallback_too() {
     let expected = json!({
         "event": "context:budget", "source": "fallback", "window": 200_000, "input_limit": null, "reserve": 16_384,
         "derived_budget": 183_616, "max_prompt_tokens": 6_000, "fallback_window": 200_000, "capped": true,
-        "effective_budget": 6_000, "previous_budget": null,
+        "effective_budget": 6_000, "previous_budget": null, "allowance": null,
     });
     assert_eq!(event, expected);
 }

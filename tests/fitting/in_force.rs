@@ -51,6 +51,60 @@ fn a_later_instruction_outlasts_a_step_that_fills_the_room() {
 }
 
 #[test]
+fn a_later_instruction_is_sent_behind_a_long_first_one_whenever_it_fits() {
+    let large_result = call(50, "read", prose(5, 16_000));
+    let mut large_call = call(50, "write", "Written.");
+    large_call[0]["tool_calls"][0]["function"]["arguments"] =
+        json!({"text": prose(5, 15_000)}).to_string().into();
+    for (api, filling) in APIS.into_iter().flat_map(|it| [(it, &large_result), (it, &large_call)]) {
+        for words in [0, 900] {
+            let repeal = format!("Planning has ended. {}", prose(7, words));
+            let start = [
+                vec![message("system", format!("Plan only. {}", prose(6, 13_500)))],
+                first_task(),
+                vec![
+                    message("assistant", "A plan."),
+                    message("user", "Good."),
+                    message("system", &*repeal),
+                ],
+                reads(10..12),
+            ]
+            .concat();
+            let bench = Bench { api: Some(api), ..Bench::new(32_768) };
+            let all = grow(&bench, &[], &[&start[..], filling, &reads(100..140)].concat());
+            let lacking =
+                all.iter().filter(|(length, sent)| *length >= start.len() && !sent.says(&repeal));
+            let lacking = Vec::from_iter(lacking.map(|(length, _)| length - start.len()));
+            assert!(
+                lacking.is_empty() || words > 0 && lacking == [2],
+                "{api:?}, {words}: {lacking:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn tools_that_pass_the_cap_by_themselves_leave_a_working_history() {
+    let tool = |id: usize| {
+        let values = Vec::from_iter((0..200).map(|it| format!("choice_{id}_{it}")));
+        let parameters = json!({"type": "object", "properties": {"a": {"enum": values}}});
+        json!({"type": "function", "function": {"name": format!("t{id}"), "parameters": parameters}})
+    };
+    let mut bench = Bench::new(200_000);
+    bench.policy.max_prompt_tokens = NonZeroU32::new(8_000);
+    let all =
+        grow(&bench, &Vec::from_iter((0..10).map(tool)), &[first_task(), reads(10..110)].concat());
+    for (_, sent) in &all[40..] {
+        let history = sent.prompt.tokens() - sent.prompt.fixed_tokens;
+        assert!(
+            sent.prompt.fixed_tokens > 8_000 && (2_000..14_000).contains(&history),
+            "{history}"
+        );
+    }
+    assert!((1..15).contains(&all.iter().filter(|(_, sent)| sent.has_moved()).count()));
+}
+
+#[test]
 fn a_short_answer_keeps_its_question_and_the_finished_task_goes() {
     let proposal = format!("A: {} B: {} A or B?", prose(2, 80), prose(3, 80));
     let start = [first_task(), vec![message("assistant", &*proposal), message("user", "Do B.")]];

@@ -159,6 +159,6 @@ fn what_is_bound_to_the_allowance_stays_under_it() {
             assert!(bound < sent["max_tokens"].as_u64(), "{path} at {turns}");
             seen.insert(bound.unwrap());
         }
-        assert_eq!(seen, [1_706, 5_000].into());
+        assert!(seen.len() > 2 && seen.contains(&5_000), "{seen:?}");
     }
 }

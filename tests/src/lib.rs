@@ -37,3 +37,22 @@ pub fn corpus() -> PathBuf {
         .expect("TRIMTAB_CORPUS names the folder of the corpus")
         .into()
 }
+
+/// Text in Russian, Chinese and Korean, each of about this many tokens on a recent model. Older
+/// models take two or three times as many, so a first estimate of it is only a guess.
+pub fn foreign_texts(tokens: usize) -> [String; 3] {
+    let languages = [
+        (
+            "который после работы сказал что новый договор будет подписан завтра утром в городе",
+            " ",
+            1.3,
+        ),
+        ("我们 公司 今天 已经 完成 这个 项目 工作 问题 需要 时间 研究 发展 。", "", 1.0),
+        ("우리는 오늘 새로운 계약을 위해 회사에서 많은 문제를 함께 이야기 했습니다", " ", 1.6),
+    ];
+    languages.map(|(words, space, tokens_a_word)| {
+        let (words, mut random) = (Vec::from_iter(words.split(' ')), fastrand::Rng::with_seed(1));
+        let count = (tokens as f64 / tokens_a_word) as usize;
+        Vec::from_iter((0..count).map(|_| words[random.usize(..words.len())])).join(space)
+    })
+}

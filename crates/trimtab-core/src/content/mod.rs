@@ -7,3 +7,4 @@ mod command;
 pub(crate) mod markup;
 pub(crate) mod outcome;
 pub(crate) mod source;
+pub(crate) mod summary;

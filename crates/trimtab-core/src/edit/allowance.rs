@@ -13,11 +13,11 @@ pub(crate) fn least(request: &Request) -> u32 {
 }
 
 /// The patches that lower every allowance above `tokens` to it. What no longer stays under that is
-/// scaled to the `reserve`, which is the same from turn to turn and so voids no cache.
-pub(crate) fn lower(request: &Request, tokens: u32, reserve: u32) -> impl Iterator<Item = Patch> {
+/// lowered in proportion, so that the answer keeps its share beside the thinking.
+pub(crate) fn lower(request: &Request, tokens: u32) -> impl Iterator<Item = Patch> {
     let asked = request.allowance().unwrap_or(u32::MAX);
     let scaled = move |bound: u32| {
-        let scaled = u64::from(bound) * u64::from(reserve.min(tokens)) / u64::from(asked);
+        let scaled = u64::from(bound) * u64::from(tokens) / u64::from(asked);
         (scaled as u32).max(MIN_THINKING).min(tokens - 1)
     };
     let allowances = request.allowances.iter().filter(move |(asked, _)| *asked > tokens);

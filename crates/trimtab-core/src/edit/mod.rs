@@ -41,7 +41,7 @@ pub(crate) struct Edit<'a> {
     /// The items before this index lose their signed reasoning.
     pub(crate) stripped_before: usize,
     /// The items before this index lose their images.
-    pub(crate) images_from: usize,
+    pub(crate) media_from: usize,
     /// The server does not show the model the items before this index.
     pub(crate) first_shown: usize,
 }
@@ -62,7 +62,7 @@ pub(crate) fn edits<'a>(
         items,
         fate,
         stripped_before: lead + plan.stripped_before(),
-        images_from: lead + plan.images_from(),
+        media_from: lead + plan.media_from(),
         first_shown,
     })
 }
@@ -72,8 +72,7 @@ pub(crate) fn patches(request: &Request, plan: &Plan) -> Vec<Patch> {
     let (transcript, mut patches) = (&request.transcript, Vec::new());
     let lead = transcript.lead();
     edits(request, plan, lead..transcript.len()).for_each(|edit| edit.patches(plan, &mut patches));
-    let old_images =
-        transcript.images().take_while(|&(index, ..)| index < lead + plan.images_from());
+    let old_images = transcript.media().take_while(|&(index, ..)| index < lead + plan.media_from());
     // One that lies in something dropped or cleared overlaps an earlier patch, which wins.
     let removal = |(_, place, instead)| Patch::new(request.span(place), instead);
     patches.extend(old_images.filter(|&(index, ..)| index >= lead).map(removal));
@@ -99,7 +98,7 @@ pub(crate) fn digest(request: &Request, plan: &Plan) -> u64 {
     let marks = [
         plan.stripped_before() as u64,
         u64::from(plan.revision) << 32,
-        (plan.images_from() as u64) << 24,
+        (plan.media_from() as u64) << 24,
         plan.folding().map_or(0, fold::digest),
     ]
     .into_iter()
@@ -138,7 +137,7 @@ impl Edit<'_> {
             let old = self
                 .request
                 .transcript
-                .range(shown.start..self.images_from.clamp(shown.start, shown.end));
+                .range(shown.start..self.media_from.clamp(shown.start, shown.end));
             let images =
                 old.fold(0_u32, |sum, item| sum.saturating_add(item.counts.get(Feature::Images)));
             sum[Feature::Images] = sum[Feature::Images].saturating_sub(images);

@@ -121,7 +121,7 @@ impl<'a> Estimator<'a> {
     }
 
     pub(crate) fn item_cost(&self, index: usize, fate: Fate) -> f64 {
-        if fate == Fate::Dropped {
+        if fate == Fate::Dropped || self.request.transcript.has_lapsed(index) {
             return 0.0;
         }
         let mut counts = Counts::default();
@@ -132,7 +132,7 @@ impl<'a> Estimator<'a> {
             fate,
             added: &[],
             stripped_before,
-            images_from: 0,
+            media_from: 0,
             first_shown: 0,
         }
         .count(&mut counts, self.recounts);
@@ -154,6 +154,13 @@ impl<'a> Estimator<'a> {
         edit::edits(self.request, plan, length..transcript.len())
             .for_each(|it| it.count(&mut sum, self.recounts));
         let mut sum = Vector::from(&sum);
+        // System messages that have lapsed were counted just now, or with the first `length` items.
+        let first_shown = transcript.first_shown();
+        for index in transcript.lapsed(transcript.len()).skip(transcript.lapsed(length).count()) {
+            if index >= first_shown && plan.fate(transcript.lead(), index) != Fate::Dropped {
+                sum.add_scaled(&Vector::from(&transcript[index].counts.unpack()), -1.0);
+            }
+        }
         let Some(user) = transcript.newest_user().filter(|&user| user >= length) else {
             return sum;
         };

@@ -9,6 +9,13 @@ pub(crate) use anchor::{Anchor, Shortfall, Unexplained};
 pub(crate) use calibration::{Calibration, PRIOR, SURPRISE};
 pub(crate) use estimator::{Basis, Estimator};
 
+/// An estimate is rough if its deviation is above this share of it.
+const ROUGH: f64 = 0.2;
+/// The truth is seldom more than this many deviations below a rough estimate.
+const MOST_BELOW: f64 = 2.5;
+/// Nor is it often less than this share of it.
+const LEAST_SHARE: f64 = 0.2;
+
 /// In tokens.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Estimate {
@@ -24,6 +31,17 @@ impl Estimate {
     /// The mean and a margin of so many standard deviations.
     pub(crate) fn upper(self, margin: f64) -> f64 {
         self.mean + margin * self.deviation()
+    }
+
+    /// Whether it is little more than a guess, as for a script that has not been measured on this model.
+    pub(crate) fn is_rough(self) -> bool {
+        self.deviation() > ROUGH * self.mean
+    }
+
+    /// The size that may be held against a request: the mean, or for a guess the least that is plausible.
+    pub(crate) fn at_least(self) -> f64 {
+        let lowest = self.upper(-MOST_BELOW).max(LEAST_SHARE * self.mean);
+        if self.is_rough() { lowest } else { self.mean }
     }
 
     pub(crate) fn tokens(self) -> u32 {

@@ -7,12 +7,18 @@ use crate::base::patch::Patch;
 use crate::edit::allowance;
 use crate::estimate::{Estimate, Estimator};
 use crate::learn::{Evidence, Quirks};
-use crate::plan::{self, Candidate, Planner, UserText};
+use crate::plan::{self, Candidate, Planner, Risk, UserText};
 use crate::store::Ceiling;
 use crate::types::budget::{Budget, Source, Window};
 use crate::types::plan::{Plan, UNCUT};
 use crate::types::policy::Oversize;
 use crate::types::transcript::Role;
+
+pub(super) const MAX_RESENDS: u32 = 3;
+/// A margin that takes less than this share of the room for the reply is not worth risking a refusal.
+const SLIGHT_LOSS: f64 = 0.05;
+/// An estimate that rests on the upstream's counts has a deviation below this share of it.
+const MEASURED: f64 = 0.05;
 
 /// What an attempt takes to be true of the upstream.
 #[derive(Clone, Copy)]
@@ -25,6 +31,9 @@ pub(super) struct Beliefs {
     pub(super) trial: Option<(u32, u32)>,
     /// A limit on the body's bytes that is being tried. Only a delivery makes it evidence.
     pub(super) size_trial: Option<usize>,
+    /// How many attachments the conversation's requests may have, and a number that is only being tried.
+    pub(super) max_media: Option<u32>,
+    pub(super) media_trial: Option<u32>,
     /// The upstream has refused this request as too long, and dropping history may not be enough.
     pub(super) has_overflowed: bool,
     pub(super) resends: u32,
@@ -54,6 +63,8 @@ impl Beliefs {
             ceiling: ceiling.filter(|it| context.now < it.expires),
             trial: None,
             size_trial: None,
+            max_media: context.earlier.as_ref().and_then(|(_, it)| it.max_media),
+            media_trial: None,
             has_overflowed: false,
             resends: 0,
         }
@@ -93,6 +104,31 @@ impl Beliefs {
         context.profile.takes_any_allowance && !self.quirks.checks_allowance
     }
 
+    fn may_truncate(&self, context: &Context) -> bool {
+        context.profile.may_truncate
+            || self.quirks.may_truncate
+            || self.evidence.has_seen_truncation()
+    }
+
+    /// The patch that makes a server refuse what it would truncate. An old one ignores that.
+    fn ask_for_refusal(&self, context: &Context) -> Option<Patch> {
+        let asks = self.may_truncate(context) && !self.evidence.has_seen_truncation();
+        asks.then(|| context.request.format.wire().ask_for_refusal(&context.request)).flatten()
+    }
+
+    /// Too bold a guess costs one refusal, if the upstream does refuse.
+    fn risk(&self, context: &Context, budget: &Budget) -> Risk {
+        let may_truncate = self.may_truncate(context);
+        let refuses = !may_truncate || self.ask_for_refusal(context).is_some();
+        if !refuses || budget.capped || self.resends > 0 || self.ceiling.is_some() {
+            Risk::None
+        } else if may_truncate || self.evidence.has_findings() {
+            Risk::Guesses
+        } else {
+            Risk::Margin
+        }
+    }
+
     fn budget(&self, context: &Context) -> Budget {
         let need = context.reply_need();
         let budget =
@@ -125,24 +161,21 @@ impl Beliefs {
         budget: &Budget,
         work: impl FnOnce(&Planner) -> T,
     ) -> T {
-        let may_truncate = context.profile.may_truncate
-            || self.quirks.may_truncate
-            || self.evidence.has_seen_truncation();
-        // Too bold a guess costs one refusal, if the upstream does refuse and never has yet.
-        let may_risk = !may_truncate
-            && !budget.capped
-            && self.resends == 0
-            && self.ceiling.is_none()
-            && !self.evidence.has_findings();
-        // A client that resends its history would fail on every later turn too. With no history,
-        // an error is the honest answer.
+        // A client that resends its history would fail on every later turn too, and so would one that
+        // needs a summary to go on. For any other request, an error is the honest answer.
         let transcript = &context.request.transcript;
-        let has_history =
-            || transcript.range(0..transcript.len()).any(|it| it.role == Role::Assistant);
+        let would_be_stuck = || {
+            context.is_summary
+                || transcript.range(0..transcript.len()).any(|it| it.role == Role::Assistant)
+        };
+        let may_truncate = self.may_truncate(context);
         let user_text = match context.policy.oversize {
             Some(Oversize::Clip) => UserText::Clip,
-            None if may_truncate && !budget.capped => UserText::ClipBeyond(budget.window),
-            None if may_truncate || self.has_overflowed && has_history() => UserText::Clip,
+            None if may_truncate && !budget.capped && self.resends <= 1 => {
+                // After a refusal there is no doubt left that the window cannot hold it.
+                UserText::ClipBeyond(if self.resends == 0 { budget.window } else { 0 })
+            }
+            None if may_truncate || self.has_overflowed && would_be_stuck() => UserText::Clip,
             _ => UserText::Forward,
         };
         self.with_estimator(context, |estimator| {
@@ -154,7 +187,8 @@ impl Beliefs {
                 derived_budget: budget.derived_budget,
                 user_text,
                 max_size: self.size_trial.or(self.evidence.max_size()),
-                may_risk,
+                max_media: self.media_trial.or(self.max_media),
+                risk: self.risk(context, budget),
                 is_erratic: context.trust.is_erratic(),
                 is_summary: context.is_summary,
             })
@@ -189,15 +223,8 @@ impl Attempt {
     ) -> Self {
         let (request, is_trimming) = (&context.request, context.is_trimming());
         let sent = if is_trimming { chosen.basis.estimate } else { chosen.original };
-        let left_of = |prompt: f64| (f64::from(budget.window) - prompt) as u32;
-        // A request that is sent without its margin keeps its reserve.
-        let is_within = sent.mean <= f64::from(budget.derived_budget);
-        let left = left_of(sent.upper(context.policy.margin)).max(if is_within {
-            budget.reserve
-        } else {
-            0
-        });
         let asked = request.allowance().unwrap_or(0);
+        let left = left_for_reply(context, &beliefs, &budget, sent);
         let may_lower = is_trimming
             && budget.source != Source::Fallback
             && !beliefs.takes_any_allowance(context);
@@ -211,11 +238,18 @@ impl Attempt {
         if context.is_trimming() { &self.chosen.plan } else { &UNCUT }
     }
 
-    /// Whether the request was sent whole though its margin did not fit.
+    /// Whether the request was sent in the hope that it fits, although its margin does not.
     pub(super) fn is_risked(&self, context: &Context) -> bool {
-        let budget = f64::from(self.budget.effective_budget);
-        !self.chosen.plan.is_cut()
-            && (self.sent.mean..self.sent.upper(context.policy.margin)).contains(&budget)
+        let may_fit = self.sent.at_least()..self.sent.upper(context.policy.margin);
+        !self.chosen.plan.is_cut() && may_fit.contains(&self.budget.effective_budget.into())
+            || self.refusal_request(context).is_some()
+    }
+
+    /// For a prompt that might be too large, the patch that has the server say so and not truncate it.
+    pub(super) fn refusal_request(&self, context: &Context) -> Option<Patch> {
+        let might_overflow = self.sent.upper(context.policy.margin) > self.budget.window.into();
+        let asks = might_overflow && context.is_trimming() && self.beliefs.resends < MAX_RESENDS;
+        asks.then(|| self.beliefs.ask_for_refusal(context)).flatten()
     }
 
     pub(super) fn has_moved(&self, context: &Context) -> bool {
@@ -245,4 +279,26 @@ impl Attempt {
         let asks = request.is_stream() && context.policy.ask_usage && !is_needless && !is_refused;
         asks.then(|| request.format.wire().ask_for_usage(request)).flatten()
     }
+}
+
+/// The tokens that the window has left beside a prompt.
+///
+/// A reply is not shortened on a guess. Where the prompt's size is one, the first attempts leave out
+/// the margin. A server that checks the allowance may refuse those, and most then state the size.
+fn left_for_reply(context: &Context, beliefs: &Beliefs, budget: &Budget, prompt: Estimate) -> u32 {
+    let beside = |prompt: f64| (f64::from(budget.window) - prompt) as u32;
+    // A request that is sent without its margin keeps its reserve.
+    let is_within = prompt.at_least() <= f64::from(budget.derived_budget);
+    let safe =
+        beside(prompt.upper(context.policy.margin)).max(if is_within { budget.reserve } else { 0 });
+    let hoped = match beliefs.resends {
+        _ if prompt.deviation() < MEASURED * prompt.mean || beliefs.ceiling.is_some() => {
+            return safe;
+        }
+        0 => beside(prompt.at_least()),
+        1 if prompt.is_rough() => beside(prompt.mean),
+        _ => return safe,
+    };
+    let wanted = hoped.min(context.request.allowance().unwrap_or(0));
+    if f64::from(safe) < (1.0 - SLIGHT_LOSS) * f64::from(wanted) { hoped } else { safe }
 }

@@ -3,10 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use memchr::memmem;
-
 use crate::base::hash::join;
-use crate::content::markup;
+use crate::content::summary;
 use crate::estimate::{Calibration, PRIOR};
 use crate::learn::{Quirks, Trust};
 use crate::store::{Account, Conversation, Edits, Memory, Model, Shared, entry};
@@ -15,20 +13,6 @@ use crate::types::policy::{Mode, Policy};
 use crate::types::request::Request;
 use crate::types::target::Profile;
 use crate::types::transcript::Role;
-
-/// How agents ask for the summary that will replace their history, in a text of up to so many bytes.
-const SUMMARY_REQUESTS: [&str; 9] = [
-    "summary of the conversation",
-    "summary of this conversation",
-    "summary of our conversation",
-    "summarize the conversation",
-    "summarise the conversation",
-    "summarize this conversation",
-    "summarise this conversation",
-    "handoff summary",
-    "<summary> block",
-];
-const MAX_SUMMARY_REQUEST: usize = 32 << 10;
 
 #[derive(Clone)]
 pub(super) struct Context {
@@ -101,7 +85,7 @@ impl Context {
         context.is_summary = profile.summarises
             || context.request.asks_summary
             || context.takes_tools_away()
-            || context.asks_for_summary()
+            || summary::is_asked_for(&context.request)
             || context.follows_call_to_compact();
         context
     }
@@ -112,22 +96,6 @@ impl Context {
         self.earlier.as_ref().is_some_and(|(_, conversation)| conversation.offers_tools)
             && !self.request.offers_tools()
             && transcript.newest_user() >= Some(transcript.settled())
-    }
-
-    /// Some agents keep their tools, and say it in words.
-    fn asks_for_summary(&self) -> bool {
-        let (request, transcript) = (&self.request, &self.request.transcript);
-        let is_agents = request.offers_tools() && transcript.has_calls();
-        let newest = transcript.newest_user().filter(|&at| is_agents && at >= transcript.settled());
-        // A client may put a reminder in tags after it.
-        let texts = newest.into_iter().flat_map(|at| transcript.prose_of(&transcript[at]));
-        let last_text = texts
-            .filter(|text| !markup::is_only_markup(&request.body[request.span(&text.place)]))
-            .last();
-        last_text.filter(|text| text.place.len() <= MAX_SUMMARY_REQUEST).is_some_and(|text| {
-            let text = request.body[request.span(&text.place)].to_ascii_lowercase();
-            SUMMARY_REQUESTS.iter().any(|words| memmem::find(&text, words.as_bytes()).is_some())
-        })
     }
 
     /// How the request that this one retries was changed. The retry may add the start of a reply.
@@ -175,6 +143,10 @@ impl Context {
 
     pub(super) fn reply_need(&self) -> u32 {
         self.earlier.as_ref().map_or(0, |(_, conversation)| conversation.reply_need)
+    }
+
+    pub(super) fn has_lowered_allowance(&self) -> bool {
+        self.earlier.as_ref().is_some_and(|(_, conversation)| conversation.lowers_allowance)
     }
 
     /// The window before any evidence.

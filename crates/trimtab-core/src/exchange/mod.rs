@@ -70,8 +70,9 @@ impl Exchange {
         let (request, attempt) = (&self.context.request, &self.attempt);
         let mut patches = edit::patches(request, attempt.sent_plan(&self.context));
         if let Some(tokens) = attempt.lowered_allowance {
-            patches.extend(edit::allowance::lower(request, tokens, attempt.budget.reserve));
+            patches.extend(edit::allowance::lower(request, tokens));
         }
+        patches.extend(attempt.refusal_request(&self.context));
         let ask = attempt.usage_request(&self.context);
         let asks_usage = ask.is_some();
         patches.extend(ask);

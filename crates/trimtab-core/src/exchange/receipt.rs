@@ -26,12 +26,13 @@ pub struct Receipt {
 
 impl Receipt {
     pub(super) fn new(context: &Context, attempt: &Attempt) -> Self {
+        let allowance = context.request.allowance();
         Self {
             model: context.model_entry(),
             account: context.account_entry(),
             sent: attempt.beliefs.with_estimator(context, |it| sent(context, attempt, &it)),
             is_returning: attempt.is_returning(context),
-            reserving: budget::is_constant(context.request.allowance())
+            reserving: (allowance.is_none() || budget::is_constant(allowance))
                 .then(|| (context.conversation_key(), attempt.budget)),
             body: Some(context.request.body.clone()),
         }
@@ -57,7 +58,8 @@ impl Receipt {
     fn reserve_for(&self, memory: &Memory, usage: &Usage) {
         if let Some((key, budget)) = self.reserving
             && let Some(reply) = usage.completion
-            && let Some(reply_need) = budget.need_after(reply, self.sent.allowance)
+            && let prompt = usage.prompt.unwrap_or(0)
+            && let Some(reply_need) = budget.need_after(prompt, reply, self.sent.allowance)
             && let Some(conversation) = memory.conversations.get(key)
         {
             memory.conversations.insert(

@@ -1,6 +1,6 @@
 //! Learns from a refusal and prepares a request that avoids it.
 
-use super::attempt::{Attempt, Beliefs};
+use super::attempt::{Attempt, Beliefs, MAX_RESENDS};
 use super::context::Context;
 use super::receipt::Receipt;
 use crate::edit;
@@ -8,11 +8,9 @@ use crate::learn::{self, Sample};
 use crate::overflow::{Cause, Overflow, Refusal};
 use crate::plan;
 use crate::store::Ceiling;
-use crate::types::budget::Window;
+use crate::types::budget::{Source, Window};
 use crate::types::event::{Event, OverflowKind};
 use crate::types::usage::Usage;
-
-const MAX_RESENDS: u32 = 3;
 
 /// Without exact figures, a resend is worth making only at this share of the last size or less.
 const CLEARLY_SMALLER: f64 = 0.97;
@@ -62,6 +60,8 @@ pub(super) fn after(
             refused.overflowed(overflow, beliefs, may_resend, &mut recovery)
         }
         Cause::TooLarge => refused.in_fewer_bytes(beliefs),
+        Cause::TooMuchMedia { most } => refused.with_less_media(beliefs, *most),
+        Cause::TooMuchText { excess } => refused.with_less_text(beliefs, *excess),
         Cause::UsageOption => refused.without_asking(beliefs),
         Cause::SignedReasoning => refused.replanned(beliefs, true),
         Cause::MissingReasoning => refused.replanned(beliefs, false),
@@ -99,11 +99,43 @@ impl Refused<'_> {
         if size(&next) > limit {
             // There were too few images to take out, so this conversation gets a smaller window.
             let prompt = next.sent.mean * limit as f64 / size(&next) as f64;
-            let tokens = (prompt as u32).saturating_add(next.budget.reserve.min(prompt as u32 / 7));
-            beliefs.ceiling = Some(Ceiling { tokens: tokens.max(1), expires: context.expiry() });
+            beliefs.ceiling = Some(self.ceiling_for(prompt));
             next = Attempt::new(context, beliefs, Some(&next.chosen));
         }
         (size(&next) <= limit).then_some(next)
+    }
+
+    /// The `most` that the error states may count pages too, so it is believed only if it explains the
+    /// refusal. Otherwise each resend takes out more, and the last all but those that are needed now.
+    fn with_less_media(&self, mut beliefs: Beliefs, most: Option<u32>) -> Option<Attempt> {
+        let Self { context, attempt: last } = self;
+        let count =
+            |it: &Attempt| plan::media_sent(&context.request, it.sent_plan(context)).count();
+        let refused = count(last) as u32;
+        let stated = most.filter(|&most| most < refused);
+        let guesses = [refused.checked_sub(1)?, refused / 2, 0];
+        beliefs.max_media = stated.or(beliefs.max_media).or(Some(u32::MAX));
+        beliefs.media_trial = stated.or(guesses.get(last.beliefs.resends as usize).copied());
+        let next = Attempt::new(context, beliefs, Some(&last.chosen));
+        (count(&next) < count(last)).then_some(next)
+    }
+
+    /// A limit on messages or on characters says nothing of the window, so it binds this conversation alone.
+    fn with_less_text(&self, mut beliefs: Beliefs, excess: Option<(u32, u32)>) -> Option<Attempt> {
+        let Self { context, attempt: last } = self;
+        let stated = excess.map_or(1.0, |(most, found)| f64::from(most) / f64::from(found));
+        let prompt = stated * BACK_OFF.get(last.beliefs.resends as usize)? * last.sent.mean;
+        beliefs.ceiling = Some(self.ceiling_for(prompt));
+        beliefs.has_overflowed = true;
+        let next = Attempt::new(context, beliefs, Some(&last.chosen));
+        (next.sent.mean < CLEARLY_SMALLER * last.sent.mean).then_some(next)
+    }
+
+    /// The window that leaves a prompt this many tokens.
+    fn ceiling_for(&self, prompt: f64) -> Ceiling {
+        let reserve = self.attempt.budget.reserve.min(prompt as u32 / 7);
+        let tokens = (prompt as u32).saturating_add(reserve).max(1);
+        Ceiling { tokens, expires: self.context.expiry() }
     }
 
     fn without_asking(&self, mut beliefs: Beliefs) -> Option<Attempt> {
@@ -238,9 +270,14 @@ impl Refused<'_> {
             let tokens = (tokens as u32).min(beliefs.ceiling.map_or(u32::MAX, |it| it.tokens));
             beliefs.ceiling = Some(Ceiling { tokens: tokens.max(1), expires });
         };
+        // A request that was sent although the known window might not hold it shows no smaller one.
+        let was_expected = last.budget.source != Source::Fallback
+            && count.is_none()
+            && last.sent.upper(context.policy.margin) + f64::from(checked(last.allowance))
+                > f64::from(last.budget.window);
         let counted_along = if overflow.is_tier { last.allowance } else { 0 };
         match (limit, overflow.guess.map(|guess| guess.saturating_sub(counted_along))) {
-            (None, _) if !overflow.is_shared_cache => {
+            (None, _) if !overflow.is_shared_cache && !was_expected => {
                 let guess = beliefs.evidence.guess_below(refused, round);
                 if has_unmeasured_media {
                     lower_ceiling(&mut beliefs, guess.into());

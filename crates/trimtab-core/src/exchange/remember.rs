@@ -42,11 +42,18 @@ pub(super) fn delivery(context: &Context, attempt: &Attempt) -> Delivery {
     let callers =
         is_usual.then(|| receipt.account.lock().last_budget.replace(attempt.budget)).flatten();
     let conversations = context.earlier.as_ref().map(|(_, it)| it.budget);
-    let news =
-        receipt.model.lock().announcer.weigh(attempt.budget, conversations, callers, context.now);
+    let (budget, allowance) = (attempt.budget, attempt.lowered_allowance);
+    let starts_lowering = allowance.is_some() && !context.has_lowered_allowance();
+    let news = receipt.model.lock().announcer.weigh(
+        budget,
+        conversations,
+        callers,
+        starts_lowering,
+        context.now,
+    );
     let mut events = Vec::new();
     if let News::Announce { previous_budget } = news {
-        events.push(Event::Budget { budget: attempt.budget, previous_budget });
+        events.push(Event::Budget { budget, previous_budget, allowance });
     }
     events.extend(attempt.has_moved(context).then(|| trim_event(context, attempt)));
     remember(context, attempt);
@@ -85,6 +92,7 @@ fn trim_event(context: &Context, attempt: &Attempt) -> Event {
         clipped_tokens: plan.tokens.clipped,
         notes: attempt.sent_plan(context).notes_tokens(),
         recalled: attempt.sent_plan(context).recalled_tokens(),
+        allowance: attempt.lowered_allowance,
     }
 }
 
@@ -117,6 +125,8 @@ fn remember(context: &Context, attempt: &Attempt) {
         clipped_steps: attempt.clipped_steps(context),
         ceiling: attempt.beliefs.ceiling,
         reply_need: context.reply_need(),
+        lowers_allowance: attempt.lowered_allowance.is_some() || context.has_lowered_allowance(),
+        max_media: attempt.beliefs.max_media,
     };
     memory.conversations.insert(key, conversation, attempt.is_returning(context));
 }

@@ -18,7 +18,7 @@ pub(crate) const MIN_LIMIT: u32 = 32;
 static PATTERNS: LazyLock<Vec<(Meaning, Regex)>> = LazyLock::new(|| {
     const NUMBER: &str = r"\d+(?:,\d{3})*";
     let compile = |&(meaning, pattern): &(Meaning, &str)| {
-        let figures = ["window", "input", "prompt", "guess", "tools"];
+        let figures = ["window", "input", "prompt", "guess", "tools", "most", "found"];
         let pattern = figures.iter().fold(pattern.replace("{n}", NUMBER), |pattern, name| {
             pattern.replace(&format!("{{{name}}}"), &format!("(?<{name}>{NUMBER})"))
         });
@@ -36,6 +36,14 @@ pub(crate) enum Cause {
     Overflow(Overflow),
     /// The body has more bytes than the upstream takes.
     TooLarge,
+    /// It has too many attachments, or one that is too large. The error may say how many are allowed.
+    TooMuchMedia {
+        most: Option<u32>,
+    },
+    /// It has too many messages or characters. The error may give the most that is allowed, and what it found.
+    TooMuchText {
+        excess: Option<(u32, u32)>,
+    },
     /// The upstream does not take the option that asks a stream for usage.
     UsageOption,
     /// Reasoning is signed over messages that have since been cut.
@@ -88,16 +96,22 @@ impl Refusal {
             .filter_map(|(meaning, pattern)| Some((*meaning, pattern.captures(&text)?)))
             .collect();
         let means = |wanted| found.iter().any(|(meaning, _)| *meaning == wanted);
+        let number = |name| figure(&found, name).map(|(number, _)| number);
         let cause = if let Some(overflow) = beyond_tier(&found) {
             Cause::Overflow(overflow)
         } else if means(Meaning::LookAlike) || status == 429 {
             return None;
+        } else if means(Meaning::SharedCache) && figures(&found).limit.is_none() {
+            Cause::Overflow(Overflow { is_shared_cache: true, ..Overflow::default() })
         } else if means(Meaning::Overflow) {
             Cause::Overflow(figures(&found))
         } else if status == 413 && !means(Meaning::Size) || means(Meaning::TooLarge) {
             Cause::TooLarge
-        } else if means(Meaning::SharedCache) {
-            Cause::Overflow(Overflow { is_shared_cache: true, ..Overflow::default() })
+        } else if means(Meaning::TooMuchMedia) {
+            Cause::TooMuchMedia { most: number("most") }
+        } else if means(Meaning::TooMuchText) {
+            let excess = number("most").zip(number("found"));
+            Cause::TooMuchText { excess: excess.filter(|(most, found)| most < found) }
         } else if means(Meaning::SignedReasoning) {
             Cause::SignedReasoning
         } else if means(Meaning::MissingReasoning) {
@@ -136,13 +150,16 @@ fn beyond_tier(found: &[(Meaning, Captures)]) -> Option<Overflow> {
     (overflow.guess? > overflow.limit?).then_some(overflow)
 }
 
+/// The first figure of this name, and the words that state it.
+fn figure<'a>(found: &[(Meaning, Captures<'a>)], name: &str) -> Option<(u32, &'a str)> {
+    found.iter().find_map(|(_, captures)| {
+        let number = captures.name(name)?.as_str().replace(',', "").parse::<u32>().ok()?;
+        Some((number, captures.get(0)?.as_str()))
+    })
+}
+
 fn figures(found: &[(Meaning, Captures)]) -> Overflow {
-    let figure = |name: &str| {
-        found.iter().find_map(|(_, captures)| {
-            let number = captures.name(name)?.as_str().replace(',', "").parse::<u32>().ok()?;
-            Some((number, captures.get(0)?.as_str()))
-        })
-    };
+    let figure = |name| figure(found, name);
     let number = |name| figure(name).map(|(number, _)| number);
     let limit = figure("input").or(figure("window")).filter(|&(limit, _)| limit >= MIN_LIMIT);
     Overflow {

@@ -7,6 +7,7 @@
 //! - `{input}`: a limit on the prompt alone
 //! - `{prompt}`: the prompt's exact size, without the output allowance
 //! - `{guess}`: the upstream's own estimate of that size; `{tools}` is added to it
+//! - `{most}`, `{found}`: a limit on something other than tokens, and how much of that the request has
 //! - `{n}`: a number that is of no use
 
 #[derive(Clone, Copy, PartialEq)]
@@ -20,6 +21,10 @@ pub(super) enum Meaning {
     BeyondTier,
     /// The body has too many bytes.
     TooLarge,
+    /// There are too many attachments, or one is too large.
+    TooMuchMedia,
+    /// There are too many messages or characters.
+    TooMuchText,
     /// Supplies figures, but is no sign of an overflow by itself.
     Figures,
     UsageOption,
@@ -39,7 +44,35 @@ pub(super) const WORDINGS: &[(Meaning, &str)] = &[
         r"(?:tokens per min\w*|\bI?TPM\b)\W+(?:\(?I?TPM\W+)?limit:? {window},? requested:? {guess}",
     ),
     (LookAlike, r"rate.?limit|throttl|quota|tokens per (min|hour|day)|\bTP[MD]\b|credits"),
-    (LookAlike, r"string too long|array too long|text bytes|too many images"),
+    (LookAlike, r"invalid '(tools|functions|metadata|stop)\b"),
+    (
+        TooMuchMedia,
+        r"too (?:many|much) (?:\w+ )?(?:media|images|documents|files|attachments|pages|videos)",
+    ),
+    (
+        TooMuchMedia,
+        r"(?:at most|more than|up to|max(?:imum)?(?: of)?|limit of) (?:{most}|one) (?:\w+ )?(?:image|document|file|attachment|page|video|audio)",
+    ),
+    (
+        TooMuchMedia,
+        r"\b(?:image|pdf|document|file|attachment|video|audio|media)s?\b.{0,60}(?:exceed|too (?:large|big|long))",
+    ),
+    (
+        TooMuchMedia,
+        r"(?:exceed\w*|maximum|max) .{0,40}number of (?:\w+ )?(?:images|documents|files|pages)",
+    ),
+    (
+        TooMuchText,
+        r"(?:string|array) too long|too many (?:\w+ ){0,2}(?:bytes|characters|messages|items|blocks)",
+    ),
+    (
+        TooMuchText,
+        r"\b(?:messages|input|content)\b.{0,60}(?:at most|more than|maximum of|limit of) {most} (?:items|messages|characters|blocks)",
+    ),
+    (TooMuchText, r"number of (?:messages|characters) .{0,40}exceed"),
+    (Figures, r"maximum length {most}, but got an? \w+ with length {found}"),
+    (Figures, r"(?:{found}|\w) > {most}"),
+    (Figures, r"max(?:imum)?(?: allowed)?(?: is|:) {most}"),
     (TooLarge, r"request_too_large|(entity|payload|body) (is )?too large|to buffer the request"),
     (UsageOption, r"stream_?options|include_usage"),
     (SignedReasoning, r"bound to a different conversation|invalid .?signature.? in .?thinking"),

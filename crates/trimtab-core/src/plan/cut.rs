@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::classify::History;
 use super::entry::{Entry, Priority};
 use super::fold;
-use super::planner::{Candidate, Planner, UserText};
+use super::planner::{Candidate, Planner, Risk, UserText};
 use super::reduce::{Limits, reduce};
 use crate::base::rates::Vector;
 use crate::base::text::Feature;
@@ -70,9 +70,14 @@ fn reduce_and_note(planner: &Planner, from: Candidate, before: &Vector) -> Candi
             UserText::Forward => None,
             // The user's own words are clipped when they are too long, not when they merely might be.
             UserText::Clip => Some((room, clipped * ceiling)),
-            UserText::ClipBeyond(window) => Some((f64::from(window) - fixed, clipped * room)),
+            UserText::ClipBeyond(tokens) => {
+                let doubt = estimate.mean / estimate.at_least().max(1.0);
+                // A wide margin leaves no room for passages.
+                let share = if ceiling > BESIDE_PASSAGES * room { clipped } else { CLIPPED };
+                Some((doubt * f64::from(tokens) - fixed, share * room))
+            }
         },
-        may_risk: planner.may_risk && estimator.calibration.is_young(),
+        may_risk: planner.risk == Risk::Margin && estimator.calibration.is_young(),
     };
     let lead = estimator.request.transcript.lead();
     let first_shown = estimator.request.transcript.first_shown();
@@ -118,7 +123,7 @@ fn reduce_and_note(planner: &Planner, from: Candidate, before: &Vector) -> Candi
                 &estimator.request.transcript,
                 &fates,
                 planner.estimator.strips_reasoning,
-                from.plan.images_from(),
+                from.plan.media_from(),
                 folding.clone(),
             );
             plan.tokens.folded = (correction * estimator.saved_by(plan.folding())).round() as u32;
@@ -134,6 +139,12 @@ fn reduce_and_note(planner: &Planner, from: Candidate, before: &Vector) -> Candi
                     && matches!(it.priority, Priority::Opening | Priority::Task)
             });
             plan.has_lost_instructions = classes.loses_instruction(&entries);
+            plan.owes_instructions = from.plan.owes_instructions
+                || entries.iter().any(|it| {
+                    it.role == Role::System
+                        && it.priority >= Priority::InForce
+                        && it.fate == Fate::Dropped
+                });
             plan.revision = if has_moved { 0 } else { from.plan.next_revision() };
             for (at, entry) in entries.iter().enumerate().filter(|(_, it)| it.fate != Fate::Kept) {
                 plan.tokens.add(entry.fate, (price(at, Fate::Kept) - entry.cost).round() as u32);

@@ -13,7 +13,7 @@ mod cut;
 mod depth;
 mod entry;
 mod fold;
-mod images;
+mod media;
 mod planner;
 mod reduce;
 mod reuse;
@@ -21,15 +21,17 @@ mod room;
 
 use std::sync::Arc;
 
-pub(crate) use self::planner::{Candidate, Planner, UserText};
+pub(crate) use self::media::sent as media_sent;
+pub(crate) use self::planner::{Candidate, Planner, Risk, UserText};
 use crate::types::plan::Plan;
 
 /// `last` is the plan of the conversation's previous request.
 pub(crate) fn plan(planner: &Planner, last: Option<&Arc<Plan>>) -> Candidate {
+    let planner = &with_working_room(planner, last);
     let reused = reuse::candidate(planner, last.filter(|_| !planner.is_summary));
     let is_whole = !reused.plan.is_cut() && planner.fits_as_it_is(&reused);
     let chosen = if is_whole { reused } else { room::divide(planner, reused) };
-    let chosen = images::shed(planner, &chosen).unwrap_or(chosen);
+    let chosen = media::shed(planner, &chosen).unwrap_or(chosen);
     let needs_care = planner.estimator.strips_reasoning && !chosen.plan.is_cut();
     match last.filter(|last| needs_care && planner.applies(last)) {
         Some(last) if last.messages.is_empty() && !planner.is_summary => planner.under(last),
@@ -43,5 +45,14 @@ pub(crate) fn plan(planner: &Planner, last: Option<&Arc<Plan>>) -> Candidate {
 
 /// The cuts of `refused` again, after the planner's view of signed reasoning has changed.
 pub(crate) fn replan(planner: &Planner, refused: &Candidate) -> Candidate {
+    let planner = &with_working_room(planner, Some(&refused.plan));
     room::divide(planner, planner.without_recalls(refused))
+}
+
+fn with_working_room<'a>(planner: &Planner<'a>, last: Option<&Arc<Plan>>) -> Planner<'a> {
+    planner.with_working_room(|| {
+        let known = last.filter(|it| planner.applies(it)).and_then(|it| it.shared_folding());
+        let request = planner.estimator.request;
+        known.or_else(|| fold::choose(request, planner.policy, planner.budget).map(Arc::new))
+    })
 }

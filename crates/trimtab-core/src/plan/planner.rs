@@ -10,12 +10,15 @@ use crate::estimate::{Basis, Estimate, Estimator, PRIOR};
 use crate::excerpt::{MIN_TOKENS, recall};
 use crate::types::folding::Folding;
 use crate::types::plan::{Fate, Plan, UNCUT};
-use crate::types::policy::{Mode, Policy};
+use crate::types::policy::{Mode, Oversize, Policy};
 
 /// A plan is tentative if its estimate's deviation is above this share of it.
 const TENTATIVE: f64 = 0.12;
 /// The furthest that a measurement may pull the costs of single messages.
 const MAX_CORRECTION: f64 = 4.0;
+/// A cap leaves no room to speak of below this share of it. The history then gets this many tokens.
+const NO_ROOM: f64 = 0.05;
+const WORKING_ROOM: f64 = 12_000.0;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Planner<'a> {
@@ -29,8 +32,9 @@ pub(crate) struct Planner<'a> {
     pub(crate) user_text: UserText,
     /// The largest body that the upstream is believed to take, in bytes.
     pub(crate) max_size: Option<usize>,
-    /// A refusal could be mended by a resend, so a request that only might not fit can be tried whole.
-    pub(crate) may_risk: bool,
+    /// The most attachments that it is believed to take.
+    pub(crate) max_media: Option<u32>,
+    pub(crate) risk: Risk,
     /// The upstream has lately reported counts that were false.
     pub(crate) is_erratic: bool,
     /// The request asks for a summary, so it is given all that fits.
@@ -42,8 +46,18 @@ pub(crate) struct Planner<'a> {
 pub(crate) enum UserText {
     Forward,
     Clip,
-    /// It may take the reply's reserve too, and is clipped only if this window cannot hold it.
+    /// It may take the reply's reserve too, and is clipped only if it is surely more than this.
     ClipBeyond(u32),
+}
+
+/// Which requests are tried whole although they might not fit, since a resend could recover from a refusal.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Risk {
+    None,
+    /// Those whose size is only a guess.
+    Guesses,
+    /// Those too that fit without their margin.
+    Margin,
 }
 
 /// A plan with its estimates.
@@ -64,10 +78,11 @@ impl Planner<'_> {
         estimate.upper(self.policy.margin) <= f64::from(self.budget)
     }
 
-    /// Whether an uncut request may be sent. Where a refusal could be mended, no conversation is
-    /// first cut for the margin alone.
+    /// Whether an uncut request may be sent.
     pub(super) fn fits_as_it_is(&self, uncut: &Candidate) -> bool {
-        self.fits(uncut.original) || self.may_risk && uncut.original.mean <= f64::from(self.budget)
+        let size = uncut.original;
+        let may_risk = self.risk == Risk::Margin || self.risk == Risk::Guesses && size.is_rough();
+        self.fits(size) || may_risk && size.at_least() <= f64::from(self.budget)
     }
 
     /// An uncut request's size if the counts that are in doubt turn out to be false. One unusually
@@ -92,6 +107,20 @@ impl Planner<'_> {
     /// The budget less tools and the system prompt.
     pub(super) fn room(&self, plan: &Plan) -> f64 {
         f64::from(self.budget) - self.estimator.fixed_cost(plan.folding())
+    }
+
+    /// This planner, or one with room to work in if the system prompt and tools leave none under a
+    /// cap. Cutting all history would not meet that cap either.
+    pub(super) fn with_working_room(&self, folding: impl FnOnce() -> Option<Arc<Folding>>) -> Self {
+        let cap = f64::from(self.budget);
+        let fills_cap = |fixed: f64| fixed > (1.0 - NO_ROOM) * cap;
+        let gives_way = self.is_capped() && self.policy.oversize != Some(Oversize::Reject);
+        if !gives_way || !fills_cap(self.estimator.fixed_cost(None)) {
+            return *self;
+        }
+        let fixed = self.estimator.fixed_cost(folding().as_deref());
+        let lifted = ((fixed + WORKING_ROOM) as u32).min(self.derived_budget);
+        Self { budget: if fills_cap(fixed) { lifted } else { self.budget }, ..*self }
     }
 
     /// Whether the budget is a cap, which says that tokens cost money.
@@ -145,11 +174,11 @@ impl Planner<'_> {
 
     /// The same cuts and notes, with no recalls, and no signed reasoning if the upstream binds that.
     pub(super) fn without_recalls(&self, candidate: &Candidate) -> Candidate {
-        self.with_images_from(candidate, candidate.plan.images_from())
+        self.with_media_from(candidate, candidate.plan.media_from())
     }
 
-    /// Like [`Self::without_recalls`], and without the images before this position.
-    pub(super) fn with_images_from(&self, candidate: &Candidate, images_from: usize) -> Candidate {
+    /// Like [`Self::without_recalls`], and without the attachments before this position.
+    pub(super) fn with_media_from(&self, candidate: &Candidate, media_from: usize) -> Candidate {
         let (transcript, old) = (&self.estimator.request.transcript, &candidate.plan);
         let lead = transcript.lead();
         let fates: Vec<Fate> =
@@ -158,11 +187,12 @@ impl Planner<'_> {
             transcript,
             &fates,
             self.estimator.strips_reasoning,
-            images_from,
+            media_from,
             old.shared_folding(),
         );
         plan.set_additions(old.notes().cloned());
         (plan.tokens, plan.revision) = (old.tokens, old.next_revision());
+        plan.owes_instructions = old.owes_instructions;
         self.finish(candidate, &self.estimator.whole(old), plan)
     }
 

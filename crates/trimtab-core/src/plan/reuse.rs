@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::planner::{Candidate, Planner};
+use super::planner::{Candidate, Planner, Risk};
 use crate::base::hash::join;
 use crate::estimate::{Basis, Estimate};
 use crate::types::plan::{Plan, UNCUT};
@@ -13,7 +13,8 @@ const OUTGROWN: f64 = 1.25;
 /// It need not fit.
 pub(super) fn candidate(planner: &Planner, last: Option<&Arc<Plan>>) -> Candidate {
     let candidate = planner.under(last.filter(|plan| may_reuse(planner, plan)).unwrap_or(&UNCUT));
-    if candidate.plan.images_from() > 0 && planner.max_size.is_some() {
+    let limits_media = planner.max_size.is_some() || planner.max_media.is_some();
+    if candidate.plan.media_from() > 0 && limits_media {
         return candidate;
     }
     if candidate.plan.is_cut() {
@@ -22,7 +23,7 @@ pub(super) fn candidate(planner: &Planner, last: Option<&Arc<Plan>>) -> Candidat
     if planner.fits(candidate.original) {
         return candidate;
     }
-    if planner.may_risk {
+    if planner.risk == Risk::Margin {
         let original = planner.without_doubts(&candidate);
         let basis = Basis { estimate: original, ..candidate.basis.clone() };
         let hoped = Candidate { original, basis, ..candidate.clone() };

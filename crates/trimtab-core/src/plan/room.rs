@@ -39,6 +39,7 @@ pub(super) fn divide(planner: &Planner, reused: Candidate) -> Candidate {
     let misses_tool =
         reused.plan.folding().is_some_and(|it| fold::is_missed(planner.estimator.request, it));
     let fitting = match planner.fits(reused.basis.estimate) {
+        _ if reused.plan.owes_instructions => restore_instructions(planner, reused),
         _ if misses_tool => cut::further(planner, reused),
         true => reconsider(planner, reused),
         false => make_room(planner, reused),
@@ -62,6 +63,13 @@ pub(super) fn divide(planner: &Planner, reused: Candidate) -> Candidate {
     // More has been cut, so more may be worth recalling.
     let Wishes { repeat, recall } = Wishes::of(planner, &roomier);
     Wishes { repeat, recall: recall.or(wishes.recall) }.grant(planner, roomier)
+}
+
+/// Starts over, so that an instruction which had to make way is back as soon as it fits.
+fn restore_instructions(planner: &Planner, reused: Candidate) -> Candidate {
+    let fresh = cut::further(planner, planner.under(&UNCUT));
+    let is_no_better = fresh.plan.owes_instructions && planner.fits(reused.basis.estimate);
+    if is_no_better { reused } else { fresh }
 }
 
 /// Starts over if a measurement shows that a tentative plan leaves most of the budget unused.

@@ -105,6 +105,7 @@ impl Reader {
             Field::Summary => cursor.skip().map(|()| request.asks_summary = true)?,
             Field::Retry => cursor.skip().map(|()| request.is_retry = true)?,
             Field::StreamOptions => request.stream_options = Some(cursor.span()?),
+            Field::Truncate => request.truncate = Some(cursor.span()?),
             Field::Allowance => {
                 let start = cursor.start();
                 if let Some(tokens @ 1..) = cursor.count()?

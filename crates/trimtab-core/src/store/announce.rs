@@ -28,12 +28,14 @@ pub(crate) struct Announcer {
 }
 
 impl Announcer {
-    /// `conversations` and `callers` are the last budgets that each of those ran on.
+    /// `conversations` and `callers` are the last budgets that each of those ran on. A request that
+    /// `starts_lowering` its conversation's output allowance is news even under the same budget.
     pub(crate) fn weigh(
         &mut self,
         budget: Budget,
         conversations: Option<Budget>,
         callers: Option<Budget>,
+        starts_lowering: bool,
         now: u64,
     ) -> News {
         self.lately.retain(|&(_, used)| now < used + LATELY);
@@ -42,10 +44,10 @@ impl Announcer {
         let other_window =
             callers.filter(|it| (it.window, it.source) != (budget.window, budget.source));
         let (previous, is_allowance_only) = match (conversations, other_window) {
-            (Some(last), _) if last == budget => return News::None,
+            (Some(last), _) if last == budget && !starts_lowering => return News::None,
             (Some(last), _) => (Some(last), last.has_basis_of(&budget)),
             (None, Some(last)) => (Some(last), false),
-            (None, None) if was_announced => return News::None,
+            (None, None) if was_announced && !starts_lowering => return News::None,
             (None, None) => (None, has_known_basis),
         };
         if is_allowance_only && !self.has_turn(now) {

@@ -86,6 +86,12 @@ pub(crate) struct Conversation {
     /// The reserve that its replies have shown a need for; 0 if the usual one has done.
     #[serde(default)]
     pub(crate) reply_need: u32,
+    /// An event has told that its output allowance is lowered.
+    #[serde(default)]
+    pub(crate) lowers_allowance: bool,
+    /// Set once it has been refused for its attachments: how many of them a request may have.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) max_media: Option<u32>,
 }
 
 /// How a request was changed, for a retry on another model that must be changed alike.

@@ -14,6 +14,11 @@ const LONG_REPLY: u32 = 4_096;
 /// A need is rounded up to a multiple of this, so that the budget seldom moves.
 const NEED_STEP: u32 = 1_024;
 
+/// Where a client gives no allowance, a reply must use this share of the reserve to raise it.
+const NEARLY_ALL: f64 = 0.75;
+/// A reply that ends within this many tokens of the window's end was cut off by it.
+const FULL_WITHIN: u32 = 16;
+
 pub(crate) fn is_constant(allowance: Option<u32>) -> bool {
     allowance > Some(MAX_MEANT_ALLOWANCE)
 }
@@ -122,7 +127,7 @@ impl Budget {
                 usual.max(need.min(tokens / 2)).min(asked)
             }
             (Some(_), None) => tokens / 4,
-            (None, None) => (tokens / 8).min(MAX_DEFAULT_RESERVE),
+            (None, None) => (tokens / 8).min(MAX_DEFAULT_RESERVE).max(need.min(tokens / 2)),
         };
         let derived_budget = (tokens - reserve).min(input_limit.unwrap_or(u32::MAX));
         let max_prompt_tokens = policy.max_prompt_tokens.map(NonZeroU32::get);
@@ -140,11 +145,16 @@ impl Budget {
         }
     }
 
-    /// The larger reserve, if any, that a reply of so many tokens calls for: twice its length. That
-    /// may pass a quarter of the window only if the reply was cut off, by `allowance` or the window.
-    pub(crate) fn need_after(&self, reply: u32, allowance: u32) -> Option<u32> {
-        let raised =
-            if reply >= allowance { self.reserve.saturating_add(self.reserve / 2) } else { 0 };
+    /// The larger reserve, if any, that a reply of this many tokens calls for: twice its length. That
+    /// may pass a quarter of the window only if the reply was cut off, by the window or by the
+    /// `allowance`, which is 0 where there is none.
+    pub(crate) fn need_after(&self, prompt: u32, reply: u32, allowance: u32) -> Option<u32> {
+        if allowance == 0 && f64::from(reply) < NEARLY_ALL * f64::from(self.reserve) {
+            return None;
+        }
+        let is_cut_off = (1..=reply).contains(&allowance)
+            || prompt.saturating_add(reply).saturating_add(FULL_WITHIN) >= self.window;
+        let raised = if is_cut_off { self.reserve.saturating_mul(3) / 2 } else { 0 };
         let need = reply.saturating_mul(2).checked_next_multiple_of(NEED_STEP)?;
         Some(need.min(raised.max(self.window / 4))).filter(|&need| need > self.reserve)
     }

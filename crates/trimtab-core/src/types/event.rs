@@ -10,7 +10,8 @@ use crate::types::policy::Mode;
 #[serde(tag = "event")]
 #[non_exhaustive]
 pub enum Event {
-    /// A request was delivered under a budget that differs from the last.
+    /// A request was delivered under a budget that differs from the last, or is the first of its
+    /// conversation whose output allowance is lowered.
     #[serde(rename = "context:budget")]
     #[non_exhaustive]
     Budget {
@@ -19,6 +20,8 @@ pub enum Event {
         budget: Budget,
         /// The effective budget before, if there was one.
         previous_budget: Option<u32>,
+        /// The output allowance that was sent, if the request's own had to be lowered.
+        allowance: Option<u32>,
     },
     /// A request was delivered with its cut in a new place.
     #[serde(rename = "context:trim")]
@@ -52,6 +55,8 @@ pub enum Event {
         notes: u32,
         /// Tokens of recalled passages in it.
         recalled: u32,
+        /// The output allowance that was sent, if the request's own had to be lowered.
+        allowance: Option<u32>,
     },
     /// The upstream refused a prompt as too long, or cut it silently.
     #[serde(rename = "context:overflow")]

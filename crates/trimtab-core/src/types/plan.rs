@@ -99,9 +99,9 @@ pub(crate) struct Plan {
     /// Signed reasoning is taken out of the items before this position.
     #[serde(rename = "unsigned")]
     stripped_before: u32,
-    /// Images are taken out of the items before this position.
-    #[serde(default)]
-    images_from: u32,
+    /// Images and other attachments are taken out of the items before this position.
+    #[serde(default, rename = "images_from")]
+    media_from: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     folding: Option<Arc<Folding>>,
     /// The conversation's identity at the cut.
@@ -125,6 +125,9 @@ pub(crate) struct Plan {
     /// How often old recalls have been taken out while the rest of the plan stayed.
     #[serde(default)]
     pub(crate) revision: u32,
+    /// It drops an instruction only to make room for what was needed at the time.
+    #[serde(default)]
+    pub(crate) owes_instructions: bool,
     #[serde(skip)]
     pub(crate) has_cut_opening: bool,
     #[serde(skip)]
@@ -140,11 +143,11 @@ impl Plan {
         transcript: &Transcript,
         fates: &[Fate],
         strips_reasoning: bool,
-        images_from: usize,
+        media_from: usize,
         folding: Option<Arc<Folding>>,
     ) -> Self {
         let lead = transcript.lead();
-        let mut plan = Self { images_from: images_from as u32, folding, ..Self::default() };
+        let mut plan = Self { media_from: media_from as u32, folding, ..Self::default() };
         plan.messages.folded = plan.folding().map_or(0, |it| it.tools.len() as u32);
         let mut start = 0;
         for run in fates.chunk_by(|a, b| a == b) {
@@ -158,10 +161,10 @@ impl Plan {
             }
             start = end;
         }
-        let mut pictured: Vec<usize> = transcript.images().map(|(index, ..)| index).collect();
+        let mut pictured: Vec<usize> = transcript.media().map(|(index, ..)| index).collect();
         pictured.dedup();
         let loses_image = |index: &&usize| {
-            (lead..lead + images_from).contains(index) && fates[**index - lead] == Fate::Kept
+            (lead..lead + media_from).contains(index) && fates[**index - lead] == Fate::Kept
         };
         plan.messages.clipped += pictured.iter().filter(loses_image).count() as u32;
         let last_signed = (0..fates.len()).rfind(|&at| transcript[lead + at].is_signed);
@@ -184,7 +187,7 @@ impl Plan {
             .last()
             .map_or(0, |(range, _)| range.end)
             .max(self.stripped_before)
-            .max(self.images_from)
+            .max(self.media_from)
             .max(self.folding.is_some().into()) as usize
     }
 
@@ -200,8 +203,8 @@ impl Plan {
         self.stripped_before as usize
     }
 
-    pub(crate) fn images_from(&self) -> usize {
-        self.images_from as usize
+    pub(crate) fn media_from(&self) -> usize {
+        self.media_from as usize
     }
 
     pub(crate) fn identity(&self) -> u64 {
@@ -301,6 +304,12 @@ impl Plan {
         self.stretches(lead, indexes).flat_map(|(range, fate)| range.map(move |at| (at, fate)))
     }
 
+    pub(crate) fn fate(&self, lead: usize, index: usize) -> Fate {
+        let run = self.runs.partition_point(|(range, _)| lead + range.end as usize <= index);
+        let run = self.runs.get(run).filter(|(range, _)| lead + range.start as usize <= index);
+        run.map_or(Fate::Kept, |&(_, fate)| fate)
+    }
+
     /// Whether the plan was made for this conversation and leaves this request of it valid. A
     /// branch can make an edited message the newest one, or continue a turn that was dropped.
     pub(crate) fn applies_to(&self, transcript: &Transcript, may_clip_user: bool) -> bool {
@@ -309,12 +318,8 @@ impl Plan {
         if cut == lead || cut > len || transcript.identity(cut) != self.identity() {
             return false;
         }
-        let fate_of = |index: usize| {
-            let run = self.runs.partition_point(|(range, _)| lead + range.end as usize <= index);
-            let run = self.runs.get(run).filter(|(range, _)| lead + range.start as usize <= index);
-            run.map_or(Fate::Kept, |&(_, fate)| fate)
-        };
-        let keeps_ending = lead + self.images_from() <= transcript.ending()
+        let fate_of = |index: usize| self.fate(lead, index);
+        let keeps_ending = lead + self.media_from() <= transcript.ending()
             && (transcript.ending()..cut)
                 .all(|at| matches!(fate_of(at), Fate::Kept | Fate::Clipped(_)));
         let keeps_question = transcript.newest_user().is_none_or(|index| match fate_of(index) {

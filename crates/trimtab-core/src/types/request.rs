@@ -50,6 +50,8 @@ pub struct Request {
     /// Figures that must stay under the allowance, such as a budget for thinking.
     pub(crate) bound: Vec<(u32, Span)>,
     pub(crate) stream_options: Option<Span>,
+    /// The flag that lets the server truncate the prompt.
+    pub(crate) truncate: Option<Span>,
     /// The server will add search results to the prompt.
     pub(crate) searches: bool,
     /// The turn in progress is invalid without the reasoning that it opened with.

@@ -120,6 +120,11 @@ impl<'a> MessageBuilder<'a> {
         self.drafts.landmarks.push(landmark);
     }
 
+    /// Notes that the message, which stands at `start`, is shown only until the user's next.
+    pub(super) fn lapses(&mut self, start: usize) {
+        self.drafts.landmarks.insert(0, Landmark::Lapsing((start - self.list_start) as u32));
+    }
+
     /// Reads a block of reasoning. Unlike a message's own fields, several of them add up.
     pub(super) fn thought(&mut self, cursor: &mut Cursor) -> Result<()> {
         let (start, is_text) = (cursor.start(), cursor.peek() == b'"');

@@ -11,13 +11,15 @@ use crate::types::transcript::{Call, Draft, Landmark, Nature, Place, Role, TextK
 /// A shorter string in a field of unknown meaning is a name or a setting, and no prose.
 const MIN_LOOSE_TEXT: usize = 128;
 
-/// A smaller part holds an image's address, and not its data.
-const MIN_IMAGE: usize = 1_024;
-/// What takes the place of an image that is taken out. A screenshot has to stay one, so it is a single pixel.
+/// What takes the place of an attachment that is taken out. A screenshot has to stay one, so it is a single pixel.
 const NO_IMAGE: &str =
     r#"{"type":"text","text":"[Old image removed to fit the size limit of requests]"}"#;
 const NO_INPUT_IMAGE: &str =
     r#"{"type":"input_text","text":"[Old image removed to fit the size limit of requests]"}"#;
+const NO_FILE: &str =
+    r#"{"type":"text","text":"[Old attachment removed to fit the size limit of requests]"}"#;
+const NO_INPUT_FILE: &str =
+    r#"{"type":"input_text","text":"[Old attachment removed to fit the size limit of requests]"}"#;
 const NO_SCREENSHOT: &str = r#"{"type":"computer_screenshot","image_url":"data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg=="}"#;
 
 /// What a part's keys have shown it to be.
@@ -189,7 +191,8 @@ impl MessageBuilder<'_> {
         if cursor.peek() != b'{' {
             return self.loose(cursor).map(|()| part);
         }
-        let (start, mark) = (cursor.position(), self.mark());
+        let (start, mark, opaque) =
+            (cursor.position(), self.mark(), self.draft.counts[Feature::Opaque]);
         cursor.object(|cursor, key| {
             part.is_type_first |= part.keys == 0 && key == b"type";
             part.keys += 1;
@@ -206,17 +209,18 @@ impl MessageBuilder<'_> {
                 self.landmark(Landmark::ToolReference(place.start, part.call.tool));
             }
             b"document" | b"search_result" => self.landmark(Landmark::Source(place.start)),
-            b"image" | b"image_url" if place.len() >= MIN_IMAGE => {
-                self.landmark(Landmark::Image(place, NO_IMAGE))
-            }
-            b"input_image" if place.len() >= MIN_IMAGE => {
-                self.landmark(Landmark::Image(place, NO_INPUT_IMAGE))
-            }
-            b"computer_screenshot" if place.len() >= MIN_IMAGE => {
-                self.landmark(Landmark::Image(place, NO_SCREENSHOT))
-            }
             _ => {}
         }
+        let is_opaque = self.draft.counts[Feature::Opaque] > opaque;
+        let stand_in = match part.kind {
+            b"image" | b"image_url" => Some(NO_IMAGE),
+            b"input_image" => Some(NO_INPUT_IMAGE),
+            b"computer_screenshot" => Some(NO_SCREENSHOT),
+            b"document" | b"file" | b"audio_url" | b"video_url" if is_opaque => Some(NO_FILE),
+            b"input_file" => Some(NO_INPUT_FILE),
+            _ => None,
+        };
+        stand_in.into_iter().for_each(|it| self.landmark(Landmark::Media(place.clone(), it)));
         self.draft.is_signed |= part.kind == b"redacted_thinking";
         if !part.image_url.is_empty() {
             self.identify(part.image_url);

@@ -129,6 +129,8 @@ pub(crate) enum Field {
     NoCalls,
     /// The window that the server is to run with.
     Window,
+    /// Whether the server may truncate the prompt.
+    Truncate,
     /// An object whose members mean what this function says.
     Group(fn(&[u8]) -> Field),
     Other,
@@ -194,6 +196,11 @@ pub(crate) trait Wire: Sync {
 
     /// The patch that makes a stream report usage, unless it would anyway.
     fn ask_for_usage(&self, _request: &Request) -> Option<Patch> {
+        None
+    }
+
+    /// The patch that makes a server refuse a prompt which it would otherwise truncate in silence.
+    fn ask_for_refusal(&self, _request: &Request) -> Option<Patch> {
         None
     }
 

@@ -37,6 +37,7 @@ struct Wire<'a> {
     #[serde(alias = "max_output_tokens")]
     max_completion_tokens: Option<u32>,
     stream: Option<bool>,
+    truncate: Option<bool>,
     stream_options: Option<Value>,
 }
 
@@ -94,6 +95,7 @@ impl Counter {
             blocks,
             fixed_hash: hash(&system) ^ hash(tools),
             window: option("num_ctx"),
+            may_truncate: wire.truncate != Some(false),
             fixed_tokens: PER_REQUEST + tool_tokens + instructions,
             fixed_characters: tools.len(),
             tools: names,

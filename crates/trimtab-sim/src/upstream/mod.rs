@@ -236,6 +236,10 @@ fn answer(
         return refuse(why);
     }
     let (window, allowance) = (behaviour.window, prompt.allowance);
+    if prompt.api == Api::Ollama && !prompt.may_truncate && tokens > window {
+        let refusal = json!({"error": "the input length exceeds the context length"});
+        return (http::json(400, &refusal), false);
+    }
     let total = tokens.saturating_add(allowance);
     if total > window && behaviour.overflow != Overflow::Truncate {
         let message = match behaviour.overflow {

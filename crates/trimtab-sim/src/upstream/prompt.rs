@@ -82,6 +82,8 @@ pub struct Prompt {
     pub allowance: u32,
     /// The window that it asks for.
     pub window: Option<u32>,
+    /// Unless it forbids that, Ollama truncates it to fit.
+    pub may_truncate: bool,
     pub is_stream: bool,
     pub wants_usage: bool,
 }

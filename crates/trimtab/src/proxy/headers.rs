@@ -30,6 +30,7 @@ names! {
     NOTES = "notes";
     RECALLED = "recalled";
     RETRIES = "retries";
+    ALLOWANCE = "allowance";
     CONVERSATION = "conversation";
 }
 
@@ -130,7 +131,8 @@ pub(super) fn report(headers: &mut HeaderMap, id: RequestId, exchange: &Exchange
     let hex = |digits: [u8; 16]| {
         HeaderValue::from_bytes(&digits).expect("hex digits are valid in a header")
     };
-    headers.reserve(13);
+    headers.reserve(14);
+    headers.extend(exchange.lowered_allowance().map(|tokens| (ALLOWANCE.clone(), tokens.into())));
     headers.insert(&REQUEST_ID, hex(id.digits()));
     headers.insert(&CONVERSATION, hex(hex_digits(exchange.conversation())));
     headers.insert(&BUDGET_SOURCE, HeaderValue::from_static(budget.source.label()));

@@ -55,6 +55,7 @@ families! {
     folded_tokens: IntCounterVec = "folded_tokens_total" ["upstream", "model"] "Estimated tokens that folding tools left out of requests.";
     notes_tokens: IntCounterVec = "notes_tokens_total" ["upstream", "model"] "Estimated tokens of notes in the requests that were sent.";
     recalled_tokens: IntCounterVec = "recalled_tokens_total" ["upstream", "model"] "Estimated tokens of recalled passages in the requests that were sent.";
+    lowered_allowances: IntCounterVec = "lowered_allowances_total" ["upstream", "model"] "Requests that were sent with a lower output allowance than they asked for.";
     plans: IntCounterVec = "plans_total" ["upstream", "model", "cut"] "Trimmed requests, by whether the cut moved or was reused.";
     prompt_tokens: IntCounterVec = "prompt_tokens_total" ["upstream", "model", "client"] "Prompt tokens, as the upstream reports them.";
     cached_tokens: IntCounterVec = "cached_tokens_total" ["upstream", "model", "client"] "Prompt tokens that the upstream reports as cached.";

@@ -40,15 +40,18 @@ impl Notice {
             };
         }
         match event {
-            Event::Budget { budget, .. } => line!(
+            Event::Budget { budget, allowance, .. } => line!(
                 info,
                 "context:budget",
-                "the budget is {} tokens: a window of {} ({}) less {} for the reply{}",
+                "the budget is {} tokens: a window of {} ({}) less {} for the reply{}{}",
                 budget.effective_budget,
                 budget.window,
                 budget.source.label(),
                 budget.reserve,
                 if budget.capped { ", capped" } else { "" },
+                allowance
+                    .map(|it| format!("; the output allowance is lowered to {it}"))
+                    .unwrap_or_default(),
             ),
             Event::Trim {
                 mode,

@@ -39,6 +39,7 @@ struct Fitting {
     folded_tokens: IntCounter,
     notes_tokens: IntCounter,
     recalled_tokens: IntCounter,
+    lowered_allowances: IntCounter,
     plans: [IntCounter; 2],
     overflows: [IntCounter; 2],
 
@@ -120,6 +121,7 @@ impl Series {
             .budget_used
             .observe(f64::from(exchange.estimate()) / f64::from(budget.effective_budget.max(1)));
         fitting.budget_changes.inc_by(has_new_budget.into());
+        fitting.lowered_allowances.inc_by(exchange.lowered_allowance().is_some().into());
         if !exchange.cuts().is_empty() {
             fitting.plans[usize::from(exchange.has_moved())].inc();
         }
@@ -226,6 +228,7 @@ impl Series {
                 folded_tools: families.folded_tools.with_label_values(&labels),
                 folded_tokens: families.folded_tokens.with_label_values(&labels),
                 notes_tokens: families.notes_tokens.with_label_values(&labels),
+                lowered_allowances: families.lowered_allowances.with_label_values(&labels),
                 recalled_tokens: families.recalled_tokens.with_label_values(&labels),
                 plans: counters(&families.plans, names, ["reused", "moved"]),
                 overflows: counters(&families.overflows, names, ["recovered", "unrecovered"]),

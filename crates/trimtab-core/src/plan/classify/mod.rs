@@ -17,8 +17,9 @@ type Rule = fn(&History) -> Vec<usize>;
 /// Each rule with the priority that it gives, and the share of the room that it may claim. What a
 /// rule finds beyond its share is ordinary history, so that no kind of item can starve the rest.
 /// An item that several rules claim has the highest of their priorities.
-const RULES: [(Rule, Priority, f64); 10] = [
+const RULES: [(Rule, Priority, f64); 11] = [
     (needed_now, Priority::Needed, f64::INFINITY),
+    (brief_instructions, Priority::Needed, f64::INFINITY),
     (instructions, Priority::InForce, f64::INFINITY),
     (open_calls, Priority::InForce, 0.5),
     (first_thought, Priority::InForce, f64::INFINITY),
@@ -33,6 +34,8 @@ const RULES: [(Rule, Priority, f64); 10] = [
 /// Once instructions take this share of the room, the oldest may go, down to the second share.
 const CROWDED: f64 = 0.75;
 const THINNED: f64 = 0.5;
+/// Instructions of up to this many tokens in all are less than any margin, so dropping them gains nothing.
+const BRIEF: f64 = 200.0;
 /// The share of the room that cited sources may take.
 const SOURCES: f64 = 0.6;
 /// A marker in place of a result of fewer tokens would save next to nothing.
@@ -199,11 +202,22 @@ fn instructions(history: &History) -> Vec<usize> {
     all
 }
 
-/// Without the system messages that a later one repeats word for word, as reminders do.
+/// The newest instructions, as far as they cost next to nothing. One may end what the system prompt orders.
+fn brief_instructions(history: &History) -> Vec<usize> {
+    let mut left = BRIEF;
+    let is_brief = |&at: &usize| {
+        left -= history.cost_of_keeping(at);
+        left >= 0.0
+    };
+    instructions(history).into_iter().take_while(is_brief).collect()
+}
+
+/// Without the system messages that have lapsed, or that a later one repeats word for word, as reminders do.
 fn distinct_instructions(history: &History) -> Vec<usize> {
-    let mut said = HashSet::default();
+    let (transcript, mut said) = (history.transcript(), HashSet::default());
     let is_instruction = |&(at, item): &(usize, &Item)| match (item.nature, item.role) {
         (Nature::Setting, _) => true,
+        (_, Role::System) if transcript.has_lapsed(transcript.lead() + at) => false,
         (Nature::Plain, Role::System) => said.insert(Vec::from_iter(history.texts(at))),
         _ => false,
     };

@@ -125,8 +125,8 @@ pub(crate) struct Drafts {
 pub(crate) enum Landmark {
     /// The value of a mark that asks for all before it to be cached, and the mark's key.
     CacheMark(Place, &'static str),
-    /// A part that holds an image's data, and the JSON that could take its place.
-    Image(Place, &'static str),
+    /// A part that holds an image or another attachment, and the JSON that could take its place.
+    Media(Place, &'static str),
     /// A document or search result at this offset, which replies cite by its position among all.
     Source(u32),
     /// A list of such citations.
@@ -137,17 +137,20 @@ pub(crate) enum Landmark {
     Summary(u32),
     /// An item at this offset asks for a summary.
     SummaryRequest(u32),
+    /// A system message at this offset is shown only until the next message in the user's role.
+    Lapsing(u32),
 }
 
 impl Landmark {
     pub(crate) fn start(&self) -> u32 {
         match self {
-            Self::CacheMark(place, _) | Self::Image(place, _) | Self::Citations(place) => {
+            Self::CacheMark(place, _) | Self::Media(place, _) | Self::Citations(place) => {
                 place.start
             }
             Self::Source(start)
             | Self::ToolReference(start, _)
             | Self::Summary(start)
+            | Self::Lapsing(start)
             | Self::SummaryRequest(start) => *start,
         }
     }

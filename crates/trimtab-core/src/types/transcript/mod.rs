@@ -74,12 +74,27 @@ impl Transcript {
             as usize
     }
 
-    /// Each part that holds an image's data, with its item's index and what could take its place.
-    pub(crate) fn images(&self) -> impl Iterator<Item = (usize, &Place, &'static str)> {
+    /// Each attachment, with its item's index and what could take its place.
+    pub(crate) fn media(&self) -> impl Iterator<Item = (usize, &Place, &'static str)> {
         self.landmarks.iter().filter_map(|landmark| match landmark {
-            Landmark::Image(place, text) => Some((self.item_at(landmark), place, *text)),
+            Landmark::Media(place, text) => Some((self.item_at(landmark), place, *text)),
             _ => None,
         })
+    }
+
+    /// The system messages that are no longer shown in a request of the first `length` items.
+    pub(crate) fn lapsed(&self, length: usize) -> impl Iterator<Item = usize> {
+        let is_users = |item: &Item| matches!(item.role, Role::User | Role::Tool);
+        let newest = self.items[..length].iter().rposition(is_users).unwrap_or(0);
+        let lapsing = self.landmarks.iter().filter(|it| matches!(it, Landmark::Lapsing(_)));
+        lapsing.map(|it| self.item_at(it)).take_while(move |&index| index < newest)
+    }
+
+    pub(crate) fn has_lapsed(&self, index: usize) -> bool {
+        let start = self.message_of(&self[index]).place.start;
+        let own = &self.landmarks[self.landmarks.partition_point(|it| it.start() < start)..];
+        own.first() == Some(&Landmark::Lapsing(start))
+            && self.items[index..].iter().any(|it| matches!(it.role, Role::User | Role::Tool))
     }
 
     /// The first item that the model sees of the history. A summary hides all before it.

@@ -79,12 +79,14 @@ impl Wire for Messages {
 
     fn message(&self, cursor: &mut Cursor, mut message: MessageBuilder) -> Result<()> {
         let (mut role, mut has_content): (&[u8], bool) = (b"", false);
+        let (start, mut lapses) = (cursor.start(), false);
         cursor.object(|cursor, key| match key {
             b"role" => cursor.word().map(|name| role = name),
             b"content" if std::mem::replace(&mut has_content, true) => {
                 Err(Unreadable::RepeatedField)
             }
             b"content" => message.content(cursor),
+            b"clear_at" => cursor.word().map(|when| lapses = when == b"next_user_message"),
             b"output_config" if cursor.clone().is_set()? => {
                 message.draft.nature = Nature::Setting;
                 cursor.raw().map(|setting| message.identify(setting))
@@ -92,6 +94,9 @@ impl Wire for Messages {
             _ => cursor.skip(),
         })?;
         let role = vocabulary::role(role).unwrap_or(Role::System);
+        if lapses && role == Role::System {
+            message.lapses(start);
+        }
         message.draft.counts[Feature::Messages] = 1;
         message.finish(role, if role == Role::System { Tie::BeforeReply } else { Tie::None });
         Ok(())

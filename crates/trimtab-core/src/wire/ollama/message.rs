@@ -17,7 +17,7 @@ pub(super) fn read(cursor: &mut Cursor, mut message: MessageBuilder) -> Result<(
         b"images" if cursor.clone().is_set()? => {
             let start = cursor.start();
             cursor.elements(|cursor| cursor.word().map(|it| image(&mut message, it)))?;
-            message.landmark(Landmark::Image(message.place(start..cursor.position()), "[]"));
+            message.landmark(Landmark::Media(message.place(start..cursor.position()), "[]"));
             Ok(())
         }
         b"tool_calls" => cursor.elements(|cursor| {

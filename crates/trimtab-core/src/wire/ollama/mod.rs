@@ -10,6 +10,8 @@ use serde_json::json;
 
 use super::{Field, Framing, MessageBuilder, Sign, Wire};
 use crate::base::json::{Cursor, Result};
+use crate::base::patch::Patch;
+use crate::types::request::Request;
 use crate::types::usage::Usage;
 
 static ENDINGS: LazyLock<[Finder; 2]> =
@@ -47,6 +49,7 @@ impl Wire for Ollama {
             b"messages" => Field::Items,
             b"tools" => Field::Tools,
             b"stream" => Field::Stream,
+            b"truncate" => Field::Truncate,
             b"think" => Field::Switch,
             b"options" if value.peek() == b'{' => Field::Group(|key| match key {
                 b"num_ctx" => Field::Window,
@@ -59,6 +62,13 @@ impl Wire for Ollama {
 
     fn message(&self, cursor: &mut Cursor, message: MessageBuilder) -> Result<()> {
         message::read(cursor, message)
+    }
+
+    fn ask_for_refusal(&self, request: &Request) -> Option<Patch> {
+        Some(match request.truncate.clone() {
+            Some(flag) => Patch::new(flag, "false"),
+            None => Patch::new(request.end..request.end, r#","truncate":false"#),
+        })
     }
 
     fn streams_by_default(&self) -> bool {
