@@ -87,7 +87,7 @@ fn a_reply_gets_all_that_the_true_prompt_leaves() {
         let bench = Bench::new(WINDOW);
         let sent = bench.exchange(body.to_string(), checking(false));
         assert!(
-            sent.sample.is_some() && sent.prompt.allowance > 8_192,
+            sent.sample.is_some() && sent.prompt.allowance > 16_000,
             "{}",
             sent.prompt.allowance
         );

@@ -21,7 +21,7 @@ static ORDER: LazyLock<Regex> = LazyLock::new(|| {
           | (?:create|write|provide|produce|give|generate|update) \s (?:me\s)? (?:an?|the) \s (?:[\w-]+,?\s){0,3}?
             (?: (?:handoff|checkpoint|anchored) \s summary
               | summary \s (?:of|from) \s (?:the|this|our) \s (?:\w+\s){0,2}? (?:conversation|session|transcript|chat) ) )
-        | <summary> \s block
+        | <summary> \s block | </conversation> | <(?:prior|previous)-summary>
         | you \s are \s an? \s (?:\w+\s){0,2} (?:context|conversation) \s summari[sz]";
     Regex::new(pattern).expect("the tests compile it")
 });

@@ -296,7 +296,7 @@ fn left_for_reply(context: &Context, beliefs: &Beliefs, budget: &Budget, prompt:
             return safe;
         }
         0 => beside(prompt.at_least()),
-        1 if prompt.is_rough() => beside(prompt.mean),
+        1 if prompt.is_rough() => beside((prompt.at_least() * prompt.mean).sqrt()),
         _ => return safe,
     };
     let wanted = hoped.min(context.request.allowance().unwrap_or(0));
