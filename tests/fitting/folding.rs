@@ -29,16 +29,22 @@ fn definitions(sent: &Sent) -> Vec<Value> {
 }
 
 fn folded(sent: &Sent) -> Vec<String> {
-    let is_folded = |it: &Value| it["description"].as_str().unwrap().ends_with("[shortened]");
+    let is_folded = |it: &Value| it.to_string().contains("[shortened]");
     let names = definitions(sent).into_iter().filter(is_folded);
     names.map(|it| it["name"].as_str().unwrap().to_owned()).collect()
 }
 
-/// The two may differ only in descriptions, each of which keeps its start.
+/// The two may differ only in descriptions, each of which keeps its start and marks its gaps.
 fn assert_only_prose_differs(key: &str, original: &Value, sent: &Value) {
     match (original, sent) {
         (Value::String(whole), Value::String(start)) if key == "description" => {
-            assert!(whole.starts_with(start.trim_end_matches(" [shortened]")));
+            let mut parts = start.split(" [shortened]");
+            let rest = whole.strip_prefix(parts.next().unwrap()).unwrap();
+            let rest = parts.fold(rest, |rest, part| match part {
+                "" => "",
+                part => rest.split_once(part).unwrap().1,
+            });
+            assert_eq!(rest, "", "a gap is not marked");
         }
         (Value::Object(original), Value::Object(sent)) if key != "default" => {
             assert!(original.keys().eq(sent.keys()));
@@ -141,6 +147,72 @@ fn the_members_of_a_namespace_are_folded() {
     let sent = Bench::new(4_096).send(&json!({"tools": tools, "input": "Hello."}));
     assert_only_prose_differs("", &tools, &sent.json()["tools"]);
     assert!(sent.cuts.folded == 8 && sent.prompt.tokens() < sent.budget.effective_budget);
+}
+
+/// What is sent of a tool with these descriptions, where tools are folded as far as they go.
+fn deepest(api: (Format, Api), description: &str, parameter: &str) -> String {
+    let parameters = json!({"type": "object", "properties": {"it": {"description": parameter}}});
+    let function = json!({"name": "it", "description": description, "parameters": parameters});
+    let tools = [tools(), vec![json!({"type": "function", "function": function})]].concat();
+    let messages = [vec![message("user", "Go.")], reads(0..3)].concat();
+    let (_, sent) =
+        grow(&Bench { api: Some(api), ..Bench::new(4_096) }, &tools, &messages).remove(3);
+    assert!(sent.cuts.folded >= 7);
+    let tool = definitions(&sent).pop().unwrap();
+    let schema = tool.get("parameters").unwrap_or(&tool["input_schema"]);
+    let texts = [&tool["description"], &schema["properties"]["it"]["description"]];
+    assert_only_prose_differs("description", &description.into(), texts[0]);
+    assert_only_prose_differs("description", &parameter.into(), texts[1]);
+    texts.map(|it| it.as_str().unwrap()).join("\n\n")
+}
+
+#[test]
+fn short_descriptions_stay_whole() {
+    let short = format!("{}. Irreversible: ask the user first.", prose(1, 18));
+    for api in APIS {
+        let sent = deepest(api, &prose(2, 300), "In cents, not dollars.");
+        assert!(sent.ends_with(" [shortened]\n\nIn cents, not dollars."), "{sent}");
+        let sent = deepest(api, &short, &prose(2, 300));
+        assert!(
+            sent.starts_with(&format!("{short}\n\n")) && sent.ends_with("[shortened]"),
+            "{sent}"
+        );
+    }
+}
+
+#[test]
+fn lists_of_values_and_warnings_outlast_the_prose_around_them() {
+    let about = prose(3, 60);
+    let agents = format!(
+        "Agent types:\n- explore: {about}\n- **code-reviewer**: {about}\n  * `plan` ({about})"
+    );
+    let skills =
+        format!("<skill>\n  <name>pdf</name>\n  <about>{about}</about>\n<name>\nxlsx\n</name>");
+    for (needed, kept) in [
+        (&*agents, &["\nAgent types:\n- explore:", "\n- **code-reviewer**:", "\n  * `plan`"][..]),
+        (&skills, &["<name>pdf</name>", "<name>\nxlsx\n</name>"]),
+        ("Modes:\n\n1. fast\n2. caf\u{e9} \u{2014} slow", &["Modes:\n\n1. fast\n2. caf\u{e9}"]),
+        ("One of low, medium or high.", &["One of low, medium or high."]),
+        ("Use \"asc\" or \"desc\" here.", &["Use \"asc\" or \"desc\" here."]),
+        ("Формат: json | csv", &["Формат: json | csv"]),
+        ("Irreversible: ask the user first.", &["Irreversible: ask the user first."]),
+    ] {
+        let text = format!("{}\n\n{needed}\n{}", prose(1, 120), prose(2, 120));
+        let sent = deepest(APIS[0], &text, &text);
+        assert!(kept.iter().all(|it| sent.matches(it).count() == 2), "{sent}");
+        assert!(sent.len() < text.len() / 2, "{sent}");
+    }
+}
+
+#[test]
+fn tools_that_openai_reserves_are_left_alone() {
+    let member = |name| trimtab_sim::corpus::restate::tool(&tool(name, 400), Api::Responses);
+    let namespace = |name| json!({"type": "namespace", "tools": [member("spawn")], "name": name});
+    let tools =
+        json!([namespace("collaboration"), member("web.run"), namespace("own"), member("browser")]);
+    let sent = Bench::new(4_096).send(&json!({"tools": tools, "input": "Hello."})).json();
+    let is_whole: Vec<bool> = (0..4).map(|at| sent["tools"][at] == tools[at]).collect();
+    assert_eq!(is_whole, [true, true, false, false]);
 }
 
 #[test]

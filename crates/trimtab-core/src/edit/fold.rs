@@ -1,6 +1,6 @@
 //! Shortens the prose of a tool's definition. Its name and all that constrains a call stay.
 
-use crate::base::escape;
+use super::abridge;
 use crate::base::hash::join;
 use crate::base::json::Span;
 use crate::base::patch::Patch;
@@ -10,6 +10,8 @@ use crate::types::transcript::Call;
 use crate::wire::tools::{self, Tool};
 
 const MARKER: &str = " [shortened]";
+/// A shorter part is not worth its marker.
+const MIN_GAP: usize = 3 * MARKER.len();
 /// A tool that would lose fewer bytes is left whole.
 const MIN_SAVED: usize = 64;
 
@@ -22,30 +24,24 @@ pub(crate) fn digest(folding: &Folding) -> u64 {
     folding.tools.iter().map(|&name| name.into()).fold(join(tool.into(), parameter.into()), join)
 }
 
-/// A parameter's description may end up empty, but its key stays, since some chat templates need it.
 pub(crate) fn patches(body: &[u8], tool: &Tool, depth: Depth) -> Vec<Patch> {
-    let rest =
-        |text: &Span, most: u16| text.start + kept(&body[text.clone()], most.into())..text.end;
-    let description =
-        tool.description.iter().map(|text| Patch::new(rest(text, depth.tool), MARKER));
-    let parameters = tool.parameters.iter().map(|text| Patch::new(rest(text, depth.parameter), ""));
-    let patches: Vec<Patch> =
-        description.chain(parameters.filter(|it| !it.span.is_empty())).collect();
-    let saved: usize = patches.iter().map(|patch| patch.span.len()).sum();
+    let own = tool.description.iter().map(|text| (text, depth.tool));
+    let texts = own.chain(tool.parameters.iter().map(|text| (text, depth.parameter)));
+    let gaps = texts.flat_map(|(text, most)| gaps(body, text, most, depth.parameter));
+    let patches: Vec<Patch> = gaps.map(|gap| Patch::new(gap, MARKER)).collect();
+    let saved: usize = patches.iter().map(|patch| patch.span.len() - MARKER.len()).sum();
     if saved >= MIN_SAVED { patches } else { Vec::new() }
 }
 
-/// The length of a text's start: its whole sentences within `most` bytes, or else its whole words.
-fn kept(text: &[u8], most: usize) -> usize {
-    if text.len() <= most {
-        return text.len();
+/// The parts of a description that a marker replaces.
+fn gaps(body: &[u8], text: &Span, most: u16, per_entry: u16) -> Vec<Span> {
+    let kept = abridge::kept(&body[text.clone()], most.into(), per_entry.into());
+    let (mut gaps, mut end) = (Vec::new(), 0);
+    for part in kept.into_iter().chain(std::iter::once(text.len()..text.len())) {
+        if part.start >= end + MIN_GAP {
+            gaps.push(text.start + end..text.start + part.start);
+        }
+        end = end.max(part.end);
     }
-    let is_break = |&at: &usize| {
-        (text[at] == b' ' || text[at..].starts_with(b"\\n"))
-            && escape::floor_boundary(text, at) == at
-    };
-    let mut breaks = (most / 4..=most).rev().filter(is_break);
-    let ends_sentence = |&at: &usize| text[at] != b' ' || text[..at].ends_with(b".");
-    let end = breaks.clone().find(ends_sentence).or_else(|| breaks.next());
-    end.unwrap_or_else(|| escape::floor_boundary(text, most))
+    gaps
 }

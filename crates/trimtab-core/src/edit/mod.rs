@@ -1,6 +1,7 @@
 //! Carries out a plan. What is sent, what is estimated and what is anchored all come from the same
 //! edits, so they cannot disagree.
 
+mod abridge;
 pub(crate) mod add;
 pub(crate) mod allowance;
 pub(crate) mod clip;

@@ -26,7 +26,7 @@ const DEPTHS: [Depth; 5] = [
     Depth { tool: 1_024, parameter: 256 },
     Depth { tool: 512, parameter: 128 },
     Depth { tool: 256, parameter: 64 },
-    Depth { tool: 128, parameter: 0 },
+    Depth { tool: 128, parameter: 48 },
 ];
 /// A longer text is pasted material, whose words say nothing about which tool the user wants.
 const MAX_NAMING_TEXT: usize = 16 << 10;

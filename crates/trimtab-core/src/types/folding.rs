@@ -15,10 +15,11 @@ pub(crate) struct Folding {
     pub(crate) removed: Compact,
 }
 
-/// The most bytes that are kept of a description.
+/// The most bytes that are kept of the start of a long description.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Depth {
     pub(crate) tool: u16,
+    /// Also of what a list says about each of its values.
     pub(crate) parameter: u16,
 }
 

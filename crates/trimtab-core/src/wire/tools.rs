@@ -6,7 +6,20 @@ use crate::types::request::Request;
 /// Tools beyond so many are not looked at.
 const MAX_TOOLS: usize = 4_096;
 
-/// A tool that the model is shown. Each span is the inside of a JSON string in the body.
+/// OpenAI defines the tools in these namespaces itself, and refuses a request whose definitions differ.
+const RESERVED: [&str; 9] = [
+    "browser",
+    "collaboration",
+    "computer",
+    "container",
+    "file_search",
+    "image_gen",
+    "multi_tool_use",
+    "python",
+    "web",
+];
+
+/// A tool that the model is shown, and that may be folded. Each span is the inside of a JSON string in the body.
 #[derive(Default)]
 pub(crate) struct Tool<'a> {
     pub(crate) name: &'a [u8],
@@ -33,9 +46,19 @@ fn list<'a>(cursor: &mut Cursor<'a>, tools: &mut Vec<Tool<'a>>) -> Result<()> {
         definition(cursor, &mut tool, tools)?;
         // A namespace has added its members, and its own description is about all of them.
         let is_tool = !tool.name.is_empty() && tools.len() == before;
+        if is_reserved(tool.name, !is_tool) {
+            tools.truncate(before);
+            return Ok(());
+        }
         tools.extend((is_tool && !tool.is_deferred && before < MAX_TOOLS).then_some(tool));
         Ok(())
     })
+}
+
+/// A tool can also name its namespace itself, as in `web.run`.
+fn is_reserved(name: &[u8], is_namespace: bool) -> bool {
+    let mut rests = RESERVED.iter().filter_map(|it| name.strip_prefix(it.as_bytes()));
+    rests.any(|rest| rest.starts_with(b".") || is_namespace && rest.is_empty())
 }
 
 fn definition<'a>(
