@@ -18,6 +18,7 @@ mod promises;
 mod recall;
 mod responses;
 mod stuck;
+mod teams;
 mod unknown;
 mod validity;
 mod windows;

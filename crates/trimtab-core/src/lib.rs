@@ -43,6 +43,7 @@ pub use self::{
     store::migrate::{record as migrate_record, snapshot as migrate_snapshot},
     store::{Footprint, Record, RecordKey, Snapshot},
     types::{addition::Purpose, plan::MessageFate, transcript::Role, warning::Warning},
+    wire::{stored_references, unbounded_attachment},
 };
 
 #[cfg(feature = "unstable-notes")]

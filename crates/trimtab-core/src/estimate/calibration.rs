@@ -38,6 +38,14 @@ const FORGET_SHARE: f64 = 0.01;
 const MAX_RATE: f64 = 1e5;
 const SOUND_SCALES: std::ops::Range<f64> = 0.1..12.0;
 
+/// What a server adds to a prompt, whatever is in it.
+const OVERHEAD: [Feature; 3] = [Feature::Requests, Feature::DefaultSystem, Feature::Toolsets];
+/// A template's preamble has up to this many tokens.
+pub(crate) const ORDINARY_OVERHEAD: f64 = 600.0;
+/// An ordinary rate is within this factor of the prior, plus this many of the prior's spreads.
+const ORDINARY_FACTOR: f64 = 1.5;
+const ORDINARY_SPREADS: f64 = 4.0;
+
 /// The calibration of a model that nothing is known about.
 pub(crate) static PRIOR: LazyLock<Arc<Calibration>> = LazyLock::new(Arc::default);
 
@@ -90,6 +98,23 @@ impl Calibration {
             && SOUND_SCALES.contains(&self.scale())
             && self.drift.abs() <= DRIFT_CLAMP
             && self.covariance.is_sound(MAX_RATE * MAX_RATE)
+    }
+
+    /// Whether a usual tokenizer and template could have taught every rate, and the doubt about it.
+    pub(crate) fn is_ordinary(&self) -> bool {
+        Feature::ALL.iter().all(|&feature| {
+            let most = if OVERHEAD.contains(&feature) {
+                ORDINARY_OVERHEAD
+            } else {
+                ORDINARY_FACTOR * PRIORS.rates[feature] + ORDINARY_SPREADS * PRIORS.spreads[feature]
+            };
+            self.rates[feature] + self.covariance.variance(feature).max(0.0).sqrt() <= most
+        })
+    }
+
+    /// The part of the cost of `counts` that the server adds to every such prompt.
+    pub(crate) fn overhead(&self, counts: &Vector) -> f64 {
+        OVERHEAD.iter().map(|&feature| self.rates[feature] * counts[feature]).sum()
     }
 
     pub(crate) fn is_young(&self) -> bool {

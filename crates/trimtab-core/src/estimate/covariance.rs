@@ -27,6 +27,10 @@ impl Covariance {
         vectorized!(self.product(counts))
     }
 
+    pub(super) fn variance(&self, feature: Feature) -> f64 {
+        self.0[feature as usize][feature]
+    }
+
     pub(super) fn variance_mut(&mut self, feature: Feature) -> &mut f64 {
         &mut self.0[feature as usize][feature]
     }

@@ -6,7 +6,7 @@ pub(crate) mod covariance;
 mod estimator;
 
 pub(crate) use anchor::{Anchor, Shortfall, Unexplained};
-pub(crate) use calibration::{Calibration, PRIOR, SURPRISE};
+pub(crate) use calibration::{Calibration, ORDINARY_OVERHEAD, PRIOR, SURPRISE};
 pub(crate) use estimator::{Basis, Estimator};
 
 /// An estimate is rough if its deviation is above this share of it.

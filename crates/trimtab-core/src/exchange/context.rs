@@ -59,6 +59,7 @@ impl Context {
             [request.identity(), now, number].into_iter().fold(scope, join)
         };
         let conversation_id = earlier.as_ref().map_or_else(begin, |(_, it)| it.id);
+        let model_key = memory.model_key_for(model_key, request.caller, &policy);
         let (model, account) = (memory.models.get(&model_key), memory.accounts.get(&scope));
         let known = |model: &Shared<Model>| {
             let knowledge = &model.lock().knowledge;

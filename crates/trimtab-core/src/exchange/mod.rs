@@ -8,6 +8,7 @@ mod context;
 mod receipt;
 mod recover;
 mod remember;
+mod strict;
 
 use std::sync::Arc;
 
@@ -27,7 +28,7 @@ use crate::report::{Breakdown, ConversationView, Fitted, warnings};
 use crate::store::{Footprint, Memory};
 use crate::types::budget::Budget;
 use crate::types::plan::Cuts;
-use crate::types::policy::{Mode, Oversize, Policy};
+use crate::types::policy::{Mode, Policy};
 use crate::types::request::Request;
 use crate::types::target::Profile;
 use crate::types::warning::Warning;
@@ -117,13 +118,6 @@ impl Exchange {
     /// How often the request has been resent.
     pub fn resends(&self) -> u32 {
         self.attempt.beliefs.resends
-    }
-
-    /// Whether the request is too large even when cut, under [`Oversize::Reject`].
-    pub fn is_rejected(&self) -> bool {
-        self.context.policy.oversize == Some(Oversize::Reject)
-            && self.context.is_trimming()
-            && self.estimate() > self.attempt.budget.effective_budget
     }
 
     fn report<T>(&self, make: impl FnOnce(&Fitted) -> T) -> T {

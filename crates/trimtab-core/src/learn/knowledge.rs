@@ -19,6 +19,9 @@ pub(crate) struct Knowledge {
     pub(crate) calibration: Arc<Calibration>,
     /// How many replies have been learned from. Of two copies, the one with more is used.
     pub(crate) lessons: u64,
+    /// The caller whose count taught the calibration last.
+    #[serde(default)]
+    pub(super) teacher: Option<u64>,
     #[serde(flatten)]
     pub(crate) quirks: Quirks,
     #[serde(flatten)]
@@ -50,6 +53,7 @@ impl Default for Knowledge {
         Self {
             calibration: Arc::clone(&PRIOR),
             lessons: 0,
+            teacher: None,
             quirks: Quirks::default(),
             trust: Trust::default(),
             witnesses: Witnesses::default(),
@@ -58,10 +62,17 @@ impl Default for Knowledge {
 }
 
 impl Knowledge {
+    /// Whether `caller` can go by it. Unusual costs may come from what one caller sends, and so
+    /// hold for that caller alone.
+    pub(crate) fn serves(&self, caller: Caller) -> bool {
+        self.teacher == Some(caller.0) || self.calibration.is_ordinary()
+    }
+
     /// Takes over a stored copy, and keeps the notes on recent traffic that no copy holds.
     pub(crate) fn adopt(&mut self, stored: Self) {
         (self.calibration, self.lessons, self.quirks) =
             (stored.calibration, stored.lessons, stored.quirks);
+        self.teacher = stored.teacher;
         self.trust.adopt(stored.trust);
     }
 }

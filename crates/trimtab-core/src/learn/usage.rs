@@ -10,7 +10,9 @@ use super::sample::Sample;
 use super::sent::Sent;
 use super::trust::LEAST_GROWTH;
 use crate::base::text::Feature;
-use crate::estimate::{Anchor, Basis, Estimate, PRIOR, SURPRISE, Shortfall, Unexplained};
+use crate::estimate::{
+    Anchor, Basis, Estimate, ORDINARY_OVERHEAD, PRIOR, SURPRISE, Shortfall, Unexplained,
+};
 use crate::types::event::{Event, OverflowKind};
 use crate::types::usage::Usage;
 
@@ -18,6 +20,8 @@ use crate::types::usage::Usage;
 const HIDDEN_CONTENT: f64 = 2.5;
 /// A calibration of so few samples is made of little but the ones that turned out false.
 const FEW_SAMPLES: u32 = 8;
+/// A count under this share of the learned overhead is too low to be noise.
+const BELOW_OVERHEAD: f64 = 0.8;
 
 /// What a reply taught.
 #[derive(Debug)]
@@ -77,7 +81,12 @@ impl UsageLearner<'_> {
     fn learn(&mut self, count: u32) -> Sample {
         let sent = self.sent;
         self.note_served_model();
-        if sent.basis.anchor.is_some_and(|anchor| anchor.served != self.knowledge.quirks.served) {
+        let has_lost_overhead = self.disproves_overhead(count);
+        if has_lost_overhead {
+            self.knowledge.calibration = Arc::clone(&PRIOR);
+        }
+        let served = self.knowledge.quirks.served;
+        if has_lost_overhead || sent.basis.anchor.is_some_and(|anchor| anchor.served != served) {
             self.knowledge.trust.tally(false);
             self.anchor(count, Unexplained::default());
             return Sample::Changed;
@@ -95,6 +104,13 @@ impl UsageLearner<'_> {
             self.anchor(count, self.unexplained(count, explanation));
         }
         sample
+    }
+
+    /// Whether the whole prompt cost less than the server was believed to add to every prompt.
+    fn disproves_overhead(&self, count: u32) -> bool {
+        let overhead = self.knowledge.calibration.overhead(&self.sent.basis.rest);
+        let count = f64::from(count) + f64::from(self.usage.cache_traffic());
+        overhead > ORDINARY_OVERHEAD && count < BELOW_OVERHEAD * overhead
     }
 
     fn act_on(&mut self, explanation: Explanation, count: u32) -> Sample {
@@ -149,7 +165,7 @@ impl UsageLearner<'_> {
 
     fn calibrate(&mut self, count: u32, explanation: Explanation) -> Sample {
         let Sent { basis: Basis { measured, rest, added, .. }, caller, now, .. } = self.sent;
-        let Knowledge { calibration, trust, witnesses, .. } = self.knowledge;
+        let Knowledge { calibration, trust, witnesses, teacher, .. } = self.knowledge;
         let (error, has_anchor, is_dip) =
             (self.sent.error(count), measured.mean > 0.0, explanation == Explanation::Dip);
         let noise = trust.noise().max(if is_dip { -error } else { 0.0 });
@@ -170,9 +186,11 @@ impl UsageLearner<'_> {
             Sample::Outvoted
         } else if rest[Feature::Images] > 0.0 {
             Arc::make_mut(calibration).learn_images(rest, observed);
+            *teacher = Some(caller.0);
             Sample::Media
         } else {
             Arc::make_mut(calibration).learn(rest, observed);
+            *teacher = Some(caller.0);
             Sample::Taken
         }
     }

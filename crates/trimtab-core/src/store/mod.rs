@@ -3,6 +3,7 @@
 mod announce;
 pub(crate) mod migrate;
 mod replicas;
+mod sharing;
 mod snapshot;
 
 use std::convert::Infallible;
@@ -51,7 +52,7 @@ pub(crate) struct Memory {
     pub(crate) beginnings: AtomicU64,
 }
 
-/// One model on one upstream.
+/// One model on one upstream, for all callers or for one who learns alone.
 #[derive(Default)]
 pub(crate) struct Model {
     pub(crate) knowledge: Knowledge,

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Conversation, Memory, entry};
+use super::{Conversation, Memory, entry, sharing};
 use crate::base::hash::join;
 use crate::estimate::Anchor;
 use crate::learn::{Evidence, Knowledge};
@@ -96,9 +96,10 @@ impl Memory {
     pub(crate) fn wanted(&self, request: &Request, model_key: u64, now: u64) -> Vec<RecordKey> {
         let scope = request.scope(model_key);
         let mut keys = vec![RecordKey(Kind::Evidence, scope)];
-        if self.models.get(&model_key).is_none_or(|model| is_due(&mut model.lock().fetched_at, now))
-        {
-            keys.push(RecordKey(Kind::Model, model_key));
+        for key in [model_key, sharing::own_key(model_key, request.caller)] {
+            if self.models.get(&key).is_none_or(|model| is_due(&mut model.lock().fetched_at, now)) {
+                keys.push(RecordKey(Kind::Model, key));
+            }
         }
         for length in request.transcript.earlier_ends().take(MAX_ENDS) {
             let key = join(scope, request.transcript.identity(length));

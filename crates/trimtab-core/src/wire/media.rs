@@ -55,6 +55,10 @@ pub(super) fn unknown(encoded: &[u8]) -> (Feature, u32) {
     size(encoded).map_or((Feature::Opaque, UNKNOWN), |size| (Feature::Images, tiles(size)))
 }
 
+pub(super) fn is_image(encoded: &[u8]) -> bool {
+    size(encoded).is_some()
+}
+
 /// `text` runs from the start of a string's inside to anywhere past its end.
 pub(super) fn looks_encoded(text: &[u8]) -> bool {
     let is_base64 = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/-_\\".contains(byte);

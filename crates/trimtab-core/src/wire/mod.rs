@@ -11,8 +11,10 @@ mod ollama;
 mod openai;
 mod responses;
 mod sse;
+mod stored;
 mod thinking;
 pub(crate) mod tools;
+mod uncounted;
 mod vocabulary;
 
 use std::borrow::Cow;
@@ -21,6 +23,9 @@ use std::sync::LazyLock;
 use memchr::memmem::Finder;
 
 pub(crate) use builder::MessageBuilder;
+pub use stored::stored_references;
+pub(crate) use uncounted::Uncounted;
+pub use uncounted::unbounded_attachment;
 
 use crate::base::json::{Cursor, Result, Span};
 use crate::base::patch::{self, Patch};

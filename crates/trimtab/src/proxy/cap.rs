@@ -4,10 +4,11 @@ use std::num::NonZeroU32;
 
 use bytes::Bytes;
 use hyper::Method;
-use trimtab_core::{Mode, Oversize, Policy, Unreadable};
+use trimtab_core::{Mode, Oversize, Policy, Unreadable, stored_references, unbounded_attachment};
 
+use super::confine::is_form;
 use super::pass::{BYTES_PER_TOKEN, Unfitted, may_hold_prompt};
-use super::{Call, Error, headers, named};
+use super::{Call, Error, named};
 use crate::net::url;
 use crate::settings::Client;
 use crate::telemetry::Outcome;
@@ -36,16 +37,14 @@ impl Call<'_> {
             && self.lowest_strict_cap().is_some()
     }
 
-    /// Of a request that is not fitted, only the size of its `body` is known, if that could be decoded.
+    /// Of a request that is not fitted, the size of its `body` stands for its prompt, if that could be decoded.
     pub(super) async fn check_against_cap(
         &self,
         upstream: &Upstream,
         body: Option<Bytes>,
         why: Unfitted,
     ) -> Result<(), Error> {
-        // Some servers read JSON whatever its label, so a form must look like one too.
-        let is_form = headers::has_type(&self.request.headers, "multipart/")
-            && body.as_ref().is_some_and(|it| it.trim_ascii_start().starts_with(b"--"));
+        let is_form = body.as_ref().is_some_and(|it| is_form(self.request, it));
         let is_held = why != Unfitted::Endpoint || self.is_held_to_cap() && !is_form;
         let Some(lowest) = self.lowest_strict_cap().filter(|_| is_held) else { return Ok(()) };
         let (models, path) = (&self.config.settings.models, self.request.uri.path());
@@ -65,14 +64,20 @@ impl Call<'_> {
             // As a request to load a model is.
             why => why == Unfitted::Unreadable(Unreadable::NoMessages),
         };
-        let tokens = body.filter(|_| is_all_there).map(|it| it.len() / BYTES_PER_TOKEN as usize);
-        let Some(cap) = cap.filter(|cap| tokens.is_none_or(|it| it > cap.get() as usize)) else {
-            return Ok(());
+        let Some(cap) = cap else { return Ok(()) };
+        let is_small = |it: &Bytes| it.len() / BYTES_PER_TOKEN as usize <= cap.get() as usize;
+        let reason = match body.filter(|it| is_all_there && is_small(it)) {
+            Some(body) if stored_references(&body).is_ok_and(|it| !it.is_empty()) => why.label(),
+            Some(body) => match unbounded_attachment(&body) {
+                Some(kind) => kind,
+                None => return Ok(()),
+            },
+            None => why.label(),
         };
         self.app
             .metrics
             .tally(upstream.name(), None, self.tags.client.as_deref())
             .count(Outcome::Rejected);
-        Err(Error::Uncappable { cap, reason: why.label() })
+        Err(Error::Uncappable { cap, reason })
     }
 }

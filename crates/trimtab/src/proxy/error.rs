@@ -28,8 +28,8 @@ pub(crate) enum Error {
     )]
     Outgrown { size: usize, limit: usize, is_stream: bool },
     #[error(
-        "prompts are capped at {cap} tokens, and this request cannot be held to that ({reason}). Send the whole \
-         history as JSON, by Chat Completions, Responses, Messages or /api/chat."
+        "prompts are capped at {cap} tokens, and this request cannot be held to that ({reason}). {}",
+        remedy(.reason)
     )]
     Uncappable { cap: NonZeroU32, reason: &'static str },
     #[error("the request body is larger than {0} bytes. Send less, or raise max_body_size.")]
@@ -61,12 +61,25 @@ pub(crate) enum Error {
     LoginWithheld { login: &'static str, url: String },
     #[error("the request's {0} header is not trusted. To allow it, add it to {1}.")]
     Forbidden(&'static str, &'static str),
+    #[error("{0}. To open that endpoint to named clients, add it to allowed_endpoints.")]
+    Closed(String),
     #[error("there is nothing at this path of the admin port. The API is on the other port.")]
     NotFound,
     #[error(
-        "what is sent over a WebSocket cannot be fitted. Send it over HTTP, or, if there is no strict cap, set websockets to tunnel."
+        "what is sent over a WebSocket cannot be fitted. Send it over HTTP, or, if there is no strict cap and the client may reach every endpoint, set websockets to tunnel."
     )]
     UseHttp,
+}
+
+/// What to do about a request that cannot be held to a cap for this `reason`.
+fn remedy(reason: &str) -> &'static str {
+    match reason {
+        "file" | "audio" | "video" => "Send the attachment's text in its place.",
+        "uncounted_text" => "Move the text of its other fields into its messages.",
+        _ => {
+            "Send the whole history as JSON, by Chat Completions, Responses, Messages or /api/chat."
+        }
+    }
 }
 
 /// Tells of an upstream's error, whose own words may quote a prompt.
@@ -121,7 +134,9 @@ impl Error {
             Self::Loop => (S::LOOP_DETECTED, "proxy_loop"),
             Self::Invalid(_) => (S::BAD_REQUEST, "invalid_request"),
             Self::WrongClientKey | Self::WrongAdminToken => (S::UNAUTHORIZED, "invalid_api_key"),
-            Self::Forbidden(..) | Self::LoginWithheld { .. } => (S::FORBIDDEN, "forbidden"),
+            Self::Forbidden(..) | Self::Closed(_) | Self::LoginWithheld { .. } => {
+                (S::FORBIDDEN, "forbidden")
+            }
             Self::UseHttp => (S::UPGRADE_REQUIRED, "websocket_refused"),
             Self::NotFound => (S::NOT_FOUND, "not_found"),
         }

@@ -150,6 +150,9 @@ impl Sender<'_> {
     /// Why the request is not to be sent at all.
     fn objection(&self, exchange: &Exchange) -> Option<Error> {
         if exchange.is_rejected() {
+            if let Some((cap, reason)) = exchange.uncappable() {
+                return Some(Error::Uncappable { cap, reason });
+            }
             let Budget { window, reserve, effective_budget: budget, capped: is_capped, .. } =
                 *exchange.budget();
             return Some(Error::DoesNotFit {

@@ -3,6 +3,7 @@
 mod answer;
 mod cap;
 mod coding;
+mod confine;
 mod error;
 mod fit;
 pub(crate) mod guard;
@@ -120,15 +121,20 @@ impl<'a> Call<'a> {
     ) -> Result<Response<Relay>, Error> {
         let (app, config) = (self.app, self.config);
         let limits = &config.settings.limits;
-        if self
-            .request
-            .headers
-            .get(header::UPGRADE)
-            .is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(b"websocket"))
-        {
+        let upgrade = self.request.headers.get(header::UPGRADE);
+        let is_websocket =
+            upgrade.is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(b"websocket"));
+        let is_confined = match self.check_endpoint(is_websocket) {
+            Ok(is_confined) => is_confined,
+            Err(error) => {
+                intake::discard(&self.request.headers, body);
+                return Err(error);
+            }
+        };
+        if is_websocket {
             self.admit_websocket()?;
         }
-        let needs_reading = format.is_some() || self.is_held_to_cap();
+        let needs_reading = format.is_some() || is_confined || self.is_held_to_cap();
         if !needs_reading && !self.is_worth_holding(&body) {
             let upstream = self.route(Bytes::new()).await;
             return self.pass(upstream, Payload::stream(body), Unfitted::Endpoint).await;
@@ -142,6 +148,9 @@ impl<'a> Call<'a> {
         let started = Instant::now();
         let coding = Coding::of(&self.request.headers);
         let decoded = intake::decode(app, coding, &received, limits, &mut reservation).await?;
+        if is_confined {
+            self.check_references(decoded.clone()).await?;
+        }
         let Some(format) = format else {
             return self.pass_held(received, decoded, Unfitted::Endpoint).await;
         };

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
+use super::endpoints::{self, Endpoints};
 use super::values::{self, Keys, Values};
 
-pub(super) const KEYS: &[&str] = &["key_env", "key_file", "max_prompt_tokens"];
+pub(super) const KEYS: &[&str] = &["key_env", "key_file", "max_prompt_tokens", endpoints::KEY];
 /// Each name is a label of some metrics.
 pub(crate) const MAX_NAMED_CLIENTS: usize = 256;
 const MAX_NAME: usize = 64;
@@ -18,6 +19,8 @@ pub(crate) struct Client {
     pub(crate) name: Option<Arc<str>>,
     pub(crate) key: String,
     pub(crate) cap: Option<NonZeroU32>,
+    /// What is open to a named client besides the endpoints that store nothing. Others reach all.
+    pub(crate) endpoints: Option<Endpoints>,
 }
 
 /// The named ones come first, so a key that is also among `client_keys` has its name and its cap.
@@ -40,6 +43,7 @@ pub(super) fn resolve(
             "{place}: a name has 1 to {MAX_NAME} bytes and no control characters, and is not \"none\" or \"other\""
         );
         let cap = values.optional("max_prompt_tokens", values::tokens)?;
+        let endpoints = Some(Endpoints::new([general, values])?);
         if keys == Keys::Read {
             let key = values
                 .secret("key_env", "key_file")?
@@ -50,13 +54,14 @@ pub(super) fn resolve(
                 "{place} has the same key as [clients.{:?}]",
                 twin.map_or("", |it| it)
             );
-            clients.push(Client { name: Some(name.as_str().into()), key, cap });
+            clients.push(Client { name: Some(name.as_str().into()), key, cap, endpoints });
         }
     }
     clients.extend(general.list("client_keys").into_iter().map(|key| Client {
         name: None,
         key,
         cap: None,
+        endpoints: None,
     }));
     Ok(clients)
 }

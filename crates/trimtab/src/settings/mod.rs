@@ -1,6 +1,7 @@
 //! Settings from flags, variables and a file, in that order of precedence, checked once.
 
 mod clients;
+mod endpoints;
 mod file;
 mod models;
 mod table;
@@ -17,6 +18,7 @@ use clap::{Arg, ArgMatches};
 use tracing::Level;
 
 pub(crate) use clients::{Client, MAX_NAMED_CLIENTS};
+pub(crate) use endpoints::{Endpoints, endpoint};
 pub(crate) use models::{MODES, ModelSettings, Models};
 pub(crate) use upstreams::UpstreamSettings;
 pub(crate) use values::tokens;

@@ -104,6 +104,7 @@ settings! {
         api_key_file "PATH" = "", "The file with such a key";
         forward_login "BOOL" = "false", "Pass a ChatGPT or Claude login on to an upstream that is not its vendor";
         client_keys "KEYS" = "", "Keys that clients must present, separated by commas";
+        allowed_endpoints "NAMES" = "", "Endpoints that store things, such as files, which named clients may use with a key that trimtab holds; * for all";
         admin_token "TOKEN" = "", "A token that the admin port requires, except for its probes";
         allowed_hosts "NAMES" = "", "Host names accepted besides localhost and IP addresses";
         allowed_origins "ORIGINS" = "", "Web origins that may use a key that trimtab holds";

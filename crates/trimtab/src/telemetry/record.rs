@@ -84,7 +84,7 @@ impl Record {
             Ending::Served => Outcome::Observed,
             Ending::Abandoned => Outcome::Cancelled,
             Ending::Interrupted | Ending::Refused(_) => Outcome::UpstreamError,
-            Ending::Failed("context_length_exceeded") => Outcome::Rejected,
+            Ending::Failed("context_length_exceeded" | "cannot_be_capped") => Outcome::Rejected,
             Ending::Failed(_) => Outcome::Failed,
         }
     }
