@@ -1,6 +1,7 @@
 //! `trimtab run`.
 #![cfg(unix)]
 
+use std::os::unix::fs::symlink;
 use std::process::{Command, Stdio};
 
 use trimtab_sim::proxy::{Process, command_without_upstream};
@@ -54,7 +55,8 @@ async fn it_serves_through_an_interrupt_and_sums_up_at_the_end() {
     assert_eq!(status(&mut process).await, Some(7));
     let said = folder.read("said");
     assert!(
-        said.contains(&format!("requests go to {}", upstream.url()))
+        said.contains(&format!("OLLAMA_HOST lead to {}", upstream.url()))
+            && !said.contains("requests go to")
             && said.contains("window is 2000")
             && said.contains("30 requests")
             && said.contains("warning: a request to /v1/completions"),
@@ -177,4 +179,123 @@ async fn too_little_room_is_said_while_the_command_still_runs() {
     eventually(async || folder.read("said").contains("about 2000 of 2000 tokens")).await;
     folder.write("done", "");
     assert_eq!(status(&mut process).await, Some(7));
+}
+
+type Files<'a> = &'a [(&'a str, &'a str)];
+
+/// Runs `line` in a home folder that holds `files`, where each agent only prints its variables.
+async fn run_stub(mut command: Command, line: &str, files: Files<'_>) -> (bool, String, String) {
+    let folder = Folder::new();
+    for (name, text) in files {
+        std::fs::create_dir_all(std::path::Path::new(&folder.path(name)).parent().unwrap())
+            .unwrap();
+        folder.write(name, text);
+    }
+    let stub = concat!(env!("CARGO_MANIFEST_DIR"), "/e2e/print_variables.sh");
+    for agent in ["claude", "codex", "opencode", "qwen", "aider", "pi"] {
+        symlink(stub, folder.path(agent)).unwrap();
+    }
+    let own = Vec::from_iter(
+        command.get_envs().filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned()))),
+    );
+    command.env_clear().envs(own).current_dir(folder.path("")).env("HOME", folder.path(""));
+    command.env("PATH", format!("{}:/usr/bin:/bin", folder.path("")));
+    command.envs(["OPENAI_BASE_URL", "ANTHROPIC_BASE_URL", "OLLAMA_HOST"].map(|it| (it, NOWHERE)));
+    command.args(["run", "--"]).args(line.split(' '));
+    let (code, out, said) = finish(command).await;
+    (code == Some(0), out, said)
+}
+
+#[tokio::test]
+async fn a_route_that_is_not_known_is_switched_off_for_an_upstream_and_otherwise_stops_it() {
+    let (claude, codex, qwen) =
+        (".claude/settings.json", ".codex/config.toml", ".qwen/settings.json");
+    let (logins, opencode) = (".local/share/opencode/auth.json", "opencode.json");
+    let login = r#"{"openai": {"type": "oauth", "access": "a"}}"#;
+    let rivals = r#"{"model": {"name": "m", "baseUrl": "http://127.0.0.1:3"}, "modelProviders":
+        {"openai": [{"id": "m", "baseUrl": "http://127.0.0.1:1"}, {"id": "m", "baseUrl": "http://127.0.0.1:2"}]}}"#;
+    let cases: &[(&str, Files, &str, &str)] = &[
+        ("env CLAUDE_CODE_USE_MANTLE=1 claude", &[], "USE_MANTLE", "USE_MANTLE=\n"),
+        ("env CLAUDE_CODE_USE_NEXT=true claude", &[], "USE_NEXT", "USE_NEXT=\n"),
+        ("env ANTHROPIC_UNIX_SOCKET=s claude", &[], "UNIX_SOCKET", "UNIX_SOCKET=\n"),
+        (
+            "claude",
+            &[(claude, r#"{"env": {"CLAUDE_CODE_USE_NEXT": 1}}"#)],
+            "USE_NEXT",
+            "--settings",
+        ),
+        (
+            "codex",
+            &[(codex, "model_provider = 'amazon-bedrock'")],
+            "bedrock",
+            r#"provider="trimtab""#,
+        ),
+        ("codex -cmodel_provider=next", &[], "provider next", r#"provider="trimtab""#),
+        (
+            "opencode -m openai/m",
+            &[(logins, login)],
+            "login of its provider openai",
+            "-m trimtab/m",
+        ),
+        ("opencode", &[(logins, login)], "login of its provider openai", "enabled_providers"),
+        ("opencode", &[(opencode, r#"{"small_model": "groq/m"}"#)], "groq", r#""trimtab/m""#),
+        ("env QWEN_OAUTH=1 qwen", &[], "QWEN_OAUTH", "--auth-type openai"),
+        ("qwen --auth-type=gemini", &[], "gemini", "--auth-type=openai"),
+        ("qwen", &[(qwen, rivals)], "model.baseUrl chooses none", "SYSTEM_SETTINGS_PATH="),
+        ("aider --model openai/m --weak-model groq/w", &[], "groq/w", "--weak-model openai/m"),
+        ("aider", &[(".env", "USE_LITELLM_PROXY=True")], "LITELLM", "--set-env USE_LITELLM_PROXY="),
+    ];
+    for (line, files, cause, switch) in cases {
+        let (ran, out, said) = run_stub(command_without_upstream(), line, files).await;
+        assert!(!ran && out.is_empty() && said.contains(cause), "{line}: {said}");
+        let (ran, out, said) = run_stub(command(NOWHERE), line, files).await;
+        assert!(ran && out.contains(switch) && said.contains(cause), "{line}: {said}{out}");
+    }
+}
+
+#[tokio::test]
+async fn a_route_that_cannot_be_switched_off_stops_it() {
+    let gateway = (".claude/.credentials.json", r#"{"enterpriseGateway": {}}"#);
+    let cases: &[(&str, Files, &str)] = &[
+        ("claude --cloud task", &[], "claude --cloud"),
+        ("claude", &[gateway], "enterpriseGateway"),
+        ("codex --remote=ws://127.0.0.1:1", &[], "codex --remote"),
+        ("codex", &[(".codex/config.toml", "next_base_url = 'a'")], "next_base_url"),
+        ("opencode run --attach http://127.0.0.1:1", &[], "opencode --attach"),
+        ("env OPENROUTER_API_KEY=k aider", &[], "--model openai/NAME"),
+        ("env CLAUDE_CODE_USE_MANTLE=1 sh -c claude", &[], "seems to start claude"),
+        ("env -S claude", &[], "env -S"),
+    ];
+    for (line, files, cause) in cases {
+        let (ran, out, said) = run_stub(command(NOWHERE), line, files).await;
+        assert!(!ran && out.is_empty() && said.contains(cause), "{line}: {said}");
+    }
+}
+
+#[tokio::test]
+async fn a_setting_that_chooses_no_route_stops_nothing() {
+    let qwen = (".qwen/.env", "QWEN_OAUTH=1");
+    for line in [
+        "env CLAUDE_CODE_USE_BEDROCK=False ANTHROPIC_BEDROCK_BASE_URL=a claude",
+        "env CLAUDE_CODE_USE_POWERSHELL_TOOL=1 claude -p attach",
+        "codex -c chatgpt_base_url=a",
+        "pi --model qwen",
+    ] {
+        let (ran, _, said) = run_stub(command_without_upstream(), line, &[qwen]).await;
+        assert!(ran, "{line}: {said}");
+    }
+}
+
+#[tokio::test]
+async fn an_env_in_the_command_does_not_undo_the_variables() {
+    for start in ["env", "nice env -u GONE", "env GONE=1 env -i -- HOME=."] {
+        for program in ["./claude", "./pi"] {
+            let line = format!("{start} ANTHROPIC_BASE_URL=http://127.0.0.1:2 KEPT=a=b {program}");
+            let (ran, out, said) = run_stub(command(NOWHERE), &line, &[]).await;
+            let value = |name| out.lines().find_map(|line| line.strip_prefix(name));
+            assert!(ran && value("KEPT=") == Some("a=b") && value("GONE=").is_none(), "{said}");
+            assert_eq!(value("ANTHROPIC_BASE_URL=").unwrap(), value("OLLAMA_HOST=").unwrap());
+            assert_eq!(said.contains("requests go to"), program == "./claude", "{said}");
+        }
+    }
 }

@@ -31,6 +31,7 @@ pub(super) struct Status {
 pub(super) async fn run(launch: &Launch<'_>) -> Result<Status> {
     let program = &launch.typed.start[0];
     let mut command = command(program);
+    launch.typed.environment.apply_to(&mut command);
     command
         .args(&launch.typed.start[1..])
         .args(&launch.arguments)

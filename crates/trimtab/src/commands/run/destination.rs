@@ -15,8 +15,10 @@ pub(super) const STAND_IN: &str = "none";
 
 /// What an agent would do if it ran alone.
 pub(super) struct Account {
-    /// `None` for a built-in provider of the agent's, whose URL trimtab does not know.
+    /// `None` if it is not certain.
     pub(super) server: Option<BaseUrl>,
+    /// Its settings give some other model another server.
+    pub(super) has_other_servers: bool,
     pub(super) api: Vendor,
     pub(super) credential: Credential,
     /// The keys in this run's variables and flags, in the order that the agent prefers them.
@@ -184,6 +186,7 @@ mod tests {
         let given = GivenKey::among(&Variables::from_iter([(KEY, given)]), &[KEY]);
         Account {
             server: BaseUrl::parse(server).ok(),
+            has_other_servers: false,
             api: Vendor::OpenAi,
             credential,
             given,

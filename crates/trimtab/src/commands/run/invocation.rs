@@ -6,9 +6,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use super::environment::Environment;
+
 /// Programs that start the one which their arguments name, and the subcommands by which they do.
-const LAUNCHERS: &str = "npx npm bun bunx pnpm pnpx yarn uv uvx pipx python python3 env nice timeout \
-    run exec dlx x tool";
+const LAUNCHERS: &str = "npx npm bun bunx pnpm pnpx yarn uv uvx pipx python python3 nice nohup time \
+    timeout stdbuf caffeinate run exec dlx x tool";
+/// The flags of those programs whose value is the next argument.
+const LAUNCHER_FLAGS: &str = "-p --package --from --spec --with --python -s --signal";
 
 #[derive(Clone)]
 pub(super) struct Invocation {
@@ -16,6 +20,7 @@ pub(super) struct Invocation {
     pub(super) start: Vec<OsString>,
     /// The agent's own arguments.
     pub(super) arguments: Vec<OsString>,
+    pub(super) environment: Environment,
     pub(super) variables: Variables,
     pub(super) home: PathBuf,
     pub(super) folder: PathBuf,
@@ -27,26 +32,47 @@ pub(super) struct Variables(HashMap<String, String>);
 impl Invocation {
     /// `is_agent` tells the name of a known agent among a launcher's arguments.
     pub(super) fn new(mut command: Vec<OsString>, is_agent: impl Fn(&str) -> bool) -> Result<Self> {
-        let is_launching = |word: &OsString| {
+        let (mut environment, mut at) = (Environment::default(), 0);
+        while let Some(word) = command.get(at) {
             let (name, word) = (program_name(word), word.to_string_lossy());
-            LAUNCHERS.split(' ').any(|launcher| launcher == name)
+            if name == "env" {
+                let end = at + 1 + environment.read(&command[at + 1..])?;
+                if end == command.len() {
+                    // An `env` with no command prints the variables.
+                    command.truncate(at + 1);
+                    break;
+                }
+                command.drain(at..end);
+            } else if LAUNCHER_FLAGS.split(' ').any(|flag| flag == word) {
+                at += 2;
+            } else if LAUNCHERS.split(' ').any(|launcher| launcher == name)
                 || word.starts_with(|first: char| first == '-' || first.is_ascii_digit())
-                || word.contains('=')
+            {
+                at += 1;
+            } else {
+                break;
+            }
+        }
+        let is_known = command.get(at).is_some_and(|word| is_agent(&program_name(word)));
+        let variables = environment.variables();
+        let here = std::env::current_dir().context("cannot find the working directory")?;
+        let folder = match environment.folder.as_os_str().is_empty() {
+            true => here,
+            false => environment.folder.canonicalize().with_context(|| {
+                format!("cannot change to the folder {}", environment.folder.display())
+            })?,
         };
-        let launched = command.iter().position(|word| !is_launching(word));
-        let agent = launched.filter(|&at| is_agent(&program_name(&command[at])));
-        let assigned =
-            command[..agent.unwrap_or(0)].iter().filter_map(|word| word.to_str()?.split_once('='));
-        let variables: Variables = std::env::vars_os()
-            .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
-            .collect();
-        let variables = variables.overridden_by(&assigned.collect());
         Ok(Self {
-            arguments: command.split_off(agent.unwrap_or(0) + 1),
+            arguments: command.split_off(if is_known { at + 1 } else { 1 }),
             start: command,
+            home: variables
+                .get("HOME")
+                .map(Into::into)
+                .or(std::env::home_dir())
+                .unwrap_or_default(),
+            folder,
+            environment,
             variables,
-            home: std::env::home_dir().unwrap_or_default(),
-            folder: std::env::current_dir().context("cannot find the working directory")?,
         })
     }
 
@@ -56,6 +82,14 @@ impl Invocation {
 
     pub(super) fn has_flag(&self, spellings: &[&str]) -> bool {
         self.options().iter().any(|word| spellings.iter().any(|it| word == it))
+    }
+
+    /// Whether it is given this subcommand, or this flag with or without a value.
+    pub(super) fn has_mode(&self, mode: &str) -> bool {
+        match mode.starts_with('-') {
+            true => self.has_flag(&[mode]) || self.flag(&[mode]).is_some(),
+            false => self.arguments.first().is_some_and(|first| first == mode),
+        }
     }
 
     /// The last value of a flag.
@@ -69,7 +103,9 @@ impl Invocation {
         let value = |(index, word): (usize, &str)| match word.split_once('=') {
             Some((flag, value)) if spellings.contains(&flag) => Some((index, value.to_owned())),
             _ if spellings.contains(&word) => Some((index + 1, words.get(index + 1)?.to_string())),
-            _ => None,
+            // A short flag may be joined to its value, as in `-mNAME`.
+            _ => (word.split_at_checked(2).filter(|(flag, _)| spellings.contains(flag)))
+                .map(|(_, value)| (index, value.to_owned())),
         };
         words.iter().map(|it| &**it).enumerate().filter_map(value).collect()
     }
@@ -95,6 +131,16 @@ impl Variables {
         self.0.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
     }
 
+    pub(super) fn is_on(&self, name: &str) -> bool {
+        let is_off = |value: &str| ["0", "false", "no", "off"].contains(&&*value.to_lowercase());
+        self.get(name).is_some_and(|value| !is_off(value))
+    }
+
+    /// Whether it is set at all, even to a blank value.
+    pub(super) fn has(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
     pub(super) fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()))
     }
@@ -111,7 +157,7 @@ impl<N: Into<String>, V: Into<String>> FromIterator<(N, V)> for Variables {
 }
 
 /// `codex` for `/usr/bin/codex`, `Codex.exe` and `@openai/codex@0.177`.
-fn program_name(word: &OsStr) -> String {
+pub(super) fn program_name(word: &OsStr) -> String {
     let name = Path::new(word).file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     let name = name.split('@').next().unwrap_or_default();
     name.trim_end_matches(".exe").trim_end_matches(".cmd").to_owned()

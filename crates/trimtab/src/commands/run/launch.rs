@@ -48,7 +48,7 @@ impl<'a> Launch<'a> {
         payer: Payer,
         local_model: Option<LocalModel>,
     ) -> Self {
-        let (arguments, variables) = (typed.arguments.clone(), no_proxy(&typed.variables));
+        let (arguments, variables) = (typed.arguments.clone(), Vec::new());
         Self { typed, arguments, variables, ports, payer, local_model, files: Vec::new() }
     }
 
@@ -58,13 +58,19 @@ impl<'a> Launch<'a> {
 
     /// The URL that takes the place of `server`'s, which must be one that the agent has listed.
     pub(super) fn url_for(&self, server: &Server) -> String {
-        match (&self.ports, server.style) {
-            (Ports::One(origin), Style::Versioned) => format!("{origin}/v1"),
-            (Ports::One(origin), Style::Root) => origin.clone(),
-            (Ports::Each(ports), _) => {
-                let port = ports.iter().find(|(it, _)| it == server);
-                server.at(&port.expect("every listed server has a port").1)
-            }
+        let Ports::Each(ports) = &self.ports else {
+            return self.upstream_url(server.style).unwrap_or_default();
+        };
+        let port = ports.iter().find(|(it, _)| it == server);
+        server.at(&port.expect("every listed server has a port").1)
+    }
+
+    /// The URL that leads to the upstream, if one is named.
+    pub(super) fn upstream_url(&self, style: Style) -> Option<String> {
+        match (&self.ports, style) {
+            (Ports::One(origin), Style::Versioned) => Some(format!("{origin}/v1")),
+            (Ports::One(origin), Style::Root) => Some(origin.clone()),
+            (Ports::Each(_), _) => None,
         }
     }
 
@@ -95,11 +101,20 @@ impl<'a> Launch<'a> {
         self.arguments.splice(end..end, [flag.into(), value.as_ref().to_owned()]);
     }
 
-    /// Gives a flag that the user typed another value. `index` is the argument that holds the value.
-    pub(super) fn replace_value(&mut self, index: usize, flag: &str, value: &str) {
-        let is_joined = self.arguments[index].to_string_lossy().starts_with(&format!("{flag}="));
-        self.arguments[index] =
-            if is_joined { format!("{flag}={value}") } else { value.into() }.into();
+    /// Gives a flag another value, wherever the user typed it. Returns whether they did.
+    pub(super) fn replace_flag(&mut self, spellings: &[&str], value: &str) -> bool {
+        let typed = self.typed.flags(spellings);
+        for (index, old) in &typed {
+            let word = self.arguments[*index].to_string_lossy();
+            let flag = word.strip_suffix(old).unwrap_or_default();
+            self.arguments[*index] = format!("{flag}{value}").into();
+        }
+        !typed.is_empty()
+    }
+
+    /// Keeps a command with these `variables` from sending its requests for trimtab to a proxy.
+    pub(super) fn avoid_outbound_proxy(&mut self, variables: &Variables) {
+        self.variables.extend(no_proxy(variables));
     }
 
     /// Writes settings to a private file, because other users can read a command line.
@@ -117,7 +132,6 @@ impl<'a> Launch<'a> {
     }
 }
 
-/// Keeps the command from sending its requests for trimtab to an outbound proxy.
 fn no_proxy(variables: &Variables) -> Vec<(String, String)> {
     let is_proxy =
         |name: &str| name.to_lowercase().strip_suffix("_proxy").is_some_and(|it| it != "no");

@@ -1,8 +1,10 @@
 //! `trimtab run`: serves on a free port for as long as a command runs.
 
 mod agents;
+mod bypass;
 mod child;
 mod destination;
+mod environment;
 mod files;
 mod invocation;
 mod launch;
@@ -11,6 +13,7 @@ mod routing;
 mod server;
 mod summary;
 mod survey;
+mod unknown;
 
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -21,10 +24,11 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Args;
 
+pub(super) use agents::{PROFILES, Profile};
 #[cfg(target_os = "linux")]
 pub(super) use child::become_child;
 
-use self::agents::Agent;
+use self::agents::{Agent, Inspected};
 use self::destination::Payer;
 use self::invocation::Invocation;
 use self::launch::Launch;
@@ -52,9 +56,12 @@ pub(super) struct Options {
 
 pub(super) fn run(Options { command }: Options, sources: &Sources) -> Result<ExitCode> {
     let mut settings = sources.load()?;
-    let typed = Invocation::new(command, agents::is_known)?;
-    let agent = agents::inspect(&typed, settings.names_upstream())?;
-    let routing = Routing::new(&typed, agent.as_deref(), &mut settings)?;
+    let typed = Invocation::new(command, |name| agents::find(name).is_some())?;
+    let inspected = match agents::find(&typed.name()) {
+        Some(profile) => Some(profile.inspect(&typed, settings.names_upstream())?),
+        None => unknown::check(&typed, settings.names_upstream()).map(|()| None)?,
+    };
+    let routing = Routing::new(&typed, inspected.as_ref().map(|it| &*it.agent), &mut settings)?;
     let (log_path, log_file) = open_log().ok().unzip();
     let out: Box<dyn Write + Send> = log_file.map_or(Box::new(io::sink()), |file| Box::new(file));
     let log = log::start(settings.logs_json, settings.log_level, out);
@@ -63,7 +70,7 @@ pub(super) fn run(Options { command }: Options, sources: &Sources) -> Result<Exi
         let service = Service::start(settings).await?;
         service.app.journal.tell_of_little_room(|warning| say(&format!("warning: {warning}")));
         notices.iter().for_each(|notice| say(notice));
-        let launch = prepare(&typed, agent.as_deref(), &routing, &service).await?;
+        let launch = prepare(&typed, inspected.as_ref(), &routing, &service).await?;
         say(&format!("status page at http://{}/", service.admin_listen));
         let status = child::run(&launch).await?;
         // Nobody is left to hear the answer to a request that is still open.
@@ -85,10 +92,11 @@ pub(super) fn run(Options { command }: Options, sources: &Sources) -> Result<Exi
 /// Points the command at the proxy, and tells the user what will become of its requests.
 async fn prepare<'a>(
     typed: &'a Invocation,
-    agent: Option<&dyn Agent>,
+    inspected: Option<&Inspected>,
     routing: &Routing,
     service: &Service,
 ) -> Result<Launch<'a>> {
+    let agent = inspected.map(|it| &*it.agent);
     let (config, named) = (service.app.config(), agent.and_then(Agent::model));
     // An agent that keeps its own credential is talking to a server whose models it knows.
     let local_model = match agent.filter(|_| routing.payer != Payer::Own) {
@@ -104,11 +112,17 @@ async fn prepare<'a>(
         STATUS_URL,
         status::url(service.admin_listen, config.settings.access.admin_token.as_deref()),
     );
-    agent.map(|agent| agent.point(&mut launch)).transpose()?;
+    match inspected {
+        Some(inspected) => inspected.point(&mut launch)?,
+        None => launch.avoid_outbound_proxy(&typed.variables),
+    }
 
     let server = routing.account.as_ref().and_then(|account| account.server.as_ref());
     let (window, warnings) = survey::window(&config, server, model.as_deref(), &typed.name()).await;
     say(&format!("{}; {window}", routing.description));
+    for setting in inspected.iter().flat_map(|it| &it.switched_off) {
+        say(&format!("the upstream takes the place of {setting}"));
+    }
     warnings.iter().for_each(|warning| say(&format!("warning: {warning}")));
     if let Some(model) = launch.picked_model() {
         say(&format!("using the model {model}; give the agent --model for another"));

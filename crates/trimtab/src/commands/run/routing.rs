@@ -1,7 +1,5 @@
 //! Gives the proxy the upstreams that one command needs, and says in a line what they are.
 
-use std::fmt::Write;
-
 use anyhow::{Result, bail};
 
 use super::agents::Agent;
@@ -42,7 +40,7 @@ impl Routing {
             description: String::new(),
         };
         if settings.names_upstream() {
-            routing.use_named_upstreams(settings)?;
+            routing.use_named_upstreams(typed, settings)?;
         } else {
             routing.follow_command(agent.map(Agent::servers).unwrap_or_default(), settings);
             routing.description = routing.describe_own(typed, settings);
@@ -50,7 +48,7 @@ impl Routing {
         Ok(routing)
     }
 
-    fn use_named_upstreams(&mut self, settings: &mut Settings) -> Result<()> {
+    fn use_named_upstreams(&mut self, typed: &Invocation, settings: &mut Settings) -> Result<()> {
         let (mut payers, mut parts) = (Vec::new(), Vec::new());
         for upstream in &mut settings.upstreams {
             let mut payer = if upstream.replaces_credentials { Payer::Held } else { Payer::Own };
@@ -78,8 +76,15 @@ impl Routing {
                 }
             );
         }
-        (self.payer, self.description) =
-            (payers[0], format!("requests go to {}", parts.join(", and to ")));
+        let (destinations, name) = (parts.join(", and to "), typed.name());
+        self.payer = payers[0];
+        self.description = match self.account {
+            Some(_) => format!("requests go to {destinations}"),
+            None => format!(
+                "{name} is not a known agent, so it may ignore trimtab; OPENAI_BASE_URL, \
+                 ANTHROPIC_BASE_URL and OLLAMA_HOST lead to {destinations}"
+            ),
+        };
         Ok(())
     }
 
@@ -114,31 +119,35 @@ impl Routing {
 
     fn describe_own(&self, typed: &Invocation, settings: &Settings) -> String {
         let Some(account) = &self.account else {
-            let mut text = "requests go".to_owned();
-            for (name, server) in &self.variables[..3] {
-                let _ = write!(text, " by {name} to {},", server.url.as_str());
-            }
+            let lead = |(name, to): &(&str, Server)| format!("{name} leads to {}", to.url.as_str());
+            let leads = Vec::from_iter(self.variables[..3].iter().map(lead)).join(", ");
             let held = if self.payer == Payer::Held {
                 ", but the first with the key that trimtab holds"
             } else {
                 ""
             };
-            return format!("{text} with the command's own credentials{held}");
+            return format!(
+                "{} is not a known agent, so it may ignore trimtab; {leads}, each with the \
+                 command's own credentials{held}",
+                typed.name()
+            );
         };
         let url = match self.payer {
             Payer::Held => Some(settings.upstreams[0].url.clone()),
             _ => Destination::choose(account, None).url,
         };
-        match url {
-            Some(url) => {
-                format!("requests go to {} with {}", url.as_str(), self.describe(self.payer))
-            }
-            None => format!(
-                "requests go to {}'s own provider with its own credentials, and come through trimtab \
-                 only for OpenAI, Anthropic or a provider with a base URL",
+        let Some(url) = url else {
+            return format!(
+                "{} will choose its provider, and comes through trimtab only for OpenAI, Anthropic \
+                 or a provider with a base URL",
                 typed.name()
-            ),
-        }
+            );
+        };
+        let others = match account.has_other_servers {
+            true => ", except for models that have another server",
+            false => "",
+        };
+        format!("requests go to {} with {}{others}", url.as_str(), self.describe(self.payer))
     }
 
     fn describe(&self, payer: Payer) -> String {

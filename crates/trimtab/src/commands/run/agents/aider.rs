@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use yaml_rust2::Yaml;
 
-use super::Agent;
+use super::{Agent, Profile};
+use crate::commands::run::bypass::{Bypass, RouteVariables, is_route_key};
 use crate::commands::run::destination::{Account, Credential, GivenKey};
 use crate::commands::run::files;
 use crate::commands::run::invocation::{Invocation, Variables};
@@ -13,6 +14,28 @@ use crate::commands::run::launch::Launch;
 use crate::commands::run::server::Server;
 use crate::net::Vendor;
 
+pub(super) const PROFILE: Profile = Profile {
+    names: &["aider", "aider-chat"],
+    prompt: None,
+    route_variables: RouteVariables { patterns: &["USE_LITELLM_*"], known: &[] },
+    remote_modes: &[],
+    read,
+};
+
+/// The options for the models of small jobs, and their keys in a model's settings.
+const SIDE_MODELS: [(&str, &str); 2] =
+    [("--weak-model", "weak_model_name"), ("--editor-model", "editor_model_name")];
+/// With no model named, aider takes its own choice for the first of these keys that it has.
+const DEFAULT_MODELS: [(&str, &str); 6] = [
+    ("OPENROUTER_API_KEY", "openrouter/"),
+    ("ANTHROPIC_API_KEY", "anthropic/"),
+    ("DEEPSEEK_API_KEY", "deepseek/"),
+    ("OPENAI_API_KEY", "openai/"),
+    ("GEMINI_API_KEY", "gemini/"),
+    ("VERTEXAI_PROJECT", "vertex_ai/"),
+];
+/// The entry of the model settings that applies to every model.
+const EVERY_MODEL: &str = "aider/extra_params";
 /// Options that set a variable.
 const OPTIONS: [(&str, &str); 3] = [
     ("--openai-api-base", "OPENAI_API_BASE"),
@@ -23,6 +46,7 @@ const OPTIONS: [(&str, &str); 3] = [
 struct Aider {
     /// The variables that decide where each API goes.
     servers: Vec<(&'static str, Server)>,
+    variables: Variables,
     /// What its files and options set.
     overrides: Variables,
     /// The pairs of `set-env`, which aider no longer reads from a file once it is also a flag.
@@ -32,7 +56,20 @@ struct Aider {
     api: Vendor,
     credential: Credential,
     given: Vec<GivenKey>,
-    model: Option<String>,
+    has_other_servers: bool,
+    models: Models,
+    /// The model that was named for this run.
+    named: Option<String>,
+    /// The one that it would use alone, if any is set.
+    in_use: Option<String>,
+    /// The options whose models would go round the proxy.
+    foreign_sides: Vec<&'static str>,
+}
+
+/// What its files say of models.
+struct Models {
+    aliases: Variables,
+    settings: Vec<Yaml>,
 }
 
 /// An option may be a flag, a variable, or a key in a file.
@@ -43,17 +80,18 @@ struct Options<'a> {
     files: Vec<Yaml>,
 }
 
-pub(super) fn inspect(typed: &Invocation, _has_upstream: bool) -> Result<Box<dyn Agent>> {
+fn read(typed: &Invocation, bypasses: &mut Vec<Bypass>) -> Result<Box<dyn Agent>> {
     let folders = [Some(&*typed.home), typed.git_root(), Some(&*typed.folder)];
     let everywhere = |name: &str| Vec::from_iter(folders.iter().flatten().map(|it| it.join(name)));
-    let config = typed.flag(&["-c", "--config"]).map(PathBuf::from);
+    let config = typed.flag(&["-c", "--config"]).map(|it| typed.folder.join(it));
     let paths = config.map_or_else(|| everywhere(".aider.conf.yml"), |path| vec![path]);
     let files = paths.iter().rev().map(|path| files::yaml(path)).collect::<Result<_>>()?;
     let mut options = Options { typed, variables: typed.variables.clone(), files };
 
     let mut overrides = Variables::default();
-    for path in everywhere(".env").into_iter().chain(options.last("--env-file").map(PathBuf::from))
-    {
+    let mut dotenvs = [vec![typed.home.join(".aider/oauth-keys.env")], everywhere(".env")].concat();
+    dotenvs.extend(options.last("--env-file").map(|it| typed.folder.join(it)));
+    for path in dotenvs {
         overrides = overrides.overridden_by(&files::dotenv(&path)?);
     }
     options.variables = typed.variables.overridden_by(&overrides);
@@ -73,21 +111,26 @@ pub(super) fn inspect(typed: &Invocation, _has_upstream: bool) -> Result<Box<dyn
 
     let [anthropic, ollama] = Server::of_litellm(&variables)?;
     let servers = vec![("OPENAI_BASE_URL", Server::openai(&variables)?), anthropic, ollama];
-    let model =
+    let named =
         typed.flag(&["--model"]).or(options.variables.get("AIDER_MODEL").map(str::to_owned));
-    let in_use = options.last("--model");
-    let mut settings_files = everywhere(".aider.model.settings.yml");
-    settings_files.extend(options.last("--model-settings-file").map(PathBuf::from));
-    let mut api = api_of(in_use.as_deref(), &variables);
-    for path in settings_files {
-        let has_own_server = |entry: Yaml| {
-            let name = entry["name"].as_str();
-            (name == in_use.as_deref() || name == Some("aider/extra_params"))
-                && entry["extra_params"]["api_base"].as_str().is_some()
-        };
-        api.take_if(|_| {
-            files::yaml(&path).is_ok_and(|entries| entries.into_iter().any(has_own_server))
-        });
+    let (models, in_use) = (Models::read(&options, everywhere)?, options.last("--model"));
+    let main = in_use.as_deref().unwrap_or_else(|| default_model(&options, &variables));
+    let api = models.api_of(main);
+    if api.is_none() {
+        bypasses.push(Bypass::Avoidable(format!(
+            "the server of its model {}",
+            main.trim_end_matches('/')
+        )));
+    }
+    let (mut foreign_sides, mut has_other_servers) = (Vec::new(), false);
+    for (flag, key) in SIDE_MODELS {
+        let by_settings = || models.entries(main).find_map(|it| it[key].as_str()).map(Into::into);
+        let Some(side) = options.last(flag).or_else(by_settings) else { continue };
+        has_other_servers |= models.api_of(&side) != api;
+        if models.api_of(&side).is_none() {
+            bypasses.push(Bypass::Avoidable(format!("the server of its model {side}")));
+            foreign_sides.push(flag);
+        }
     }
     let (index, key_variable) = match api {
         Some(Vendor::Anthropic) => (1, "ANTHROPIC_API_KEY"),
@@ -110,28 +153,72 @@ pub(super) fn inspect(typed: &Invocation, _has_upstream: bool) -> Result<Box<dyn
         (key @ Some(_), _) => Credential::stored("aider's files", key),
         (None, key) => key.map_or(Credential::None, GivenKey::credential),
     };
-    Ok(Box::new(Aider { servers, overrides, set_env, server, api, credential, given, model }))
+    Ok(Box::new(Aider {
+        servers,
+        variables,
+        overrides,
+        set_env,
+        server,
+        api,
+        credential,
+        given,
+        has_other_servers,
+        models,
+        named,
+        in_use,
+        foreign_sides,
+    }))
 }
 
-/// The API that LiteLLM picks for a model. With no model, aider picks one by the keys that it has.
-fn api_of(model: Option<&str>, variables: &Variables) -> Option<Vendor> {
-    let Some(model) = model else {
-        let has_claude = variables.get("ANTHROPIC_API_KEY").is_some();
-        return Some(if has_claude { Vendor::Anthropic } else { Vendor::OpenAi });
-    };
-    match model.split_once('/').map(|(provider, _)| provider) {
-        Some("openai") => Some(Vendor::OpenAi),
-        Some("anthropic") => Some(Vendor::Anthropic),
-        Some("ollama" | "ollama_chat") => Some(Vendor::Ollama),
-        Some(_) => None,
-        None if ["claude", "sonnet", "opus", "haiku"].iter().any(|it| model.starts_with(it)) => {
-            Some(Vendor::Anthropic)
+/// The start of the name of the model that aider picks when none is named.
+fn default_model(options: &Options, variables: &Variables) -> &'static str {
+    let in_files = options.files.iter().any(|file| file["deepseek"].as_bool() == Some(true));
+    if in_files || options.typed.has_flag(&["--deepseek"]) {
+        return "deepseek/";
+    }
+    let first = DEFAULT_MODELS.iter().find(|(key, _)| variables.get(key).is_some());
+    first.map_or("openai/", |(_, model)| model)
+}
+
+impl Models {
+    fn read(options: &Options, everywhere: impl Fn(&str) -> Vec<PathBuf>) -> Result<Self> {
+        let mut paths = everywhere(".aider.model.settings.yml");
+        paths.extend(options.last("--model-settings-file").map(|it| options.typed.folder.join(it)));
+        let files: Vec<Yaml> = paths.iter().map(|it| files::yaml(it)).collect::<Result<_>>()?;
+        let aliases = options.all("--alias");
+        let pairs = aliases.iter().filter_map(|alias| alias.split_once(':'));
+        Ok(Self {
+            aliases: pairs.map(|(alias, model)| (alias.trim(), model)).collect(),
+            settings: files.into_iter().flatten().collect(),
+        })
+    }
+
+    fn entries<'a>(&'a self, model: &'a str) -> impl Iterator<Item = &'a Yaml> {
+        let model = self.aliases.get(model).unwrap_or(model);
+        let applies = move |name| name == model || name == EVERY_MODEL;
+        self.settings.iter().filter(move |it| it["name"].as_str().is_some_and(applies))
+    }
+
+    /// The API that LiteLLM picks. `None` for a model that does not follow the usual variables.
+    fn api_of(&self, model: &str) -> Option<Vendor> {
+        let parameters = self.entries(model).filter_map(|it| it["extra_params"].as_hash());
+        let mut keys = parameters.flat_map(|it| it.keys()).filter_map(Yaml::as_str);
+        if keys.any(|key| key == "model" || is_route_key(key)) {
+            return None;
         }
-        // Other bare names are aliases for other providers, such as `deepseek` and `flash`.
-        None => ["gpt", "chatgpt", "o1", "o3", "o4", "3", "4"]
-            .iter()
-            .any(|it| model.starts_with(it))
-            .then_some(Vendor::OpenAi),
+        let model = self.aliases.get(model).unwrap_or(model);
+        let starts = |names: &[&str]| names.iter().any(|it| model.starts_with(it));
+        match model.split_once('/').map(|(provider, _)| provider) {
+            Some("openai") => Some(Vendor::OpenAi),
+            Some("anthropic") => Some(Vendor::Anthropic),
+            Some("ollama" | "ollama_chat") => Some(Vendor::Ollama),
+            Some(_) => None,
+            None if starts(&["claude", "sonnet", "opus", "haiku"]) => Some(Vendor::Anthropic),
+            // Other bare names are aliases for other providers, such as `deepseek` and `flash`.
+            None => {
+                starts(&["gpt", "chatgpt", "o1", "o3", "o4", "3", "4"]).then_some(Vendor::OpenAi)
+            }
+        }
     }
 }
 
@@ -162,6 +249,7 @@ impl Agent for Aider {
     fn account(&self) -> Account {
         Account {
             server: self.server.as_ref().map(|it| it.url.clone()),
+            has_other_servers: self.has_other_servers,
             api: self.api,
             credential: self.credential.clone(),
             given: self.given.clone(),
@@ -174,29 +262,41 @@ impl Agent for Aider {
     }
 
     fn model(&self) -> Option<String> {
-        self.model
+        self.named
             .as_ref()
             .map(|it| it.split_once('/').map_or(&**it, |(_, model)| model).to_owned())
     }
 
+    fn variables(&self) -> Option<&Variables> {
+        Some(&self.variables)
+    }
+
     fn point(&self, launch: &mut Launch) -> Result<()> {
-        if self.server.is_none() && launch.has_upstream() && launch.picked_model().is_none() {
+        let picked = launch.picked_model().map(|model| format!("openai/{model}"));
+        let main = picked.as_ref().or(self.in_use.as_ref());
+        let follows = main.map_or(self.server.is_some(), |it| self.models.api_of(it).is_some());
+        if !follows || main.is_none() && !self.foreign_sides.is_empty() {
             bail!(
-                "aider would send its model's requests to a server of its own; give it --model \
-                 openai/NAME, for a model that has no api_base in its settings"
+                "aider would send requests to a server of its own; give it --model openai/NAME, \
+                 for a model that has no api_base in its settings"
             );
         }
-        self.set_env.iter().for_each(|(name, value)| launch.set(name, value));
-        for (name, server) in &self.servers {
-            let url = launch.url_for(server);
-            if self.overrides.iter().any(|(set, _)| set == *name) {
-                launch.add_flag("--set-env", format!("{name}={url}"));
-            }
-            launch.set(name, url);
+        for (flag, model) in self.foreign_sides.iter().zip(main.into_iter().cycle()) {
+            launch.add_flag(flag, model);
         }
+        for (name, server) in &self.servers {
+            launch.set(name, launch.url_for(server));
+        }
+        for (name, value) in launch.variables.clone() {
+            if self.overrides.has(&name) {
+                launch.add_flag("--set-env", format!("{name}={value}"));
+            }
+        }
+        let set_env = self.set_env.iter().map(|(name, value)| (name.into(), value.into()));
+        launch.variables.splice(0..0, set_env);
         launch.give_stand_in("OPENAI_API_KEY");
-        if let Some(model) = launch.picked_model() {
-            launch.set("AIDER_MODEL", format!("openai/{model}"));
+        if let Some(model) = picked {
+            launch.set("AIDER_MODEL", model);
         }
         Ok(())
     }

@@ -5,20 +5,58 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
-use super::Agent;
+use super::{Agent, Profile, PromptSize};
+use crate::commands::run::bypass::{Bypass, RouteVariables, unknown_keys};
 use crate::commands::run::destination::{Account, Credential, GivenKey};
 use crate::commands::run::files::{self, string};
 use crate::commands::run::invocation::{Invocation, Variables};
 use crate::commands::run::launch::Launch;
-use crate::commands::run::server::Server;
+use crate::commands::run::server::{Server, Style};
 use crate::net::{Login, Vendor};
+
+pub(super) const PROFILE: Profile = Profile {
+    names: &["claude", "claude-code"],
+    prompt: Some(PromptSize { fixed: 7_000, allowance: Some(32_000) }),
+    route_variables: RouteVariables {
+        patterns: &[
+            "CLAUDE_CODE_USE_*",
+            "CLAUDE_CODE_PROVIDER_*",
+            "CLAUDE_CODE_API_BASE_URL",
+            "ANTHROPIC_*_URL",
+            "ANTHROPIC_*_SOCKET",
+            "ANTHROPIC_PROFILE",
+        ],
+        known: &[
+            BASE_URL,
+            "CLAUDE_CODE_USE_CCR_V2",
+            "CLAUDE_CODE_USE_COWORK_PLUGINS",
+            "CLAUDE_CODE_USE_NATIVE_FILE_SEARCH",
+            "CLAUDE_CODE_USE_POWERSHELL_TOOL",
+            // A cloud's URL counts only while that cloud is switched on.
+            "ANTHROPIC_AWS_*",
+            "ANTHROPIC_BEDROCK_*",
+            "ANTHROPIC_FOUNDRY_*",
+            "ANTHROPIC_GOOGLE_CLOUD_*",
+            "ANTHROPIC_VERTEX_*",
+        ],
+    },
+    remote_modes: &["--cloud", "--environment", "--bg", "--background", "attach", "ultrareview"],
+    read,
+};
 
 const BASE_URL: &str = "ANTHROPIC_BASE_URL";
 /// In the order that Claude Code prefers them.
 const KEYS: [&str; 2] = ["ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY"];
-/// Each of these sends requests to a cloud's own API, whatever the base URL.
-const CLOUDS: [&str; 3] =
-    ["CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY"];
+/// The ends of the names of the switches that are known to choose a cloud.
+const CLOUDS: [&str; 7] = [
+    "ANTHROPIC_AWS",
+    "ANTHROPIC_GOOGLE_CLOUD",
+    "BEDROCK",
+    "FOUNDRY",
+    "GATEWAY",
+    "MANTLE",
+    "VERTEX",
+];
 /// Subagents and small jobs have models of their own, which a local server does not have.
 const MODELS: [&str; 6] = [
     "ANTHROPIC_MODEL",
@@ -30,16 +68,17 @@ const MODELS: [&str; 6] = [
 ];
 /// Names that Claude Code looks up in those variables.
 const ALIASES: [&str; 6] = ["default", "haiku", "sonnet", "opus", "opusplan", "fable"];
-const MANAGED_SETTINGS: &str = if cfg!(target_os = "macos") {
-    "/Library/Application Support/ClaudeCode/managed-settings.json"
+const MANAGED_FOLDER: &str = if cfg!(target_os = "macos") {
+    "/Library/Application Support/ClaudeCode"
 } else if cfg!(windows) {
-    r"C:\Program Files\ClaudeCode\managed-settings.json"
+    r"C:\Program Files\ClaudeCode"
 } else {
-    "/etc/claude-code/managed-settings.json"
+    "/etc/claude-code"
 };
 
 struct Claude {
     server: Server,
+    variables: Variables,
     /// The `env` of all its settings files.
     from_files: Variables,
     /// What `--settings` holds.
@@ -49,15 +88,15 @@ struct Claude {
     model: Option<String>,
 }
 
-pub(super) fn inspect(typed: &Invocation, has_upstream: bool) -> Result<Box<dyn Agent>> {
+fn read(typed: &Invocation, bypasses: &mut Vec<Bypass>) -> Result<Box<dyn Agent>> {
     let own_folder = typed.own_folder("CLAUDE_CONFIG_DIR", ".claude");
     let state = files::json(&typed.own_folder("CLAUDE_CONFIG_DIR", "").join(".claude.json"))?;
     let from_flag = match typed.flag(&["--settings"]) {
         Some(text) if text.trim_start().starts_with('{') => files::parse_json(&text, "--settings")?,
-        Some(path) if !Path::new(&path).is_file() => {
+        Some(path) if !typed.folder.join(&path).is_file() => {
             bail!("--settings {path}: there is no such file")
         }
-        Some(path) => files::json(Path::new(&path))?,
+        Some(path) => files::json(&typed.folder.join(path))?,
         None => Value::Null,
     };
     let is_interactive = !typed.has_flag(&["-p", "--print"]);
@@ -66,32 +105,29 @@ pub(super) fn inspect(typed: &Invocation, has_upstream: bool) -> Result<Box<dyn 
         let layer = files::json(&path)?;
         // Claude Code asks before it believes a project's settings. trimtab must not skip that.
         let is_unapproved = is_projects && is_interactive && !is_trusted(&state, &typed.folder);
-        if is_unapproved && !has_upstream && string(&layer["env"][BASE_URL]).is_some() {
-            bail!(
-                "{} sets {BASE_URL}, and Claude Code does not trust this folder yet; start claude \
-                 alone once, or pass --upstream URL",
-                path.display()
-            );
+        if is_unapproved && string(&layer["env"][BASE_URL]).is_some() {
+            let place = path.display();
+            let setting = format!("{BASE_URL} in {place}, a folder that it does not trust yet");
+            bypasses.push(Bypass::Avoidable(setting));
         }
         files::merge(&mut settings, layer);
     }
     files::merge(&mut settings, from_flag.clone());
-    let managed = files::json(Path::new(MANAGED_SETTINGS))?;
-    if string(&managed["env"][BASE_URL]).is_some() {
-        bail!(
-            "{MANAGED_SETTINGS} sets {BASE_URL}, which nothing can override; ask for it to name a trimtab"
-        );
+    for path in managed_files() {
+        let layer = files::json(&path)?;
+        let variables = files::variables(&layer["env"]);
+        let mut names = PROFILE.route_variables.unknown(&variables);
+        names.extend(variables.get(BASE_URL).map(|_| BASE_URL.to_owned()));
+        bypasses
+            .extend(names.iter().map(|it| Bypass::Fixed(format!("{it} in {}", path.display()))));
+        files::merge(&mut settings, layer);
     }
-    files::merge(&mut settings, managed);
+    let saved = files::json(&own_folder.join(".credentials.json"))?;
+    let keys = [unknown_keys(&settings, &[]), unknown_keys(&saved, &[])].concat();
+    bypasses.extend(keys.iter().map(|key| Bypass::Fixed(format!("{key} in its files"))));
 
     let from_files = files::variables(&settings["env"]);
     let variables = typed.variables.overridden_by(&from_files);
-    let is_on = |name: &&&str| variables.get(name).is_some_and(|it| !["0", "false"].contains(&it));
-    if let Some(cloud) = CLOUDS.iter().find(is_on) {
-        bail!(
-            "{cloud} sends Claude Code to an API that trimtab cannot stand in front of; unset it"
-        );
-    }
     let is_declined = |key: &GivenKey| {
         let declined = state["customApiKeyResponses"]["rejected"].as_array().into_iter().flatten();
         is_interactive && declined.filter_map(string).any(|ending| key.value.ends_with(ending))
@@ -105,13 +141,14 @@ pub(super) fn inspect(typed: &Invocation, has_upstream: bool) -> Result<Box<dyn 
         None if string(&settings["apiKeyHelper"]).is_some() => {
             Credential::stored("apiKeyHelper", None)
         }
-        None => saved_credential(&variables, &state, &own_folder)?,
+        None => saved_credential(&variables, &state, &saved),
     };
     let model = typed.flag(&["--model"]).or(variables.get("ANTHROPIC_MODEL").map(str::to_owned));
     Ok(Box::new(Claude {
         server: Server::anthropic(&variables)?,
         given: GivenKey::among(&typed.variables, &KEYS),
         model: model.filter(|name| !ALIASES.contains(&name.trim_end_matches("[1m]"))),
+        variables,
         from_files,
         from_flag,
         credential,
@@ -132,20 +169,33 @@ fn settings_files(typed: &Invocation, own_folder: &Path) -> Vec<(PathBuf, bool)>
     read.map(|(_, path)| (path.clone(), path != users)).collect()
 }
 
+/// An administrator's settings, which outrank all others.
+fn managed_files() -> Vec<PathBuf> {
+    let folder = Path::new(MANAGED_FOLDER);
+    let added =
+        std::fs::read_dir(folder.join("managed-settings.d")).into_iter().flatten().flatten();
+    let added =
+        added.map(|it| it.path()).filter(|it| it.extension().is_some_and(|it| it == "json"));
+    let mut paths = Vec::from_iter(added);
+    paths.sort();
+    paths.insert(0, folder.join("managed-settings.json"));
+    paths
+}
+
 fn is_trusted(state: &Value, folder: &Path) -> bool {
     let project = |folder: &Path| &state["projects"][&*folder.to_string_lossy()];
     folder.ancestors().any(|folder| project(folder)["hasTrustDialogAccepted"] == true)
 }
 
 /// On macOS the login itself is in the keychain, and only its account is in the state file.
-fn saved_credential(variables: &Variables, state: &Value, own_folder: &Path) -> Result<Credential> {
-    let has_login = variables.get("CLAUDE_CODE_OAUTH_TOKEN").is_some()
-        || files::json(&own_folder.join(".credentials.json"))?["claudeAiOauth"].is_object();
-    Ok(match string(&state["primaryApiKey"]) {
+fn saved_credential(variables: &Variables, state: &Value, saved: &Value) -> Credential {
+    let has_login =
+        variables.get("CLAUDE_CODE_OAUTH_TOKEN").is_some() || saved["claudeAiOauth"].is_object();
+    match string(&state["primaryApiKey"]) {
         Some(key) if !has_login => Credential::stored(".claude.json", Some(key)),
         _ if has_login || state["oauthAccount"].is_object() => Credential::Login(Login::Claude),
         _ => Credential::None,
-    })
+    }
 }
 
 impl Agent for Claude {
@@ -153,6 +203,7 @@ impl Agent for Claude {
         let lines = self.from_files.get("ANTHROPIC_CUSTOM_HEADERS").unwrap_or_default().lines();
         Account {
             server: Some(self.server.url.clone()),
+            has_other_servers: false,
             api: Vendor::Anthropic,
             credential: self.credential.clone(),
             given: self.given.clone(),
@@ -168,27 +219,33 @@ impl Agent for Claude {
         self.model.clone()
     }
 
+    fn variables(&self) -> Option<&Variables> {
+        Some(&self.variables)
+    }
+
     fn point(&self, launch: &mut Launch) -> Result<()> {
-        if self.given.is_empty() {
-            launch.give_stand_in(KEYS[0]);
+        launch.set(BASE_URL, launch.url_for(&self.server));
+        if let Some(model) = launch.local_model.as_ref().map(|it| it.name.clone()) {
+            MODELS.iter().for_each(|name| launch.set_unless_set(name, &model));
         }
-        let mut overrides = vec![(BASE_URL, launch.url_for(&self.server))];
-        if let Some(model) = &launch.local_model {
-            let unset =
-                MODELS.into_iter().filter(|name| launch.typed.variables.get(name).is_none());
-            overrides.extend(unset.map(|name| (name, model.name.clone())));
+        let outranked = launch.variables.iter().filter(|(name, _)| self.from_files.has(name));
+        let mut pinned = Vec::from_iter(outranked.cloned());
+        if let Some(url) = launch.upstream_url(Style::Root) {
+            // It may have settings that trimtab has not read, or be given more while it runs.
+            pinned.push((BASE_URL.into(), url));
+            pinned.extend(CLOUDS.map(|cloud| (format!("CLAUDE_CODE_USE_{cloud}"), String::new())));
         }
-        overrides.iter().for_each(|(name, value)| launch.set(name, value));
-        overrides.retain(|(name, _)| self.from_files.iter().any(|(set, _)| set == *name));
-        if !overrides.is_empty() {
+        if !pinned.is_empty() {
             // Only `--settings` outranks those files, and it is read once.
             let mut settings = self.from_flag.clone();
-            files::merge(&mut settings, json!({"env": Value::from_iter(overrides)}));
+            files::merge(&mut settings, json!({"env": Value::from_iter(pinned)}));
             let path = launch.settings_file(&settings)?;
-            match launch.typed.flags(&["--settings"]).pop() {
-                Some((index, _)) => launch.replace_value(index, "--settings", &path),
-                None => drop(launch.arguments.splice(0..0, ["--settings".into(), path.into()])),
+            if !launch.replace_flag(&["--settings"], &path) {
+                launch.arguments.splice(0..0, ["--settings".into(), path.into()]);
             }
+        }
+        if self.given.is_empty() {
+            launch.give_stand_in(KEYS[0]);
         }
         Ok(())
     }

@@ -5,7 +5,8 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
-use super::{Agent, MODEL_FLAGS};
+use super::{Agent, MODEL_FLAGS, Profile, PromptSize};
+use crate::commands::run::bypass::{Bypass, RouteVariables, unknown_keys};
 use crate::commands::run::destination::{Account, Credential, GivenKey, Payer};
 use crate::commands::run::files::{self, members, string};
 use crate::commands::run::invocation::Invocation;
@@ -13,6 +14,27 @@ use crate::commands::run::launch::Launch;
 use crate::commands::run::server::{Server, Style};
 use crate::net::{Login, Vendor, url};
 
+pub(super) const PROFILE: Profile = Profile {
+    names: &["codex"],
+    prompt: Some(PromptSize { fixed: 6_500, allowance: None }),
+    route_variables: RouteVariables {
+        patterns: &["CODEX_*_BASE_URL", "CODEX_*PROVIDER"],
+        known: &["CODEX_OSS_BASE_URL", "CODEX_*AUTHAPI_BASE_URL", "CODEX_*JWKS_BASE_URL"],
+    },
+    remote_modes: &["--remote", "--cloud", "cloud", "queue"],
+    read,
+};
+
+/// The settings that choose where prompts go, all of which trimtab follows.
+const ROUTE_KEYS: [&str; 4] =
+    ["model_provider", "model_providers", "openai_base_url", "oss_provider"];
+/// Settings that name a server for something else.
+const SIDE_KEYS: [&str; 4] =
+    ["chatgpt_base_url", "mcp_*", "experimental_realtime_*", "experimental_thread_store_*"];
+/// A provider with one of these signs or addresses its requests for one cloud.
+const CLOUD_KEYS: [&str; 4] = ["aws", "gateway_oauth", "location", "project_id"];
+/// It outranks `-c`.
+const MANAGED_SETTINGS: &str = "/etc/codex/managed_config.toml";
 const SETTING_FLAGS: &[&str] = &["-c", "--config"];
 /// The built-in providers for local servers, and their ports.
 const LOCAL_PROVIDERS: [(&str, &str); 2] = [("ollama", "11434"), ("lmstudio", "1234")];
@@ -33,11 +55,18 @@ enum Provider {
     Custom(String, Value),
     /// Codex has no server and no credential of its own, so it gets those of the usual variables.
     Unset,
+    /// trimtab does not know where it sends requests, so it can only be replaced.
+    Unknown,
 }
 
-pub(super) fn inspect(typed: &Invocation, _has_upstream: bool) -> Result<Box<dyn Agent>> {
+fn read(typed: &Invocation, bypasses: &mut Vec<Bypass>) -> Result<Box<dyn Agent>> {
     let own_folder = typed.own_folder("CODEX_HOME", ".codex");
     let settings = read_settings(typed, &own_folder)?;
+    let managed = files::toml(Path::new(MANAGED_SETTINGS))?;
+    let fixed = ROUTE_KEYS.iter().filter(|key| !managed[key].is_null());
+    bypasses.extend(fixed.map(|key| Bypass::Fixed(format!("{key} in {MANAGED_SETTINGS}"))));
+    let unknown = unknown_keys(&settings, &[ROUTE_KEYS, SIDE_KEYS].concat());
+    bypasses.extend(unknown.iter().map(|key| Bypass::Fixed(format!("{key} in its settings"))));
     let given = GivenKey::among(&typed.variables, &["CODEX_API_KEY", "OPENAI_API_KEY"]);
     let saved = || match given.first() {
         Some(key) if key.name == "CODEX_API_KEY" => Ok(key.credential()),
@@ -62,7 +91,7 @@ pub(super) fn inspect(typed: &Invocation, _has_upstream: bool) -> Result<Box<dyn
             }
             (credential, base_url) => (Provider::OpenAi, server(base_url)?, credential),
         }
-    } else if own.is_object() && !id.contains('.') {
+    } else if is_plain(&id, own) {
         let place = format!("Codex's provider {id}");
         let credential = match (string(&own["env_key"]), string(&own["experimental_bearer_token"]))
         {
@@ -79,14 +108,21 @@ pub(super) fn inspect(typed: &Invocation, _has_upstream: bool) -> Result<Box<dyn
         };
         (Provider::Custom(id, own.clone()), server(&own["base_url"])?, credential)
     } else {
-        bail!(
-            "it is not clear where Codex's provider {id:?} sends requests; give codex \
-             -c model_provider=openai, and trimtab --upstream URL"
-        );
+        bypasses.push(Bypass::Avoidable(format!("its provider {id}")));
+        (Provider::Unknown, server(&Value::Null)?, Credential::None)
     };
     let overrides = read_overrides(typed);
     let model = typed.flag(MODEL_FLAGS).or(string(&overrides["model"]).map(str::to_owned));
     Ok(Box::new(Codex { provider, server, credential, given, model }))
+}
+
+/// Whether a provider goes where its `base_url` says, and `-c` can change that.
+fn is_plain(id: &str, provider: &Value) -> bool {
+    provider.is_object()
+        && !id.contains('.')
+        && !id.starts_with("amazon-bedrock")
+        && CLOUD_KEYS.iter().all(|key| provider[key].is_null())
+        && unknown_keys(provider, &["base_url", "model_catalog_url"]).is_empty()
 }
 
 fn names_openai(typed: &Invocation) -> bool {
@@ -159,6 +195,7 @@ impl Agent for Codex {
     fn account(&self) -> Account {
         Account {
             server: Some(self.server.url.clone()),
+            has_other_servers: false,
             api: Vendor::OpenAi,
             credential: self.credential.clone(),
             given: self.given.clone(),

@@ -1,4 +1,5 @@
-//! The agents that `run` knows by name. Their files are read, and never written.
+//! The agents that `run` knows by name. All that it knows of one is in that agent's file, which
+//! opens with its [`Profile`]. Their settings are read, and never written.
 
 mod aider;
 mod claude;
@@ -6,16 +7,43 @@ mod codex;
 mod opencode;
 mod qwen;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
+use super::bypass::{self, Bypass, RouteVariables};
 use super::destination::Account;
-use super::files;
-use super::invocation::Invocation;
+use super::invocation::{Invocation, Variables};
 use super::launch::Launch;
 use super::server::Server;
 
+pub(in crate::commands) static PROFILES: [Profile; 5] =
+    [claude::PROFILE, codex::PROFILE, opencode::PROFILE, qwen::PROFILE, aider::PROFILE];
+
 const MODEL_FLAGS: &[&str] = &["-m", "--model"];
 
+/// What holds for an agent however it is set up.
+pub(in crate::commands) struct Profile {
+    /// Of its program, and then of its packages.
+    pub(in crate::commands) names: &'static [&'static str],
+    /// `None` if it was not measured.
+    pub(in crate::commands) prompt: Option<PromptSize>,
+    route_variables: RouteVariables,
+    /// The flags and subcommands that hand the work to a process which trimtab does not start.
+    remote_modes: &'static [&'static str],
+    read: Read,
+}
+
+/// Reads an agent's settings, and adds the bypasses among them to the list.
+type Read = fn(&Invocation, &mut Vec<Bypass>) -> Result<Box<dyn Agent>>;
+
+#[derive(Clone, Copy)]
+pub(in crate::commands) struct PromptSize {
+    /// About how many tokens precede the history in a fresh installation, once the tools that the
+    /// agent has not used are folded.
+    pub(in crate::commands) fixed: u32,
+    pub(in crate::commands) allowance: Option<u32>,
+}
+
+/// An agent as its settings make it.
 pub(super) trait Agent {
     /// Where the agent would go alone, and with which credential.
     fn account(&self) -> Account;
@@ -26,70 +54,49 @@ pub(super) trait Agent {
     /// The model that the user named for this run, as the server knows it.
     fn model(&self) -> Option<String>;
 
-    /// Adds the flags and variables that lead the agent to the proxy.
+    /// Its variables, if its own files add to those of the command.
+    fn variables(&self) -> Option<&Variables> {
+        None
+    }
+
+    /// Adds the flags and variables that lead the agent to the proxy, and makes those that
+    /// `launch` has already outrank its files. With an upstream, it also switches off each
+    /// [`Bypass::Avoidable`] that was found in its settings.
     fn point(&self, launch: &mut Launch) -> Result<()>;
 }
 
-/// Reads an agent's settings. The flag says whether an upstream is named.
-type Inspect = fn(&Invocation, bool) -> Result<Box<dyn Agent>>;
-
-/// By the names of their programs and packages.
-const AGENTS: [(&[&str], Inspect); 5] = [
-    (&["claude", "claude-code"], claude::inspect),
-    (&["codex"], codex::inspect),
-    (&["opencode", "opencode-ai"], opencode::inspect),
-    (&["qwen", "qwen-code"], qwen::inspect),
-    (&["aider", "aider-chat"], aider::inspect),
-];
-
-pub(super) fn is_known(name: &str) -> bool {
-    AGENTS.iter().any(|(names, _)| names.contains(&name))
+/// An agent whose requests can be led through the proxy.
+pub(super) struct Inspected {
+    pub(super) agent: Box<dyn Agent>,
+    /// The settings that [`Self::point`] switches off, in words.
+    pub(super) switched_off: Vec<String>,
+    variables: Variables,
+    route_variables: Vec<String>,
 }
 
-/// `None` for a command that is no known agent.
-pub(super) fn inspect(typed: &Invocation, has_upstream: bool) -> Result<Option<Box<dyn Agent>>> {
-    match AGENTS.iter().find(|(names, _)| names.contains(&typed.name().as_str())) {
-        Some((_, inspect)) => inspect(typed, has_upstream).map(Some),
-        None if has_upstream => Ok(None),
-        None => check_dotenv(typed).and_then(|()| check_wrapped(typed)).map(|()| None),
+pub(super) fn find(name: &str) -> Option<&'static Profile> {
+    PROFILES.iter().find(|profile| profile.names.contains(&name))
+}
+
+impl Profile {
+    /// Reads the agent's settings, and fails if one of them would lead requests round the proxy.
+    pub(super) fn inspect(&self, typed: &Invocation, has_upstream: bool) -> Result<Inspected> {
+        let name = self.names[0];
+        let modes = self.remote_modes.iter().filter(|mode| typed.has_mode(mode));
+        let mut bypasses = modes.map(|mode| Bypass::Fixed(format!("`{name} {mode}`"))).collect();
+        let agent = (self.read)(typed, &mut bypasses)?;
+        let variables = agent.variables().unwrap_or(&typed.variables).clone();
+        let route_variables = self.route_variables.unknown(&variables);
+        bypasses.extend(route_variables.iter().cloned().map(Bypass::Avoidable));
+        let switched_off = bypass::judge(name, bypasses, has_upstream)?;
+        Ok(Inspected { agent, switched_off, variables, route_variables })
     }
 }
 
-/// Many programs read `.env` for the variables that are not set. Setting one would move such a
-/// program to the vendor, along with the key in that file.
-fn check_dotenv(typed: &Invocation) -> Result<()> {
-    let mut nearest = typed.folder.ancestors().map(|folder| folder.join(".env"));
-    let path = nearest.find(|path| path.is_file()).unwrap_or_default();
-    let with_file = files::dotenv(&path)?.overridden_by(&typed.variables);
-    let (without, with) =
-        (Server::of_variables(&typed.variables)?, Server::of_variables(&with_file)?);
-    let mut differing = without.iter().zip(&with).filter(|(without, with)| without != with);
-    if let Some(((name, _), _)) = differing.next() {
-        bail!(
-            "{} names a server in place of {name}, and it is not clear whether {} reads that \
-             file; pass --upstream URL, or export {name}",
-            path.display(),
-            typed.name()
-        );
+impl Inspected {
+    pub(super) fn point(&self, launch: &mut Launch) -> Result<()> {
+        launch.avoid_outbound_proxy(&self.variables);
+        self.route_variables.iter().for_each(|name| launch.set(name, ""));
+        self.agent.point(launch)
     }
-    Ok(())
-}
-
-/// A script may start an agent that has a server of its own, from which the variables would move it.
-fn check_wrapped(typed: &Invocation) -> Result<()> {
-    let line = typed.arguments.join(" ".as_ref()).to_string_lossy().into_owned();
-    let usual = Server::of_variables(&typed.variables)?;
-    let is_named = |name: &&str| line.split([' ', ';', '/', '&', '|']).any(|word| word == *name);
-    for (names, inspect) in AGENTS.iter().filter(|(names, _)| names.iter().any(is_named)) {
-        let alone = Invocation { arguments: Vec::new(), ..typed.clone() };
-        let own = inspect(&alone, false).ok().and_then(|agent| agent.account().server);
-        if own.is_some_and(|own| usual.iter().all(|(_, server)| server.url != own)) {
-            bail!(
-                "this command seems to start {0}, whose settings name a server of its own; run {0} \
-                 itself after the `--`, or pass --upstream URL",
-                names[0]
-            );
-        }
-    }
-    Ok(())
 }

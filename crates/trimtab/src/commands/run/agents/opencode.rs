@@ -2,31 +2,57 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use jsonc_parser::ParseOptions;
-use jsonc_parser::cst::{CstObject, CstRootNode};
+use jsonc_parser::cst::{CstInputValue, CstObject, CstRootNode};
 use serde_json::Value;
 
-use super::{Agent, MODEL_FLAGS};
-use crate::commands::run::destination::{Account, Credential, GivenKey, STAND_IN};
+use super::{Agent, MODEL_FLAGS, Profile, PromptSize};
+use crate::commands::run::bypass::{Bypass, RouteVariables, unknown_keys};
+use crate::commands::run::destination::{Account, Credential, GivenKey, Payer, STAND_IN};
 use crate::commands::run::files::{self, members, string};
 use crate::commands::run::invocation::Invocation;
 use crate::commands::run::launch::Launch;
 use crate::commands::run::server::{Server, Style};
 use crate::net::{Vendor, url};
 
+pub(super) const PROFILE: Profile = Profile {
+    names: &["opencode", "opencode-ai"],
+    prompt: Some(PromptSize { fixed: 4_500, allowance: Some(32_000) }),
+    route_variables: RouteVariables {
+        patterns: &["OPENCODE_*BASE_URL"],
+        known: &["*_GITHUB_BASE_URL"],
+    },
+    remote_modes: &["--attach", "attach"],
+    read,
+};
+
 const CONTENT: &str = "OPENCODE_CONFIG_CONTENT";
+const SAVED_CONTENT: &str = "OPENCODE_AUTH_CONTENT";
+const KEYS: [&str; 2] = ["OPENAI_API_KEY", "ANTHROPIC_API_KEY"];
 const FILE_NAMES: [&str; 2] = ["opencode.json", "opencode.jsonc"];
 /// The provider that is added for an upstream's own models.
 const ADDED: &str = "trimtab";
+/// The providers whose base URL comes from a variable.
+const USUAL: [&str; 3] = ["openai", "anthropic", ADDED];
+/// Its settings outrank [`CONTENT`].
+const MANAGED_FOLDER: &str = if cfg!(target_os = "macos") {
+    "/Library/Application Support/opencode"
+} else if cfg!(windows) {
+    r"C:\ProgramData\opencode"
+} else {
+    "/etc/opencode"
+};
 
 struct Opencode {
     settings: Value,
     /// The providers whose settings name a server.
     configured: Vec<(String, Server)>,
+    /// The providers that go wherever their `baseURL` says.
+    movable: Vec<String>,
     /// Where the built-in provider of that name goes. Its client wants the `/v1` in its base URL.
     anthropic: Server,
-    /// The provider of the model in use.
+    /// The provider of the model in use, or empty if that is not certain.
     provider: String,
     server: Option<Server>,
     credential: Credential,
@@ -35,7 +61,7 @@ struct Opencode {
     named: Option<String>,
 }
 
-pub(super) fn inspect(typed: &Invocation, _has_upstream: bool) -> Result<Box<dyn Agent>> {
+fn read(typed: &Invocation, bypasses: &mut Vec<Bypass>) -> Result<Box<dyn Agent>> {
     let content = files::parse_json(
         &expand(typed.variables.get(CONTENT).unwrap_or_default(), typed, &typed.folder),
         CONTENT,
@@ -47,6 +73,13 @@ pub(super) fn inspect(typed: &Invocation, _has_upstream: bool) -> Result<Box<dyn
         files::merge(&mut settings, files::parse_json(&text, &path.display().to_string())?);
     }
     files::merge(&mut settings, content);
+    for path in FILE_NAMES.map(|name| Path::new(MANAGED_FOLDER).join(name)) {
+        let managed = files::json(&path)?;
+        let keys =
+            ["provider", "enabled_providers"].into_iter().filter(|it| !managed[it].is_null());
+        bypasses.extend(keys.map(|key| Bypass::Fixed(format!("{key} in {}", path.display()))));
+    }
+    let (saved_in, saved) = saved_credentials(typed)?;
 
     let mut configured = Vec::new();
     for (id, provider) in members(&settings["provider"]) {
@@ -59,11 +92,28 @@ pub(super) fn inspect(typed: &Invocation, _has_upstream: bool) -> Result<Box<dyn
     let default = format!("{}/v1", url::ANTHROPIC);
     let anthropic =
         Server::named_by(&typed.variables, &["ANTHROPIC_BASE_URL"], &default, Style::Versioned)?;
-    let model = named.clone().or(string(&settings["model"]).map(str::to_owned));
-    let first = || members(&settings["provider"]).next().map(|(id, _)| id);
-    let provider = model.as_deref().and_then(|it| it.split('/').next()).or_else(first);
-    let provider = provider.unwrap_or_default().to_owned();
+    let ids = configured.iter().map(|(id, _)| id.as_str()).filter(|id| !USUAL.contains(id));
+    let is_movable = |id: &&str| obstacle(&settings["provider"][id], &saved[id]).is_none();
+    let movable = Vec::from_iter(ids.chain(USUAL).filter(is_movable).map(str::to_owned));
+
+    let provider = provider_in_use(typed, &settings)?;
+    let mut used = Vec::from_iter(side_providers(&settings));
+    match &provider {
+        Some(provider) => used.push(provider),
+        // It may choose any provider that it is logged in to.
+        None => used.extend(members(&saved).filter(|(_, it)| is_login(it)).map(|(id, _)| id)),
+    }
+    used.extend(members(&saved).filter(|(_, it)| it["type"] == "wellknown").map(|(id, _)| id));
+    used.sort_unstable();
+    used.dedup();
+    for id in used.into_iter().filter(|id| !movable.iter().any(|it| it == id)) {
+        let what = obstacle(&settings["provider"][id], &saved[id]).unwrap_or("the built-in server");
+        bypasses.push(Bypass::Avoidable(format!("{what} of its provider {id}")));
+    }
+
+    let provider = provider.unwrap_or_default();
     let server = match (configured.iter().find(|(id, _)| *id == provider), provider.as_str()) {
+        _ if !movable.contains(&provider) => None,
         (Some((_, server)), _) => Some(server.clone()),
         (None, "openai" | ADDED) => Some(Server::openai(&typed.variables)?),
         (None, "anthropic") => Some(anthropic.clone()),
@@ -71,16 +121,14 @@ pub(super) fn inspect(typed: &Invocation, _has_upstream: bool) -> Result<Box<dyn
     };
 
     let variable = if provider == "anthropic" { "ANTHROPIC_API_KEY" } else { "OPENAI_API_KEY" };
-    let given = GivenKey::among(&typed.variables, &["OPENAI_API_KEY", "ANTHROPIC_API_KEY"]);
-    let saved_in = typed.own_folder("XDG_DATA_HOME", ".local/share").join("opencode/auth.json");
-    let saved = &files::json(&saved_in)?[&provider];
+    let given = GivenKey::among(&typed.variables, &KEYS);
+    let saved = &saved[&provider];
     let credential = match string(&settings["provider"][&provider]["options"]["apiKey"]) {
         Some(key) => Credential::stored(format!("opencode's provider {provider}"), Some(key)),
-        None if saved.is_object() => Credential::stored(
-            saved_in.display(),
-            string(&saved["key"]).or(string(&saved["access"])),
-        ),
-        None if !["openai", "anthropic", ADDED].contains(&provider.as_str()) => Credential::None,
+        None if saved.is_object() => {
+            Credential::stored(saved_in, string(&saved["key"]).or(string(&saved["access"])))
+        }
+        None if !USUAL.contains(&provider.as_str()) => Credential::None,
         None => given
             .iter()
             .find(|it| it.name == variable)
@@ -89,6 +137,7 @@ pub(super) fn inspect(typed: &Invocation, _has_upstream: bool) -> Result<Box<dyn
     Ok(Box::new(Opencode {
         settings,
         configured,
+        movable,
         anthropic,
         provider,
         server,
@@ -96,6 +145,72 @@ pub(super) fn inspect(typed: &Invocation, _has_upstream: bool) -> Result<Box<dyn
         given,
         named,
     }))
+}
+
+/// The keys and logins by provider, and where they are kept.
+fn saved_credentials(typed: &Invocation) -> Result<(String, Value)> {
+    if let Some(text) = typed.variables.get(SAVED_CONTENT) {
+        return Ok((SAVED_CONTENT.into(), files::parse_json(text, SAVED_CONTENT)?));
+    }
+    let path = typed.own_folder("XDG_DATA_HOME", ".local/share").join("opencode/auth.json");
+    Ok((path.display().to_string(), files::json(&path)?))
+}
+
+fn is_login(saved: &Value) -> bool {
+    saved.is_object() && saved["type"] != "api"
+}
+
+/// What may send a provider's requests elsewhere than to the one URL that trimtab reads for it.
+fn obstacle<'a>(provider: &'a Value, saved: &Value) -> Option<&'a str> {
+    let has_own_url = |(_, model): (_, &Value)| string(&model["provider"]["api"]).is_some();
+    if is_login(saved) {
+        // The code that handles a login rewrites each request's URL.
+        Some("the login")
+    } else if provider["options"]["baseURL"].is_null()
+        && members(&provider["models"]).any(has_own_url)
+    {
+        Some("a model's own api")
+    } else {
+        unknown_keys(&provider["options"], &["baseURL"]).pop()
+    }
+}
+
+/// With no model set, opencode takes a recent one or a configured provider's.
+fn provider_in_use(typed: &Invocation, settings: &Value) -> Result<Option<String>> {
+    let agent = typed.flag(&["--agent"]);
+    let agent = agent.as_deref().or(string(&settings["default_agent"])).unwrap_or("build");
+    let set = string(&settings["agent"][agent]["model"]).or(string(&settings["model"]));
+    if let Some(model) = typed.flag(MODEL_FLAGS).as_deref().or(set) {
+        return Ok(Some(split(model).0.to_owned()));
+    }
+    let state = typed.own_folder("XDG_STATE_HOME", ".local/state").join("opencode/model.json");
+    let state = files::json(&state)?;
+    let recent = state["recent"].as_array().into_iter().flatten();
+    let recent = recent.filter_map(|model| string(&model["providerID"]));
+    let mut possible = recent.chain(members(&settings["provider"]).map(|(id, _)| id));
+    let first = possible.next();
+    Ok(first.filter(|&first| possible.all(|id| id == first)).map(str::to_owned))
+}
+
+/// Each model that the settings name, with the keys that lead to it.
+fn set_models(settings: &Value) -> impl Iterator<Item = (Vec<&str>, &str)> {
+    let in_group =
+        move |group| members(&settings[group]).map(move |(it, _)| vec![group, it, "model"]);
+    let paths = ["agent", "mode", "command"].into_iter().flat_map(in_group);
+    paths.chain([vec!["model"], vec!["small_model"]]).filter_map(|path| {
+        let model = string(path.iter().fold(settings, |value, key| &value[key]))?;
+        Some((path, model))
+    })
+}
+
+/// The providers of subagents, commands and small jobs.
+fn side_providers(settings: &Value) -> impl Iterator<Item = &str> {
+    set_models(settings).filter(|(path, _)| path != &["model"]).map(|(_, model)| split(model).0)
+}
+
+/// A model's provider, and its name there.
+fn split(model: &str) -> (&str, &str) {
+    model.split_once('/').unwrap_or((model, model))
 }
 
 /// In rising order of rank.
@@ -152,7 +267,12 @@ impl Agent for Opencode {
             .flat_map(|(_, provider)| members(&provider["options"]["headers"]));
         Account {
             server: self.server.as_ref().map(|it| it.url.clone()),
-            api: if self.provider == "anthropic" { Vendor::Anthropic } else { Vendor::OpenAi },
+            has_other_servers: side_providers(&self.settings).any(|id| id != self.provider),
+            api: if self.provider == "anthropic" && self.server.is_some() {
+                Vendor::Anthropic
+            } else {
+                Vendor::OpenAi
+            },
             credential: self.credential.clone(),
             given: self.given.clone(),
             headers: headers.map(|(name, _)| name.to_owned()).collect(),
@@ -165,16 +285,25 @@ impl Agent for Opencode {
     }
 
     fn model(&self) -> Option<String> {
-        self.named
-            .as_ref()
-            .map(|it| it.split_once('/').map_or(&**it, |(_, model)| model).to_owned())
+        self.named.as_deref().map(|model| split(model).1.to_owned())
     }
 
     fn point(&self, launch: &mut Launch) -> Result<()> {
+        let is_login = matches!(self.credential, Credential::Login(_));
+        if is_login && launch.payer == Payer::Own && self.server.is_none() {
+            bail!(
+                "opencode sends its login only to the host that it was made for, and not through \
+                 trimtab; pass --api-key-env NAME with a variable that holds a key"
+            );
+        }
         launch.set("ANTHROPIC_BASE_URL", launch.url_for(&self.anthropic));
         match self.provider.as_str() {
             "openai" => launch.give_stand_in("OPENAI_API_KEY"),
             "anthropic" => launch.give_stand_in("ANTHROPIC_API_KEY"),
+            // With no model, it may choose either.
+            "" if launch.local_model.is_none() => {
+                KEYS.iter().for_each(|it| launch.give_stand_in(it))
+            }
             _ => {}
         }
         // The text is edited in place, because the order of its permissions decides which one wins.
@@ -187,12 +316,13 @@ impl Agent for Opencode {
             set(&provider(id).object_value_or_set("options"), name, value)
         };
 
-        let url = launch.url_for(&self.anthropic);
+        let (url, mut replaced) = (launch.url_for(&self.anthropic), Vec::new());
         if launch.has_upstream() {
-            // Subagents and small jobs may use any of the providers.
-            let configured = self.configured.iter().map(|(id, _)| id.as_str());
-            let moved = configured.chain(["openai", "anthropic", &self.provider]);
-            moved.filter(|id| !["", ADDED].contains(id)).for_each(|id| option(id, "baseURL", &url));
+            // Any provider may be chosen later on, so each is either moved or switched off.
+            let moved = self.movable.iter().filter(|id| *id != ADDED);
+            moved.for_each(|id| option(id, "baseURL", &url));
+            set(&content, "enabled_providers", self.movable.clone());
+            replaced = self.replace_models(launch, &content);
         } else {
             for (id, server) in &self.configured {
                 option(id, "baseURL", &launch.url_for(server));
@@ -201,7 +331,8 @@ impl Agent for Opencode {
 
         // The built-in providers take only the models that opencode knows.
         let listed = launch.local_model.iter().flat_map(|it| it.listed.clone());
-        let models = Vec::from_iter(listed.chain(self.model().filter(|_| self.provider == ADDED)));
+        let named = self.model().filter(|_| self.provider == ADDED);
+        let models = Vec::from_iter(listed.chain(named).chain(replaced));
         if !models.is_empty() {
             let has_key = launch.typed.variables.get("OPENAI_API_KEY").is_some();
             set(&provider(ADDED), "npm", "@ai-sdk/openai-compatible");
@@ -211,14 +342,39 @@ impl Agent for Opencode {
             models.iter().for_each(|model| drop(known.object_value_or_set(model)));
         }
         if let Some(model) = launch.picked_model() {
-            set(&content, "model", &format!("{ADDED}/{model}"));
+            set(&content, "model", format!("{ADDED}/{model}"));
         }
         launch.set(CONTENT, root.to_string());
         Ok(())
     }
 }
 
-fn set(object: &CstObject, name: &str, value: &str) {
+impl Opencode {
+    /// Gives the models of providers that are switched off to the added one. Returns their names.
+    fn replace_models(&self, launch: &mut Launch, content: &CstObject) -> Vec<String> {
+        let mut names = Vec::new();
+        let mut replacement = |model: &str| {
+            let (provider, name) = split(model);
+            self.movable.iter().all(|id| id != provider).then(|| {
+                names.push(name.to_owned());
+                format!("{ADDED}/{name}")
+            })
+        };
+        if let Some(model) = launch.typed.flag(MODEL_FLAGS).and_then(|it| replacement(&it)) {
+            launch.replace_flag(MODEL_FLAGS, &model);
+        }
+        for (path, model) in set_models(&self.settings) {
+            if let Some(((key, parents), model)) = path.split_last().zip(replacement(model)) {
+                let parent =
+                    parents.iter().fold(content.clone(), |it, key| it.object_value_or_set(key));
+                set(&parent, key, model);
+            }
+        }
+        names
+    }
+}
+
+fn set(object: &CstObject, name: &str, value: impl Into<CstInputValue>) {
     match object.get(name) {
         Some(property) => property.set_value(value.into()),
         None => drop(object.append(name, value.into())),

@@ -1,12 +1,14 @@
 //! Qwen Code. Its server is the first of: the model's entry in `modelProviders`, a flag, a
 //! variable, a `.env` file, its settings, and Alibaba's own.
 
-use std::path::PathBuf;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::{Agent, MODEL_FLAGS};
+use super::{Agent, MODEL_FLAGS, Profile, PromptSize};
+use crate::commands::run::bypass::{Bypass, RouteVariables, unknown_keys};
 use crate::commands::run::destination::{Account, Credential, GivenKey};
 use crate::commands::run::files::{self, members, string};
 use crate::commands::run::invocation::{Invocation, Variables};
@@ -14,8 +16,23 @@ use crate::commands::run::launch::Launch;
 use crate::commands::run::server::{Server, Style};
 use crate::net::{Vendor, url};
 
+pub(super) const PROFILE: Profile = Profile {
+    names: &["qwen", "qwen-code"],
+    prompt: Some(PromptSize { fixed: 12_000, allowance: Some(32_000) }),
+    route_variables: RouteVariables {
+        patterns: &["QWEN_OAUTH", "QWEN_*BASE_URL"],
+        known: &["QWEN_BASE_URL", "QWEN_UPDATE_BASE_URL"],
+    },
+    remote_modes: &[],
+    read,
+};
+
+/// The protocols that trimtab cannot stand in front of.
+const FOREIGN: [&str; 3] = ["qwen-oauth", "gemini", "vertex-ai"];
 const DASHSCOPE: &str = "https://dashscope.aliyuncs.com/compatible-mode/v1";
-const URL_FLAG: &str = "--openai-base-url";
+const URL_FLAGS: &[&str] = &["--openai-base-url", "--openaiBaseUrl"];
+const AUTH_FLAGS: &[&str] = &["--auth-type", "--authType"];
+const DEFAULTS_VARIABLE: &str = "QWEN_CODE_SYSTEM_DEFAULTS_PATH";
 const SYSTEM_VARIABLE: &str = "QWEN_CODE_SYSTEM_SETTINGS_PATH";
 const SYSTEM_SETTINGS: &str = if cfg!(target_os = "macos") {
     "/Library/Application Support/QwenCode/settings.json"
@@ -36,16 +53,19 @@ struct Api {
     style: Style,
 }
 
-static APIS: [Api; 2] = [
-    Api {
-        auth_type: "openai",
-        vendor: Vendor::OpenAi,
-        url_variable: "OPENAI_BASE_URL",
-        key_variable: "OPENAI_API_KEY",
-        model_variable: "OPENAI_MODEL",
-        default_url: DASHSCOPE,
-        style: Style::Versioned,
-    },
+const OPENAI: Api = Api {
+    auth_type: "openai",
+    vendor: Vendor::OpenAi,
+    url_variable: "OPENAI_BASE_URL",
+    key_variable: "OPENAI_API_KEY",
+    model_variable: "OPENAI_MODEL",
+    default_url: DASHSCOPE,
+    style: Style::Versioned,
+};
+
+static APIS: [Api; 3] = [
+    OPENAI,
+    Api { auth_type: "openai-responses", default_url: url::OPENAI, ..OPENAI },
     Api {
         auth_type: "anthropic",
         vendor: Vendor::Anthropic,
@@ -59,77 +79,72 @@ static APIS: [Api; 2] = [
 
 struct Qwen {
     api: &'static Api,
-    /// Its settings choose an API that trimtab does not know, so `api` has to be asked for.
-    must_switch: bool,
+    /// It would choose `api` by which variables are set, and trimtab sets more of them.
+    is_inferred: bool,
     /// The server for a model that has no entry.
     usual: Server,
-    /// The entries of `modelProviders`, each with its server if it names one.
-    entries: Vec<(Value, Option<Server>)>,
+    entries: Vec<Entry>,
     /// The entry of the model in use.
     chosen: Option<usize>,
-    system_settings: Value,
+    settings: Settings,
     credential: Credential,
     given: Vec<GivenKey>,
     headers: Vec<String>,
     model: Option<String>,
 }
 
-pub(super) fn inspect(typed: &Invocation, has_upstream: bool) -> Result<Box<dyn Agent>> {
-    let own_folder = typed.own_folder("QWEN_HOME", ".qwen");
-    let system_path = typed.variables.get(SYSTEM_VARIABLE).unwrap_or(SYSTEM_SETTINGS);
-    let system_settings = files::json(system_path.as_ref())?;
-    let mut settings = files::json(&own_folder.join("settings.json"))?;
-    let projects = files::json(&typed.folder.join(".qwen/settings.json"))?;
-    let dotenv_path = find_dotenv(typed, &own_folder).unwrap_or_default();
-    // With folder trust on, a project's files count only once the user has said so.
-    let uses_projects = !projects.is_null()
-        || dotenv_path.parent().is_some_and(|it| it != own_folder && it != typed.home);
-    if uses_projects && !has_upstream && settings["security"]["folderTrust"]["enabled"] == true {
-        bail!(
-            "it is not clear whether Qwen Code trusts this folder's settings; pass --upstream URL"
-        );
-    }
-    files::merge(&mut settings, projects);
-    files::merge(&mut settings, system_settings.clone());
-    let from_files =
-        files::variables(&settings["env"]).overridden_by(&files::dotenv(&dotenv_path)?);
-    let variables = from_files.overridden_by(&typed.variables);
-    let setting = |value: &Value| string(value).map(|it| expand(it, &variables));
+struct Settings {
+    merged: Value,
+    system: Value,
+    defaults_path: PathBuf,
+    from_files: Variables,
+    variables: Variables,
+}
 
-    let auth = &settings["security"]["auth"];
+/// A model in `modelProviders`.
+struct Entry {
+    provider: String,
+    value: Value,
+    /// `None` for a protocol that trimtab does not know.
+    api: Option<&'static Api>,
+    server: Option<Server>,
+}
+
+fn read(typed: &Invocation, bypasses: &mut Vec<Bypass>) -> Result<Box<dyn Agent>> {
+    let settings = Settings::read(typed, bypasses)?;
+    let Settings { merged, from_files, variables, .. } = &settings;
+    let auth = &merged["security"]["auth"];
     let has_all = |api: &&Api| {
         [api.url_variable, api.key_variable, api.model_variable]
             .iter()
             .all(|it| variables.get(it).is_some())
     };
-    let auth_type = typed.flag(&["--auth-type"]).or(setting(&auth["selectedType"]));
-    let known = match &auth_type {
-        Some(name) => APIS.iter().find(|api| api.auth_type == name),
-        None => APIS.iter().find(has_all).or(APIS.first()),
-    };
-    if known.is_none() && !has_upstream {
-        bail!(
-            "Qwen Code is set to sign in by {}, whose server trimtab cannot stand in front of; pass --upstream URL",
-            auth_type.unwrap_or_default()
-        );
+    let auth_type = typed.flag(AUTH_FLAGS).or(settings.text(&auth["selectedType"]));
+    let inferred = APIS.iter().find(has_all).filter(|_| auth_type.is_none());
+    let known = auth_type.as_deref().map_or(inferred, Api::named);
+    match &auth_type {
+        Some(name) if known.is_none() => {
+            bypasses.push(Bypass::Avoidable(format!("its auth type {name}")));
+        }
+        // It looks for Google's variables after OpenAI's, and before Anthropic's.
+        None if inferred.is_none_or(|api| api.vendor != Vendor::OpenAi) => {
+            let set = ["GEMINI_MODEL", "GOOGLE_MODEL"].into_iter().filter(|it| variables.is_on(it));
+            bypasses.extend(set.map(|name| Bypass::Avoidable(name.into())));
+        }
+        _ => {}
     }
     let api = known.unwrap_or(&APIS[0]);
     let server = |text: &str| Server::new(text, api.style, "Qwen Code's base URL");
-    let usual_url = (typed.flag(&[URL_FLAG]))
+    let usual_url = (typed.flag(URL_FLAGS))
         .or(variables.get(api.url_variable).map(str::to_owned))
-        .or(setting(&auth["baseUrl"]));
-    let mut entries = Vec::new();
-    for entry in settings["modelProviders"][api.auth_type].as_array().into_iter().flatten() {
-        entries
-            .push((entry.clone(), setting(&entry["baseUrl"]).as_deref().map(server).transpose()?));
-    }
+        .or(settings.text(&auth["baseUrl"]));
     let model =
         typed.flag(MODEL_FLAGS).or(typed.variables.get(api.model_variable).map(str::to_owned));
-    let in_use = (typed.flag(MODEL_FLAGS))
-        .or(setting(&settings["model"]["name"]))
-        .or(variables.get(api.model_variable).map(str::to_owned));
-    let chosen = entries.iter().position(|(entry, _)| string(&entry["id"]) == in_use.as_deref());
-    let entry = chosen.map_or(&Value::Null, |index| &entries[index].0);
+    let entries = settings.entries()?;
+    let chosen = choose(typed, &settings, &entries, api, bypasses);
+    let entry = chosen.map_or(&Value::Null, |index| &entries[index].value);
+    let unknown = [entry, auth, &merged["model"]].map(|it| unknown_keys(it, &["baseUrl"])).concat();
+    bypasses.extend(unknown.iter().map(|key| Bypass::Fixed(format!("{key} in its settings"))));
 
     let by_flag = typed.flag(&["--openai-api-key"]);
     let by_flag =
@@ -139,27 +154,27 @@ pub(super) fn inspect(typed: &Invocation, has_upstream: bool) -> Result<Box<dyn 
     );
     let entrys_key = string(&entry["envKey"]).and_then(|name| variables.get(name));
     let files_key =
-        from_files.get(api.key_variable).map(str::to_owned).or(setting(&auth["apiKey"]));
+        from_files.get(api.key_variable).map(str::to_owned).or(settings.text(&auth["apiKey"]));
     let credential = match (entrys_key, given.first(), files_key.as_deref()) {
         (None, Some(key), _) => key.credential(),
         (key @ Some(_), ..) | (.., key @ Some(_)) => Credential::stored("Qwen Code's files", key),
         _ => Credential::None,
     };
-    let headers = [entry, &settings["model"]].map(|it| &it["generationConfig"]["customHeaders"]);
+    let headers = [entry, &merged["model"]].map(|it| &it["generationConfig"]["customHeaders"]);
     let headers = headers.into_iter().flat_map(members).map(|(name, _)| name.to_owned()).collect();
     let usual = match (usual_url, auth_type) {
         (Some(text), _) => server(&text)?,
         (None, Some(_)) => server(api.default_url)?,
         // It has not been set up, so any key in the variables is meant as it is for other clients.
-        (None, None) => Server::openai(&variables)?,
+        (None, None) => Server::openai(variables)?,
     };
     Ok(Box::new(Qwen {
         usual,
-        must_switch: known.is_none(),
+        is_inferred: inferred.is_some(),
         api,
         entries,
         chosen,
-        system_settings,
+        settings,
         credential,
         given,
         headers,
@@ -167,8 +182,111 @@ pub(super) fn inspect(typed: &Invocation, has_upstream: bool) -> Result<Box<dyn 
     }))
 }
 
+/// The entry of the model in use. `model.baseUrl` tells apart entries of one id.
+fn choose(
+    typed: &Invocation,
+    settings: &Settings,
+    entries: &[Entry],
+    api: &Api,
+    bypasses: &mut Vec<Bypass>,
+) -> Option<usize> {
+    let saved = &settings.merged["model"];
+    let by_variable = || {
+        let names = [api.model_variable, "QWEN_MODEL"];
+        names.iter().find_map(|name| settings.variables.get(name)).map(str::to_owned)
+    };
+    let (model, url) = match (typed.flag(MODEL_FLAGS), settings.text(&saved["name"])) {
+        (None, Some(name)) => (name, settings.text(&saved["baseUrl"])),
+        (flag, _) => (flag.or_else(by_variable)?, None),
+    };
+    let is_models = |(_, entry): &(usize, &Entry)| {
+        entry.value["id"] == *model && entry.api.is_some_and(|it| it.vendor == api.vendor)
+    };
+    let all = Vec::from_iter(entries.iter().enumerate().filter(is_models));
+    let exact = all.iter().find(|(_, entry)| settings.text(&entry.value["baseUrl"]) == url);
+    let exact = exact.filter(|_| url.is_some());
+    let &(index, entry) = exact.or(all.first())?;
+    // Which comes first depends on their order in the files and on their protocols.
+    let is_alike = |(_, other): &(usize, &Entry)| {
+        other.provider == entry.provider && other.value["wireApi"] == entry.value["wireApi"]
+    };
+    if exact.is_none() && all.len() > 1 && (url.is_some() || !all.iter().all(is_alike)) {
+        let setting = format!("its providers of {model}, of which model.baseUrl chooses none");
+        bypasses.push(Bypass::Avoidable(setting));
+    } else if entry.server.is_none() {
+        bypasses.push(Bypass::Avoidable(format!("its provider of {model}, which has no baseUrl")));
+    }
+    Some(index)
+}
+
+impl Api {
+    fn named(auth_type: &str) -> Option<&'static Self> {
+        APIS.iter().find(|api| api.auth_type == auth_type)
+    }
+}
+
+impl Settings {
+    fn read(typed: &Invocation, bypasses: &mut Vec<Bypass>) -> Result<Self> {
+        let own_folder = typed.own_folder("QWEN_HOME", ".qwen");
+        let system_path =
+            Path::new(typed.variables.get(SYSTEM_VARIABLE).unwrap_or(SYSTEM_SETTINGS));
+        let defaults_path = (typed.variables.get(DEFAULTS_VARIABLE))
+            .map_or(system_path.with_file_name("system-defaults.json"), PathBuf::from);
+        let (mut merged, system) = (files::json(&defaults_path)?, files::json(system_path)?);
+        files::merge(&mut merged, files::json(&own_folder.join("settings.json"))?);
+        let projects = files::json(&typed.folder.join(".qwen/settings.json"))?;
+        let mut dotenv_path = find_dotenv(typed, &own_folder).unwrap_or_default();
+        // With folder trust on, a project's files count only once the user has said so.
+        let uses_projects = !projects.is_null()
+            || dotenv_path.parent().is_some_and(|it| it != own_folder && it != typed.home);
+        if uses_projects && merged["security"]["folderTrust"]["enabled"] == true {
+            bypasses
+                .push(Bypass::Avoidable("this folder's settings, which it may not trust".into()));
+        }
+        files::merge(&mut merged, projects);
+        files::merge(&mut merged, system.clone());
+        if typed.has_flag(&["--bare"]) || typed.variables.is_on("QWEN_CODE_SIMPLE") {
+            (merged, dotenv_path) = Default::default();
+        }
+        let from_files =
+            files::variables(&merged["env"]).overridden_by(&files::dotenv(&dotenv_path)?);
+        let proxy = typed.flag(&["--proxy"]).or(string(&merged["proxy"]).map(str::to_owned));
+        let proxy = proxy.map(|url| ("HTTPS_PROXY", url)).into_iter().collect();
+        let variables = from_files.overridden_by(&typed.variables).overridden_by(&proxy);
+        Ok(Self { merged, system, defaults_path, from_files, variables })
+    }
+
+    fn text(&self, value: &Value) -> Option<String> {
+        string(value).map(|text| expand(text, &self.variables))
+    }
+
+    /// A provider's id is its protocol, unless `providerProtocol` names one for it.
+    fn entries(&self) -> Result<Vec<Entry>> {
+        let mut entries = Vec::new();
+        for (provider, models) in members(&self.merged["modelProviders"]) {
+            let api =
+                Api::named(string(&self.merged["providerProtocol"][provider]).unwrap_or(provider));
+            let place = format!("a baseUrl of Qwen Code's provider {provider}");
+            // One release kept the list in an object.
+            let models = models.as_array().or(models["models"].as_array());
+            for value in models.into_iter().flatten().filter(|it| it.is_object()) {
+                let url = api.zip(self.text(&value["baseUrl"]));
+                let server =
+                    url.map(|(api, url)| Server::new(&url, api.style, &place)).transpose()?;
+                entries.push(Entry {
+                    provider: provider.into(),
+                    value: value.clone(),
+                    api,
+                    server,
+                });
+            }
+        }
+        Ok(entries)
+    }
+}
+
 /// Only the nearest file is read.
-fn find_dotenv(typed: &Invocation, own_folder: &std::path::Path) -> Option<PathBuf> {
+fn find_dotenv(typed: &Invocation, own_folder: &Path) -> Option<PathBuf> {
     let own = [own_folder.join(".env"), typed.home.join(".qwen/.env"), typed.home.join(".env")];
     let candidates = typed.folder.ancestors().flat_map(|folder| match folder == typed.home {
         true => own.to_vec(),
@@ -188,9 +306,11 @@ fn expand(text: &str, variables: &Variables) -> String {
 
 impl Agent for Qwen {
     fn account(&self) -> Account {
-        let entrys = self.chosen.and_then(|index| self.entries[index].1.as_ref());
+        let entrys = self.chosen.and_then(|index| self.entries[index].server.as_ref());
+        let server = entrys.unwrap_or(&self.usual);
         Account {
-            server: Some(entrys.unwrap_or(&self.usual).url.clone()),
+            server: Some(server.url.clone()),
+            has_other_servers: self.entries.iter().any(|it| it.server.as_ref() != Some(server)),
             api: self.api.vendor,
             credential: self.credential.clone(),
             given: self.given.clone(),
@@ -199,7 +319,7 @@ impl Agent for Qwen {
     }
 
     fn servers(&self) -> Vec<Server> {
-        let listed = self.entries.iter().filter_map(|(_, server)| server.clone());
+        let listed = self.entries.iter().filter_map(|entry| entry.server.clone());
         listed.chain([self.usual.clone()]).collect()
     }
 
@@ -207,36 +327,94 @@ impl Agent for Qwen {
         self.model.clone()
     }
 
+    fn variables(&self) -> Option<&Variables> {
+        Some(&self.settings.variables)
+    }
+
     fn point(&self, launch: &mut Launch) -> Result<()> {
         let (api, url) = (self.api, launch.url_for(&self.usual));
-        for (index, _) in launch.typed.flags(&[URL_FLAG]) {
-            launch.replace_value(index, URL_FLAG, &url);
-        }
+        launch.replace_flag(URL_FLAGS, &url);
         launch.set(api.url_variable, url);
         launch.give_stand_in(api.key_variable);
-        if self.must_switch {
-            match launch.typed.flags(&["--auth-type"]).pop() {
-                Some((index, _)) => launch.replace_value(index, "--auth-type", api.auth_type),
-                None => launch.add_flag("--auth-type", api.auth_type),
-            }
+        if (launch.has_upstream() || self.is_inferred)
+            && !launch.replace_flag(AUTH_FLAGS, api.auth_type)
+        {
+            launch.add_flag(AUTH_FLAGS[0], api.auth_type);
         }
-        // It chooses its API by which variables are set, the model's among them.
         if let Some(model) = launch.picked_model().or(self.model.clone()) {
             launch.set_unless_set(api.model_variable, model);
         }
-        if self.entries.iter().any(|(_, server)| server.is_some()) {
+        let mut overrides = self.redirected_providers(launch);
+        files::merge(&mut overrides, self.redirected_choices(launch));
+        if !overrides.is_null() {
             // Only the system's settings outrank the user's.
-            let redirected = self.entries.iter().map(|(entry, server)| {
-                let mut entry = entry.clone();
-                server.iter().for_each(|server| entry["baseUrl"] = launch.url_for(server).into());
-                entry
-            });
-            let providers = json!({"modelProviders": {api.auth_type: Vec::from_iter(redirected)}});
-            let mut settings = self.system_settings.clone();
-            files::merge(&mut settings, providers);
+            let mut settings = self.settings.system.clone();
+            files::merge(&mut settings, overrides);
             let path = launch.settings_file(&settings)?;
             launch.set(SYSTEM_VARIABLE, path);
+            // It would look for the defaults beside that file.
+            launch.set(DEFAULTS_VARIABLE, self.settings.defaults_path.display().to_string());
         }
         Ok(())
+    }
+}
+
+impl Qwen {
+    /// `modelProviders` with the proxy's URLs. An upstream takes every entry, or it is left out.
+    fn redirected_providers(&self, launch: &Launch) -> Value {
+        let chosen = self.chosen.map(|index| &self.entries[index]);
+        let mut providers = BTreeMap::<&str, Vec<Value>>::new();
+        for entry in &self.entries {
+            let (listed, mut value) =
+                (providers.entry(&entry.provider).or_default(), entry.value.clone());
+            if launch.has_upstream() {
+                // Entries of one id would now be the same, and the first would hide the chosen one.
+                let is_rival = chosen
+                    .is_some_and(|it| it.value["id"] == value["id"] && !std::ptr::eq(it, entry));
+                let Some(api) = entry.api.filter(|_| !is_rival) else { continue };
+                value["baseUrl"] = launch.upstream_url(api.style).into();
+            } else if let Some(server) = &entry.server {
+                value["baseUrl"] = launch.url_for(server).into();
+            }
+            listed.push(value);
+        }
+        if providers.is_empty() { Value::Null } else { json!({"modelProviders": providers}) }
+    }
+
+    /// The settings that choose an entry by its URL, or a model by its protocol.
+    fn redirected_choices(&self, launch: &Launch) -> Value {
+        let mut overrides = self.redirected_side_models(&self.settings.merged, launch);
+        let saved = self.settings.text(&self.settings.merged["model"]["baseUrl"]);
+        if let Some(url) = saved.and_then(|url| self.moved_url(&url, launch)) {
+            overrides["model"]["baseUrl"] = url.into();
+        }
+        overrides
+    }
+
+    /// A side model, such as `fastModel`, is `[PROTOCOL:]ID[\0URL]`. A blank one is the main model.
+    fn redirected_side_models(&self, settings: &Value, launch: &Launch) -> Value {
+        let mut overrides = Value::Null;
+        for (key, value) in members(settings) {
+            let choice = value.as_str().filter(|_| key.ends_with("Model")).unwrap_or_default();
+            let is_foreign = choice.split_once(':').is_some_and(|(it, _)| FOREIGN.contains(&it));
+            let redirected = match choice.split_once('\0') {
+                _ if is_foreign && launch.has_upstream() => "".into(),
+                Some((model, url)) => {
+                    self.moved_url(url, launch).map(|url| format!("{model}\0{url}")).into()
+                }
+                None => self.redirected_side_models(value, launch),
+            };
+            if !redirected.is_null() {
+                overrides[key] = redirected;
+            }
+        }
+        overrides
+    }
+
+    /// What becomes of an entry's `baseUrl`.
+    fn moved_url(&self, url: &str, launch: &Launch) -> Option<String> {
+        let has_url =
+            |it: &&Entry| self.settings.text(&it.value["baseUrl"]).as_deref() == Some(url);
+        Some(launch.url_for(self.entries.iter().find(has_url)?.server.as_ref()?))
     }
 }
