@@ -198,7 +198,7 @@ write("fit", "trimtab: fit and calibration", [
   graph("Cached share", "percentunit", "Of prompt tokens, as the upstream reports it. 0 if it does not.", {
     "{{model}}": `${rate("cached_tokens_total", "model")} / ${rate("prompt_tokens_total", "model")}`,
   }),
-  graph("Overflows", "ops", "Refusals, by whether a resend mended them, and silent truncations.", {
+  graph("Overflows", "ops", "Refusals, by whether a resend recovered from them, and silent truncations.", {
     "{{outcome}}": rate("overflows_total", "outcome"),
     truncated: rate("truncations_total"),
   }),

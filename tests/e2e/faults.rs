@@ -107,7 +107,7 @@ async fn a_stream_is_recorded_once_and_by_how_it_ends() {
 }
 
 #[tokio::test]
-async fn a_resend_that_breaks_has_mended_nothing() {
+async fn a_resend_that_breaks_has_recovered_nothing() {
     let (listener, url) = listen().await;
     let proxy = Proxy::start(&url, &["--window", "8000"]).unwrap();
     let upstream = async {
@@ -126,7 +126,7 @@ async fn a_resend_that_breaks_has_mended_nothing() {
     let (client, url) = (Client::default(), proxy.chat_url());
     let asking = client.post(&url, &[], with(turns(40), "stream", true).to_string());
     assert!(tokio::join!(upstream, soon(asking)).1.is_err());
-    assert_eq!(admin(&proxy, "/status").await.json()["report"]["totals"]["mended"], 0);
+    assert_eq!(admin(&proxy, "/status").await.json()["report"]["totals"]["recovered"], 0);
     assert_eq!(metric(&proxy, "overflows_total", "unrecovered").await, 1.0);
 }
 

@@ -152,7 +152,7 @@ async fn timings_that_asking_for_usage_has_moved_still_reach_the_client() {
 }
 
 #[tokio::test]
-async fn an_overflow_under_status_200_is_mended_before_the_client_sees_a_byte() {
+async fn an_overflow_under_status_200_is_recovered_before_the_client_sees_a_byte() {
     const ERROR: &str = r#"{"error":{"message":"prompt is too long"}}"#;
     const FULL: &str = r#"{"choices":[{"message":{"content":""},"finish_reason":"model_context_window_exceeded"}]}"#;
     const FAILED: &str = "data: {\"type\":\"response.created\"}\n\ndata: {\"type\":\"keepalive\"}\n\n\

@@ -47,7 +47,7 @@ def test_a_conversation_and_its_losses_are_found_by_keyboard(start_proxy, page, 
     for place in ("#one-shots", "#events", "#windows"):
         expect(page.locator(place)).to_contain_text(HOSTILE)
     assert page.locator("body script, body img").count() == 0
-    expect(page.locator("#events")).to_contain_text("Mended by a smaller request")
+    expect(page.locator("#events")).to_contain_text("Recovered by a smaller request")
 
     page.keyboard.press("Tab")
     page.keyboard.press("Tab")
@@ -147,7 +147,7 @@ BROKEN = (
     ("resend", "said"),
     [(b"HTTP/1.0 500 No\r\n\r\n", "the upstream answered 500"), (BROKEN, "the connection to the upstream broke")],
 )
-def test_a_failed_resend_is_not_shown_as_mended(resend, said, start_proxy, page):
+def test_a_failed_resend_is_not_shown_as_recovered(resend, said, start_proxy, page):
     with scripted(TOO_LONG, resend) as upstream:
         proxy = start_proxy("--window", "100000", upstream=upstream)
         with suppress(HTTPException):

@@ -26,7 +26,7 @@ pub(crate) struct App {
     /// What clients set `OPENAI_BASE_URL` to.
     pub(crate) base_url: String,
     pub(crate) is_draining: AtomicBool,
-    /// For work on large bodies.
+    /// Runs the work on large bodies.
     pub(crate) offload: Offload,
 }
 
@@ -44,7 +44,7 @@ impl App {
 /// The settings, and the clients made from them.
 pub(crate) struct Config {
     pub(crate) settings: Settings,
-    /// In the order of the settings.
+    /// The upstreams' clients, in the order of the settings.
     pub(crate) upstreams: Vec<Arc<Upstream>>,
 }
 

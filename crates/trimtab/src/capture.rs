@@ -14,10 +14,10 @@ use tokio::sync::Notify;
 
 use crate::text_file;
 
-/// In one folder. The oldest go first.
+/// The most files in one folder. The oldest are deleted first.
 const MAX_FILES: usize = 256;
 const MAX_BYTES: u64 = 256 << 20;
-/// Of bodies that wait to be written. Past it, a request goes unsaved.
+/// The most bytes that may wait to be written. Past this, a request is not saved.
 const MAX_WAITING_BYTES: usize = 128 << 20;
 const PAUSE: Duration = Duration::from_millis(100);
 const PREFIX: &str = "conversation-";
@@ -59,7 +59,7 @@ impl Capture {
         loop {
             self.has_work.notified().await;
             let capture = Arc::clone(self);
-            // It reports its own failures.
+            // The writer reports its own failures.
             let _ = tokio::task::spawn_blocking(move || capture.flush()).await;
             tokio::time::sleep(PAUSE).await;
         }

@@ -9,7 +9,7 @@ use tokio::sync::Semaphore;
 const MAX_INLINE: usize = 2 << 20;
 
 pub(crate) struct Offload {
-    /// They bound the scratch memory that large bodies take, which no limit on buffers counts.
+    /// Turns bound the scratch memory that large bodies take, which no limit on buffers counts.
     turns: Arc<Semaphore>,
 }
 

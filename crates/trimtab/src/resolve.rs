@@ -34,7 +34,8 @@ pub(crate) struct Route<'a> {
 }
 
 impl<'a> Route<'a> {
-    /// For a request that is fitted, which was posted to `path` and is for the model `named`.
+    /// The route of a request that is fitted, which was posted to `path` and is for the model
+    /// `named`.
     pub(crate) fn of(
         settings: &'a Settings,
         request: &Request,

@@ -2,13 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-/// A surplus that so many counts in a row have held is no passing spike.
+/// A surplus is no passing spike once this many counts in a row have held it.
 const CONFIRMED: u8 = 4;
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Anchor {
     pub(crate) tokens: f32,
-    /// 0 for a count as it was reported.
+    /// The variance of `tokens`, which is 0 for a count as it was reported.
     pub(crate) variance: f32,
     /// The length of the reply, and how much of that was reasoning. 0 where unknown.
     pub(crate) completion: u32,
@@ -44,9 +44,9 @@ impl Unexplained {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Shortfall {
     pub(crate) counted: f32,
-    /// It was clear enough to be taken for a truncation.
+    /// The shortfall was clear enough to be taken for a truncation.
     pub(crate) is_sighting: bool,
-    /// It looked like a count that leaves cached tokens out.
+    /// The count looked like a count that leaves cached tokens out.
     #[serde(default)]
     pub(crate) is_undercount: bool,
 }

@@ -31,7 +31,8 @@ const DRIFT_WEIGHT: f64 = 0.25;
 const DRIFT_CLAMP: f64 = 5.0;
 const DRIFT_LIMIT: f64 = 2.1;
 
-/// Process noise: every so many samples, this share of the prior's uncertainty comes back.
+/// Process noise: each time that this many samples have come in, this share of the prior's
+/// uncertainty comes back.
 const FORGET_EVERY: u32 = 16;
 const FORGET_SHARE: f64 = 0.01;
 /// No model has a hidden prompt of more tokens than this, or prices prose outside this range.

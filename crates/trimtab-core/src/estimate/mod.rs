@@ -13,10 +13,10 @@ pub(crate) use estimator::{Basis, Estimator};
 const ROUGH: f64 = 0.2;
 /// The truth is seldom more than this many deviations below a rough estimate.
 const MOST_BELOW: f64 = 2.5;
-/// Nor is it often less than this share of it.
+/// Nor is the truth often less than this share of a rough estimate.
 const LEAST_SHARE: f64 = 0.2;
 
-/// In tokens.
+/// A prompt's estimated size in tokens, with its uncertainty.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Estimate {
     pub(crate) mean: f64,
@@ -28,7 +28,7 @@ impl Estimate {
         self.variance.max(0.0).sqrt()
     }
 
-    /// The mean and a margin of so many standard deviations.
+    /// The mean and a margin of this many standard deviations.
     pub(crate) fn upper(self, margin: f64) -> f64 {
         self.mean + margin * self.deviation()
     }

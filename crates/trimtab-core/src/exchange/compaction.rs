@@ -7,7 +7,7 @@ use crate::store::CompactionCall;
 
 /// A client is told when its body reaches this share of the largest that can be taken.
 const TOLD_AT: f64 = 0.75;
-/// One that just goes on is told again after growing by this share.
+/// A client that just goes on is told again after growing by this share.
 const TOLD_AGAIN: f64 = 0.1;
 /// No smaller body is ever told to compact, in bytes.
 const MIN_SIZE: usize = 16 << 10;

@@ -18,7 +18,7 @@ use crate::types::transcript::Role;
 pub(super) struct Context {
     pub(super) memory: Arc<Memory>,
     pub(super) request: Request,
-    /// In bytes. It outlasts the body itself.
+    /// The size of the body in bytes, which is still known after the body is freed.
     pub(super) body_size: usize,
     pub(super) profile: Profile,
     pub(super) policy: Policy,
@@ -35,7 +35,7 @@ pub(super) struct Context {
     /// The conversation that this request continues, and the key it is filed under.
     pub(super) earlier: Option<(u64, Conversation)>,
     pub(super) conversation_id: u64,
-    /// Its shape shows that it asks for a summary of its history.
+    /// The request's shape shows that it asks for a summary of its history.
     pub(super) is_summary: bool,
 }
 
@@ -126,7 +126,8 @@ impl Context {
         join(self.scope, transcript.identity(transcript.len().min(transcript.lead() + 2)))
     }
 
-    /// Looked up each time. If the context held it, every lesson learned meanwhile would have to copy it.
+    /// The calibration, looked up each time. If the context held it, every lesson learned meanwhile
+    /// would have to copy it.
     pub(super) fn calibration(&self) -> Arc<Calibration> {
         let read = |model: &Shared<Model>| Arc::clone(&model.lock().knowledge.calibration);
         let made_since = || self.memory.models.get(&self.model_key).as_ref().map(read);

@@ -45,7 +45,7 @@ pub struct Exchange {
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Outgoing {
-    /// In order. Long ones are slices of the body that was received.
+    /// The body's pieces, in order. Long ones are slices of the body that was received.
     pub pieces: Vec<Bytes>,
     /// Whether it differs from that body.
     pub is_edited: bool,

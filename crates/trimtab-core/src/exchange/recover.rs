@@ -88,7 +88,8 @@ impl Refused<'_> {
         Some(next)
     }
 
-    /// Such an error seldom states the limit, so that is guessed, and more boldly with each resend.
+    /// An attempt with a smaller body. The error seldom states the limit, so that is guessed, and
+    /// more boldly with each resend.
     fn in_fewer_bytes(&self, mut beliefs: Beliefs) -> Option<Attempt> {
         let Self { context, attempt: last } = self;
         let size = |attempt: &Attempt| edit::size(&context.request, attempt.sent_plan(context));

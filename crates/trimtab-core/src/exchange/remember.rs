@@ -8,7 +8,7 @@ use super::context::Context;
 use super::receipt::Receipt;
 use crate::base::hash::join;
 use crate::plan::Candidate;
-use crate::store::{Conversation, Edits, Footprint, News};
+use crate::store::{Announcement, Conversation, Edits, Footprint};
 use crate::types::event::Event;
 
 /// What came of a request that the upstream accepted.
@@ -52,13 +52,13 @@ pub(super) fn delivery(context: &Context, attempt: &Attempt) -> Delivery {
         context.now,
     );
     let mut events = Vec::new();
-    if let News::Announce { previous_budget } = news {
+    if let Announcement::Event { previous_budget } = news {
         events.push(Event::Budget { budget, previous_budget, allowance });
     }
     events.extend(attempt.has_moved(context).then(|| trim_event(context, attempt)));
     remember(context, attempt);
     compaction::settle(context);
-    Delivery { events, has_unannounced_change: news == News::CountOnly, receipt }
+    Delivery { events, has_unannounced_change: news == Announcement::CountOnly, receipt }
 }
 
 pub(super) fn footprint(context: &Context, attempt: &Attempt) -> Footprint {

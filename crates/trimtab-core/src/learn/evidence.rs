@@ -29,7 +29,7 @@ pub(crate) struct Evidence {
     body: Option<BodyLimit>,
 }
 
-/// The upstream refused a body for its size, and took one of at most so many bytes.
+/// The upstream refused a body for its size, and then accepted one within this many bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 struct BodyLimit {
     bytes: usize,
@@ -193,7 +193,7 @@ impl Evidence {
             && guesses.into_iter().flatten().all(|guess| guess >= MIN_GUESS)
     }
 
-    /// A lone sighting has turned out to be something else.
+    /// Forgets a single sign of truncation that has turned out to be something else.
     pub(crate) fn retract_sighting(&mut self) {
         self.truncated.take_if(|it| it.sightings == 1);
     }

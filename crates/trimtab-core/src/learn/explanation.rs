@@ -24,23 +24,26 @@ const CACHE_BLOCK: f64 = 256.0;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Explanation {
-    /// It is the size of the prompt.
+    /// The count is the size of the prompt.
     Honest,
-    /// It is honest, and a little lower than the messages explain. This upstream's counts are noisy.
+    /// The count is honest, and a little lower than the messages explain. This upstream's counts
+    /// are noisy.
     Dip,
-    /// It is low, for the largest prompt yet: a cheap tokenizer or a truncation. The next count tells.
+    /// The count is low, for the largest prompt yet: a cheap tokenizer or a truncation. The next
+    /// count tells.
     Undecided,
-    /// It is honest, and shows that an earlier count which looked short was too.
-    Acquittal { is_rescaled: bool },
-    /// It holds more than the prompt could, as when the server ran a search.
+    /// The count is honest, and shows that an earlier one which looked short was honest too.
+    ShortfallDisproved { is_rescaled: bool },
+    /// The count holds more than the prompt could, as when the server ran a search.
     Spike,
-    /// It is honest, and the surplus that earlier counts held is gone.
+    /// The count is honest, and the surplus that earlier counts held is gone.
     SpikeEnded,
-    /// It is the same whatever is sent.
+    /// The count is the same whatever is sent.
     Constant,
-    /// It leaves out the cached tokens, which the reply lists apart.
+    /// The count leaves out the cached tokens, which the reply lists apart.
     CacheApart,
-    /// It is only the part that was not cached. `is_habit` once that has clearly happened twice.
+    /// The count is only the part that was not cached. `is_habit` once that has clearly happened
+    /// twice.
     CacheLeftOut { is_habit: bool },
     /// The upstream may have cut the prompt. Two sightings make that certain enough to act on.
     Truncated { sightings: u32 },
@@ -122,7 +125,7 @@ impl<'a> Count<'a> {
         if is_only_new { CACHE_LEFT_OUT } else { explanation }
     }
 
-    /// For a prompt of which nothing has been measured before.
+    /// Explains the count of a prompt of which nothing has been measured before.
     fn judge_alone(&self, is_young: bool) -> Explanation {
         let share = if is_young { 0.45 } else { 0.7 };
         if self.is_unlikely_low() && self.reported < share * self.expected.mean {
@@ -141,7 +144,7 @@ impl<'a> Count<'a> {
         }
     }
 
-    /// For a prompt whose prefix was counted honestly.
+    /// Explains the count of a prompt whose prefix was counted honestly.
     fn judge_against_prefix(&self, prefix: Estimate, unexplained: Unexplained) -> Explanation {
         let has_grown = self.added.upper(-2.0) > 0.0;
         let has_fallen = has_grown && self.reported <= prefix.upper(-SHORT_DEVIATIONS);
@@ -171,7 +174,7 @@ impl<'a> Count<'a> {
         let share = counted / prefix.mean.max(1.0);
         let growth = self.reported - counted;
         if self.reported + self.tolerance >= self.expected.upper(-SHORT_DEVIATIONS) {
-            return Explanation::Acquittal { is_rescaled: false };
+            return Explanation::ShortfallDisproved { is_rescaled: false };
         }
         if self.needs_proof() && self.reported + 1.5 * self.tolerance >= self.expected.mean {
             return Explanation::Truncated { sightings: 0 };
@@ -188,7 +191,7 @@ impl<'a> Count<'a> {
         if added >= MIN_ADDED {
             let off_scale = (growth - share * added).abs();
             if off_scale < (growth - added).abs() && off_scale < 0.25 * share * added + 2.0 {
-                return Explanation::Acquittal { is_rescaled: true };
+                return Explanation::ShortfallDisproved { is_rescaled: true };
             }
             if growth < 0.25 * added && (self.is_largest_yet() || growth <= 0.0) {
                 return Explanation::Truncated { sightings: 2 };
@@ -197,7 +200,7 @@ impl<'a> Count<'a> {
         if earlier.is_sighting && (self.seen.sent.is_window_guessed() || share < FAR_UNDER) {
             return Explanation::Truncated { sightings: 1 };
         }
-        Explanation::Acquittal { is_rescaled: earlier.is_sighting || share < 0.7 }
+        Explanation::ShortfallDisproved { is_rescaled: earlier.is_sighting || share < 0.7 }
     }
 
     /// A cache may also hold the `reply` to the prefix, but nothing that came after it.

@@ -13,7 +13,7 @@ const VOUCHES_FOR: u64 = 600;
 /// How many samples in a row one caller may teach while others use the model too.
 const MAX_RUN: u32 = 32;
 
-/// It is saved across a restart and shared between replicas.
+/// What is known of a model. It is saved across a restart and shared between replicas.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Knowledge {
     pub(crate) calibration: Arc<Calibration>,
@@ -27,7 +27,7 @@ pub(crate) struct Knowledge {
     #[serde(flatten)]
     pub(crate) trust: Trust,
     #[serde(skip)]
-    pub(super) witnesses: Witnesses,
+    pub(super) votes: CallerVotes,
 }
 
 /// How a model's server differs from others.
@@ -40,11 +40,11 @@ pub(crate) struct Quirks {
     pub(crate) refuses_usage_until: u64,
     /// The last reply gave its counts unasked.
     pub(crate) has_timings: bool,
-    /// It refuses signed reasoning once the history before that has been edited.
+    /// The server refuses signed reasoning once the history before that has been edited.
     pub(crate) binds_reasoning: bool,
-    /// Its replies show it to be of a kind that cuts long prompts silently.
+    /// Replies show the server to be of a kind that cuts long prompts silently.
     pub(crate) may_truncate: bool,
-    /// It has refused a prompt for its output allowance, which it was not expected to.
+    /// The server has refused a prompt for its output allowance, which it was not expected to.
     pub(crate) checks_allowance: bool,
 }
 
@@ -56,7 +56,7 @@ impl Default for Knowledge {
             teacher: None,
             quirks: Quirks::default(),
             trust: Trust::default(),
-            witnesses: Witnesses::default(),
+            votes: CallerVotes::default(),
         }
     }
 }
@@ -91,14 +91,14 @@ impl Quirks {
 
 /// Keeps one caller from dragging a calibration away from what serves the others.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Witnesses {
+pub(super) struct CallerVotes {
     /// The last two callers whose samples agreed with the calibration, and when.
     agreed: [Option<(Caller, u64)>; 2],
     run: u32,
     dissenter: Option<Caller>,
 }
 
-impl Witnesses {
+impl CallerVotes {
     /// Whether a sample may teach. A surprise may not while another caller's samples agree, unless
     /// a second caller is surprised too.
     pub(super) fn admit(&mut self, caller: Caller, is_surprise: bool, now: u64) -> bool {

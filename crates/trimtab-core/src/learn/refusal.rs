@@ -26,7 +26,7 @@ pub(crate) fn from_refusal(
     Some(limit)
 }
 
-/// For an overflow that comes after the reply has begun, when it is too late for a resend.
+/// Learns from an overflow that comes after the reply has begun, when it is too late for a resend.
 pub(crate) fn from_late_refusal(
     sent: &Sent,
     overflow: &Overflow,

@@ -4,31 +4,31 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Sample {
-    /// It taught the calibration.
+    /// The count taught the calibration.
     Taken,
-    /// It includes media or other hidden content, so it taught nothing about text.
+    /// The count includes media or other hidden content, so it taught nothing about text.
     Media,
-    /// It is the first from another model, or it clears up an earlier doubt.
+    /// The count is the first from another model, or it clears up an earlier doubt.
     Changed,
-    /// Other callers' samples outweigh it.
+    /// Other callers' samples outweigh the count.
     Outvoted,
-    /// There was none.
+    /// The reply had no count.
     Absent,
-    /// It was zero.
+    /// The count was zero.
     Zero,
-    /// It is far too low for the prompt.
+    /// The count is far too low for the prompt.
     Truncated,
-    /// It is far too high for the prompt.
+    /// The count is far too high for the prompt.
     Inflated,
-    /// It includes what the server's own tools fetched.
+    /// The count includes what the server's own tools fetched.
     Searched,
-    /// It is below the number of cached tokens.
+    /// The count is below the number of cached tokens.
     CachedAboveTotal,
-    /// It came in an error, as a guess or a lower bound.
+    /// The count came in an error, as a guess or a lower bound.
     InexactError,
-    /// It leaves cached tokens out, or is the same whatever is sent.
+    /// The count leaves cached tokens out, or is the same whatever is sent.
     Undercounted,
-    /// It is low enough for a truncation, so it teaches nothing until the next one is in.
+    /// The count is low enough for a truncation, so it teaches nothing until the next one is in.
     Unconfirmed,
 }
 

@@ -34,24 +34,24 @@ pub(crate) struct Trust {
     /// A count was false, so what has been learned is in doubt for this many more.
     erratic_for: u8,
     #[serde(skip)]
-    recent: Recent,
+    recent: RecentCounts,
 }
 
 /// How the latest counts have behaved.
 #[derive(Clone, Copy, Debug, Default)]
-struct Recent {
-    counts: Counts,
-    /// The last was far too high.
+struct RecentCounts {
+    counts: CountVariety,
+    /// The last count was far too high.
     was_spike: bool,
     /// Counts in a row that were as expected.
     agreements: i32,
-    /// How far the latest have been too high, and too low, in tokens.
+    /// How far the latest counts have been too high, and too low, in tokens.
     rise: f64,
     dip: f64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-enum Counts {
+enum CountVariety {
     #[default]
     None,
     Always(u32),
@@ -59,7 +59,8 @@ enum Counts {
 }
 
 impl Trust {
-    /// The one transition. Explanations are tried from the most specific to the most general.
+    /// Explains a count and updates the trust. Explanations are tried from the most specific to the
+    /// most general.
     pub(super) fn observe(&mut self, seen: &Observation) -> Explanation {
         let explanation = if self.explains_as_constant(seen) {
             Explanation::Constant
@@ -91,7 +92,7 @@ impl Trust {
         explanation
     }
 
-    /// For a reply whose count cannot be judged at all, such as 0 or none.
+    /// Notes a reply whose count cannot be judged at all, such as 0 or none.
     pub(super) fn tally(&mut self, is_false: bool) {
         self.erratic_for =
             if is_false { COUNTS_IN_DOUBT } else { self.erratic_for.saturating_sub(1) };
@@ -135,10 +136,10 @@ impl Trust {
 
     /// Whether this is the only count that the model has ever given, though the prompt has changed.
     fn explains_as_constant(&mut self, seen: &Observation) -> bool {
-        let (before, same) = (self.recent.counts, Counts::Always(seen.count));
+        let (before, same) = (self.recent.counts, CountVariety::Always(seen.count));
         self.recent.counts =
-            if [Counts::None, same].contains(&before) { same } else { Counts::Varied };
-        self.is_constant &= self.recent.counts != Counts::Varied;
+            if [CountVariety::None, same].contains(&before) { same } else { CountVariety::Varied };
+        self.is_constant &= self.recent.counts != CountVariety::Varied;
         let (basis, error) = (&seen.sent.basis, seen.sent.error(seen.count));
         // A server that cuts every prompt down to its window gives one count too.
         let may_be_truncated = (seen.sent.is_window_guessed() || seen.may_truncate)
@@ -181,7 +182,7 @@ impl Trust {
     /// By how many tokens an honest count may stray. Where nothing suggests a truncation, counts
     /// have the benefit of the doubt at first.
     fn wander(&self, seen: &Observation) -> f64 {
-        let Recent { agreements, rise, dip, .. } = self.recent;
+        let RecentCounts { agreements, rise, dip, .. } = self.recent;
         let assumed = (ASSUMED_WANDER * WANDER_DECAY.powi(agreements)).max(3.0 * dip);
         rise.max(if seen.sent.is_window_guessed() || seen.may_truncate { 0.0 } else { assumed })
     }

@@ -16,7 +16,7 @@ use crate::estimate::{
 use crate::types::event::{Event, OverflowKind};
 use crate::types::usage::Usage;
 
-/// New messages that cost this many times the most that their text could hold something else too.
+/// If new messages cost this many times the most that their text could, they hold hidden content.
 const HIDDEN_CONTENT: f64 = 2.5;
 /// A calibration of so few samples is made of little but the ones that turned out false.
 const FEW_SAMPLES: u32 = 8;
@@ -117,8 +117,8 @@ impl UsageLearner<'_> {
         match explanation {
             Explanation::Honest | Explanation::Dip => self.calibrate(count, explanation),
             Explanation::Undecided => Sample::Unconfirmed,
-            Explanation::Acquittal { is_rescaled } => {
-                self.acquit(is_rescaled);
+            Explanation::ShortfallDisproved { is_rescaled } => {
+                self.retract_shortfall(is_rescaled);
                 Sample::Changed
             }
             Explanation::Spike => Sample::Inflated,
@@ -165,7 +165,7 @@ impl UsageLearner<'_> {
 
     fn calibrate(&mut self, count: u32, explanation: Explanation) -> Sample {
         let Sent { basis: Basis { measured, rest, added, .. }, caller, now, .. } = self.sent;
-        let Knowledge { calibration, trust, witnesses, teacher, .. } = self.knowledge;
+        let Knowledge { calibration, trust, votes, teacher, .. } = self.knowledge;
         let (error, has_anchor, is_dip) =
             (self.sent.error(count), measured.mean > 0.0, explanation == Explanation::Dip);
         let noise = trust.noise().max(if is_dip { -error } else { 0.0 });
@@ -182,7 +182,7 @@ impl UsageLearner<'_> {
             Sample::Media
         } else if is_surprise && trust.ignores_low_counts(*now) {
             Sample::Changed
-        } else if !witnesses.admit(*caller, is_surprise, *now) {
+        } else if !votes.admit(*caller, is_surprise, *now) {
             Sample::Outvoted
         } else if rest[Feature::Images] > 0.0 {
             Arc::make_mut(calibration).learn_images(rest, observed);
@@ -195,12 +195,12 @@ impl UsageLearner<'_> {
         }
     }
 
-    fn acquit(&mut self, is_rescaled: bool) {
+    fn retract_shortfall(&mut self, is_rescaled: bool) {
         let Sent { basis, caller, now, .. } = self.sent;
         if basis.anchor.and_then(|anchor| anchor.shortfall).is_some_and(|it| it.is_sighting) {
             self.evidence.retract_sighting();
         }
-        if is_rescaled && self.knowledge.witnesses.admit(*caller, true, *now) {
+        if is_rescaled && self.knowledge.votes.admit(*caller, true, *now) {
             Arc::make_mut(&mut self.knowledge.calibration).reopen();
         }
     }
@@ -255,8 +255,8 @@ impl UsageLearner<'_> {
         self.sent.basis.anchor.map(|anchor| anchor.unexplained).unwrap_or_default()
     }
 
-    /// For a count that is too low. The next request is then estimated from what was expected, and
-    /// its count is compared with this one.
+    /// Makes the anchor for a count that is too low. The next request is then estimated from what
+    /// was expected, and its count is compared with this one.
     fn anchor_expected(&mut self, shortfall: Shortfall) {
         let estimate = self.sent.basis.estimate;
         let expected = Anchor {

@@ -1,4 +1,4 @@
-//! Reads an error body for a cause that resending can mend.
+//! Reads an error body for a cause that a resend can recover from.
 
 use std::sync::LazyLock;
 
@@ -36,11 +36,13 @@ pub(crate) enum Cause {
     Overflow(Overflow),
     /// The body has more bytes than the upstream takes.
     TooLarge,
-    /// It has too many attachments, or one that is too large. The error may say how many are allowed.
+    /// The request has too many attachments, or one that is too large. The error may say how many
+    /// are allowed.
     TooMuchMedia {
         most: Option<u32>,
     },
-    /// It has too many messages or characters. The error may give the most that is allowed, and what it found.
+    /// The request has too many messages or characters. The error may give the most that is
+    /// allowed, and what it found.
     TooMuchText {
         excess: Option<(u32, u32)>,
     },
@@ -70,7 +72,8 @@ pub(crate) struct Overflow {
 }
 
 impl Overflow {
-    /// Not if other requests may have caused it, or if the reply had all the room that it was due.
+    /// Whether the overflow says something about the window. It does not if other requests may have
+    /// caused it, or if the reply had all the room that it was due.
     pub(crate) fn is_about_window(&self, reserve: u32) -> bool {
         !self.is_shared_cache && self.completion < reserve.max(1)
     }

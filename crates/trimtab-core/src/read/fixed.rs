@@ -20,11 +20,11 @@ const MAX_DEFERRED: usize = 4_096;
 const MAX_PER_HEAD: usize = 4;
 
 /// Recognises a value that was read before, by its length and hash.
-pub(super) struct Memo {
+pub(super) struct FixedMemo {
     by_head: Cache<u64, Arc<[(usize, Fixed)]>>,
 }
 
-impl Memo {
+impl FixedMemo {
     pub(super) fn new() -> Self {
         Self { by_head: cache::bounded(MAX_HEADS) }
     }

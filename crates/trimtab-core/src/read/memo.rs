@@ -22,22 +22,23 @@ const MIN_LENGTH: usize = 1_024;
 const FIRST_BLOCK: usize = 256;
 const MAX_BLOCK: usize = 8_192;
 
-/// Clients move cache markers over the last few messages, so a transcript is also filed before those.
+/// How many of the last messages may still change. Clients move cache markers over the last few
+/// messages, so a transcript is also filed before those.
 const RESTLESS_MESSAGES: usize = 5;
 
-pub(crate) struct Memo {
+pub(crate) struct TranscriptMemo {
     entries: Cache<u64, Filed, BySize>,
 }
 
 #[derive(Clone)]
 enum Filed {
-    Here(Entry),
+    Here(Remembered),
     /// Only one key holds a transcript, so that the cache's weight is its true size.
     Under(u64),
 }
 
 #[derive(Clone)]
-struct Entry {
+struct Remembered {
     transcript: Arc<Transcript>,
     /// The key that holds it, and an earlier one that leads there. They may be the same.
     key: u64,
@@ -51,7 +52,7 @@ struct Entry {
 pub(crate) struct Recognised {
     pub(crate) transcript: Transcript,
     checkpoints: Vec<Checkpoint>,
-    /// It continues a conversation, and does not just open like one.
+    /// The list continues a conversation, and does not just open like one.
     is_returning: bool,
 }
 
@@ -61,7 +62,7 @@ struct Checkpoint {
     chain: u64,
 }
 
-impl Memo {
+impl TranscriptMemo {
     pub(crate) fn new() -> Self {
         Self { entries: cache::weighted(TYPICAL_ENTRIES, MAX_BYTES, Some(SHARDS), BySize) }
     }
@@ -124,12 +125,12 @@ impl Memo {
         if earlier_key != key {
             file(earlier_key, Filed::Under(key));
         }
-        let entry = Entry { transcript: Arc::clone(&transcript), key, earlier_key, tail };
+        let entry = Remembered { transcript: Arc::clone(&transcript), key, earlier_key, tail };
         file(key, Filed::Here(entry));
         transcript
     }
 
-    fn get(&self, key: u64) -> Option<Entry> {
+    fn get(&self, key: u64) -> Option<Remembered> {
         let filed = match self.entries.get(&key)? {
             Filed::Under(later_key) => self.entries.get(&later_key)?,
             here => here,
@@ -141,7 +142,7 @@ impl Memo {
     }
 }
 
-impl Entry {
+impl Remembered {
     /// How many of its messages `list` opens with, given that the two agree up to `offset`.
     fn shared_messages(&self, hasher: &Hasher, list: &[u8], offset: usize) -> usize {
         let known = self.transcript.messages();

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use self::memo::Memo;
+use self::memo::TranscriptMemo;
 use crate::base::hash::{Hasher, join};
 use crate::base::json::{Cursor, Result};
 use crate::base::text::Feature;
@@ -23,13 +23,13 @@ const MAX_FIELDS: u32 = 24;
 
 pub(crate) struct Reader {
     pub(crate) hasher: Hasher,
-    lists: Memo,
-    schemas: fixed::Memo,
+    lists: TranscriptMemo,
+    schemas: fixed::FixedMemo,
 }
 
 impl Reader {
     pub(crate) fn new(hasher: Hasher) -> Self {
-        Self { hasher, lists: Memo::new(), schemas: fixed::Memo::new() }
+        Self { hasher, lists: TranscriptMemo::new(), schemas: fixed::FixedMemo::new() }
     }
 
     pub(crate) fn read(&self, format: Format, caller: Caller, body: Bytes) -> Result<Request> {

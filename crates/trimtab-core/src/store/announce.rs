@@ -13,13 +13,13 @@ const MAX_ALLOWANCE_CHANGES: u32 = 48;
 const PERIOD: u64 = 600;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum News {
+pub(crate) enum Announcement {
     None,
-    Announce { previous_budget: Option<u32> },
+    Event { previous_budget: Option<u32> },
     CountOnly,
 }
 
-/// One for each upstream and model.
+/// Decides which budgets to announce. There is one for each upstream and model.
 #[derive(Default)]
 pub(crate) struct Announcer {
     lately: VecDeque<(Budget, u64)>,
@@ -37,23 +37,23 @@ impl Announcer {
         callers: Option<Budget>,
         starts_lowering: bool,
         now: u64,
-    ) -> News {
+    ) -> Announcement {
         self.lately.retain(|&(_, used)| now < used + LATELY);
         let has_known_basis = self.lately.iter().any(|(known, _)| known.has_basis_of(&budget));
         let was_announced = self.remember(budget, now);
         let other_window =
             callers.filter(|it| (it.window, it.source) != (budget.window, budget.source));
         let (previous, is_allowance_only) = match (conversations, other_window) {
-            (Some(last), _) if last == budget && !starts_lowering => return News::None,
+            (Some(last), _) if last == budget && !starts_lowering => return Announcement::None,
             (Some(last), _) => (Some(last), last.has_basis_of(&budget)),
             (None, Some(last)) => (Some(last), false),
-            (None, None) if was_announced && !starts_lowering => return News::None,
+            (None, None) if was_announced && !starts_lowering => return Announcement::None,
             (None, None) => (None, has_known_basis),
         };
         if is_allowance_only && !self.has_turn(now) {
-            return News::CountOnly;
+            return Announcement::CountOnly;
         }
-        News::Announce { previous_budget: previous.map(|it| it.effective_budget) }
+        Announcement::Event { previous_budget: previous.map(|it| it.effective_budget) }
     }
 
     fn remember(&mut self, budget: Budget, now: u64) -> bool {

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use announce::News;
+pub(crate) use announce::Announcement;
 pub use replicas::{Footprint, Record, RecordKey};
 pub use snapshot::Snapshot;
 
@@ -32,10 +32,11 @@ const MAX_CONVERSATIONS: usize = 32_768;
 const MAX_COMPACTION_CALLS: usize = 1_024;
 const MAX_RECENT_EDITS: usize = 8_192;
 const MAX_ANCHORS: usize = 65_536;
-/// Conversations and anchors that only a first request has left.
+/// The most conversations and anchors that only a first request has left.
 const MAX_FIRST_REQUESTS: usize = 32_768;
 
-/// A plan, and a conversation that has it, count as one more entry for each so many bytes.
+/// A plan, and a conversation that has it, count as one more entry for each block of this many
+/// bytes.
 const PLAN_BYTES: usize = 2_048;
 
 pub(crate) type Shared<T> = Arc<Mutex<T>>;
@@ -105,7 +106,7 @@ pub(crate) struct Edits {
 /// A conversation whose client has been told to compact it.
 #[derive(Clone, Copy)]
 pub(crate) struct CompactionCall {
-    /// Of the body that was refused.
+    /// The size of the body that was refused.
     pub(crate) size: usize,
     /// No request has been delivered since, so the next is the one for a summary.
     pub(crate) is_due: bool,

@@ -62,7 +62,7 @@ impl RecordKey {
 pub struct Record {
     /// What is changed.
     pub key: RecordKey,
-    /// It holds hashes and counts only. `None` removes the key.
+    /// The value, which holds hashes and counts only. `None` removes the key.
     pub value: Option<Vec<u8>>,
 }
 

@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use super::{Memory, entry};
 use crate::learn::{Evidence, Knowledge};
 
-/// Serialise it to keep it. It means something only to a fitter with the same key.
+/// What a fitter has learned, ready to be serialised. It means something only to a fitter with the
+/// same key.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Snapshot {
     models: Vec<(u64, Knowledge)>,

@@ -6,7 +6,7 @@ use crate::base::patch::Patch;
 use crate::types::request::Request;
 use crate::types::transcript::Landmark;
 
-/// The newest so many are looked after. No API reads more.
+/// Only this many of the newest marks are kept up. No API reads more.
 const MAX_MARKS: usize = 80;
 
 /// `text` is this API's type for a part of text.

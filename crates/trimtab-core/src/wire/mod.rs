@@ -113,24 +113,25 @@ pub(crate) enum Field {
     /// A system prompt outside that list.
     Instructions,
     Tools,
-    /// It may name the tools that the reply has to call.
+    /// The field may name the tools that the reply has to call.
     ToolChoice,
     /// Anything else that the model sees on every request.
     Schema,
-    /// It changes how the template renders the rest.
+    /// The field changes how the template renders the rest.
     Switch,
     Allowance,
     Stream,
     StreamOptions,
-    /// It turns on a search whose results the server adds to the prompt.
+    /// The field turns on a search whose results the server adds to the prompt.
     Search,
-    /// It has the model think, in a way that a turn must open with.
+    /// The field has the model think, in a way that a turn must open with.
     Thinking,
-    /// It asks for a summary that will stand for the history.
+    /// The field asks for a summary that will stand for the history.
     Summary,
-    /// It repeats a request to another model, and must reach the upstream just as that one did.
+    /// The field repeats a request to another model, and must reach the upstream just as that one
+    /// did.
     Retry,
-    /// It forbids calls, which also changes how the template renders tools.
+    /// The field forbids calls, which also changes how the template renders tools.
     NoCalls,
     /// The window that the server is to run with.
     Window,
@@ -144,7 +145,7 @@ pub(crate) enum Field {
 /// What an event of a stream says about how the request went.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Sign {
-    /// It only announces a reply, so a refusal may still follow.
+    /// The event only announces a reply, so a refusal may still follow.
     Preamble,
     Reply,
     Error,
@@ -220,7 +221,7 @@ pub(crate) trait Wire: Sync {
     }
 
     fn framing(&self) -> &'static dyn Framing {
-        &sse::Events
+        &sse::ServerSentEvents
     }
 
     /// Only events with an object or a number under one of these keys are read for their usage.

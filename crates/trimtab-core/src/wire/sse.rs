@@ -4,9 +4,9 @@ use std::borrow::Cow;
 
 use super::Framing;
 
-pub(super) struct Events;
+pub(super) struct ServerSentEvents;
 
-impl Framing for Events {
+impl Framing for ServerSentEvents {
     fn first_end(&self, before: u8, bytes: &[u8]) -> Option<usize> {
         memchr::memchr2_iter(b'\n', b'\r', bytes).find_map(|at| end_at(before, bytes, at))
     }

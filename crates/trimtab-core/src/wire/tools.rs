@@ -3,7 +3,7 @@
 use crate::base::json::{Cursor, Result, Span};
 use crate::types::request::Request;
 
-/// Tools beyond so many are not looked at.
+/// Only this many tools are looked at.
 const MAX_TOOLS: usize = 4_096;
 
 /// OpenAI defines the tools in these namespaces itself, and refuses a request whose definitions differ.

@@ -65,7 +65,7 @@ fn explain(app: &App, parts: &Parts, body: &[u8]) -> Result<Explanation, Error> 
     let (known_to, found) =
         app.discovery.peek(&route.upstream.url, route.model, question, caller).unzip();
     let mut target = route.target(found);
-    // For someone who asks without the credential that the proxy has been seeing.
+    // If the asker lacks the credential that the proxy has been seeing, that caller's window is used.
     if let Some(other) = known_to.filter(|&other| other != caller && request.window().is_none()) {
         let budget = route.budget(&fitter, other, found);
         let window = target.profile.window.insert(Window::new(budget.window, budget.source));

@@ -12,7 +12,8 @@ use tokio::time::timeout;
 use super::Body;
 use crate::app::App;
 
-/// A comment this often shows a subscriber that has gone, and keeps proxies from timing out.
+/// How often a comment is sent. It reveals a subscriber that has gone, and keeps proxies from
+/// timing out.
 const HEARTBEAT: Duration = Duration::from_secs(15);
 
 pub(super) fn follow(app: &App, headers: &HeaderMap) -> Body {

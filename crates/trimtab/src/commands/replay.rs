@@ -23,7 +23,7 @@ const PROGRESS_EVERY: Duration = Duration::from_secs(1);
 /// Tried when neither a window nor a cap is set.
 const USUAL_CAPS: &str = "40k,60k,80k,120k,160k,240k";
 const CAP: &str = "max_prompt_tokens";
-/// Of windows and caps together. Each has a thread and a fitter of its own.
+/// The most windows and caps that are compared. Each has a thread and a fitter of its own.
 const MAX_REPLAYS: usize = 64;
 
 /// Play saved conversations through the fitter, offline, and find the cap or the window that serves them
@@ -115,7 +115,7 @@ pub(super) fn run(options: &Options, sources: &Sources) -> Result<ExitCode> {
     Ok(if has_failed { ExitCode::from(2) } else { ExitCode::SUCCESS })
 }
 
-/// The sources once for each window and each cap that they list.
+/// One copy of the sources for each window and each cap that they list.
 fn variants(sources: &Sources) -> Result<Vec<Sources>> {
     let all = sources
         .for_each("window")?
@@ -190,7 +190,7 @@ fn files_in(path: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// On standard error, once the work has taken a while.
+/// Shows progress on standard error, once the work has taken a while.
 struct Progress {
     last: Instant,
     files: usize,

@@ -14,7 +14,7 @@ use crate::app::{App, Config};
 use crate::discovery::Discovery;
 use crate::net::tls;
 use crate::offload::Offload;
-use crate::server::Server;
+use crate::server::Listener;
 use crate::settings::{Limits, Settings};
 use crate::state::Store;
 use crate::telemetry::{Events, Journal, Metrics};
@@ -22,7 +22,7 @@ use crate::{admin, proxy};
 
 const MAX_ADMIN_CONNECTIONS: usize = 256;
 const SWEEP_EVERY: Duration = Duration::from_secs(5);
-/// For large bodies, name look-ups and the state file.
+/// The most threads for large bodies, name look-ups and the state file.
 const MAX_BLOCKING_THREADS: usize = 32;
 
 pub(super) struct Service {
@@ -34,7 +34,7 @@ pub(super) struct Service {
     _never: watch::Sender<()>,
 }
 
-/// Runs `work` on this thread, with so many worker threads beside it.
+/// Runs `work` on this thread, with this many worker threads beside it.
 pub(super) fn block_on<T>(
     threads: Option<usize>,
     work: impl Future<Output = Result<T>>,
@@ -97,7 +97,7 @@ impl Service {
     pub(super) fn open_port_to(&self, upstream: usize) -> Result<String> {
         let (app, limits) = (Arc::clone(&self.app), self.app.config().settings.limits);
         let open = app.metrics.open_connections("proxy");
-        let server = Server::bind((Ipv4Addr::LOCALHOST, 0).into(), None, limits, open)?;
+        let server = Listener::bind((Ipv4Addr::LOCALHOST, 0).into(), None, limits, open)?;
         let origin = format!("http://{}", server.address()?);
         tokio::spawn(server.run(
             move |request, lease| proxy::handle(Arc::clone(&app), Some(upstream), request, lease),
@@ -126,7 +126,7 @@ impl Service {
     }
 }
 
-async fn open(settings: Settings) -> Result<(Arc<App>, Server, Server)> {
+async fn open(settings: Settings) -> Result<(Arc<App>, Listener, Listener)> {
     let metrics = Metrics::new()?;
     check(&settings, settings.listen)?;
     let config = Config::new(settings)?;
@@ -134,7 +134,7 @@ async fn open(settings: Settings) -> Result<(Arc<App>, Server, Server)> {
     let tls = settings.tls.as_ref().map(|(chain, key)| tls::server(chain, key)).transpose()?;
     let scheme = if tls.is_some() { "https" } else { "http" };
     let proxy =
-        Server::bind(settings.listen, tls, settings.limits, metrics.open_connections("proxy"))
+        Listener::bind(settings.listen, tls, settings.limits, metrics.open_connections("proxy"))
             .with_context(|| {
                 format!(
                     "cannot listen on {}; choose another address with --listen",
@@ -142,14 +142,18 @@ async fn open(settings: Settings) -> Result<(Arc<App>, Server, Server)> {
                 )
             })?;
     let admin_limits = Limits { connections: MAX_ADMIN_CONNECTIONS, ..settings.limits };
-    let admin =
-        Server::bind(settings.admin_listen, None, admin_limits, metrics.open_connections("admin"))
-            .with_context(|| {
-                format!(
-                    "cannot listen on {}; choose another address with --admin-listen",
-                    settings.admin_listen
-                )
-            })?;
+    let admin = Listener::bind(
+        settings.admin_listen,
+        None,
+        admin_limits,
+        metrics.open_connections("admin"),
+    )
+    .with_context(|| {
+        format!(
+            "cannot listen on {}; choose another address with --admin-listen",
+            settings.admin_listen
+        )
+    })?;
     let journal = Arc::new(Journal::default());
     let app = App {
         capture: Arc::default(),

@@ -23,9 +23,10 @@ pub(crate) enum Kind {
     Ollama,
     /// An Ollama that passes the model on to its makers' service, which ignores `num_ctx`.
     OllamaCloud,
-    /// It has Ollama's pages, as LocalAI and Lemonade do, but has given no proof of being Ollama.
+    /// A server that has Ollama's pages, as LocalAI and Lemonade do, but has given no proof of
+    /// being Ollama.
     OllamaLike,
-    /// It lists models as its own, so their names say nothing.
+    /// A server that lists models as its own, so their names say nothing.
     OwnModels,
     LmStudio,
     Tgi,
@@ -65,7 +66,7 @@ impl Kind {
         )
     }
 
-    /// Its name in the catalog.
+    /// The server's name in the catalog.
     pub(super) fn provider(self) -> Option<&'static str> {
         match self {
             Self::Anthropic => Some("anthropic"),
@@ -80,13 +81,13 @@ impl Kind {
 
 /// A kind of server and, if it tells, the model's window and input limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) struct Answer {
+pub(super) struct ServerInfo {
     pub(super) kind: Kind,
     pub(super) window: Option<u32>,
     pub(super) input_limit: Option<u32>,
 }
 
-impl Answer {
+impl ServerInfo {
     fn new(kind: Kind, window: Option<u32>) -> Self {
         Self { kind, window, input_limit: None }
     }
@@ -97,14 +98,14 @@ pub(super) fn listed(list: &Value) -> &[Value] {
     list.as_array().or(list["data"].as_array()).map_or(&[], Vec::as_slice)
 }
 
-pub(super) fn model_list(list: &Value, model: &str) -> Answer {
+pub(super) fn model_list(list: &Value, model: &str) -> ServerInfo {
     let entries = listed(list);
     let find = |name: &str| {
         let is_alias = |entry: &&Value| items(&entry["aliases"]).any(|alias| alias == name);
         entries.iter().find(|entry| entry["id"] == name).or_else(|| entries.iter().find(is_alias))
     };
     let entry = find(model);
-    let Some(sample) = entry.or(entries.first()) else { return Answer::default() };
+    let Some(sample) = entry.or(entries.first()) else { return ServerInfo::default() };
     let has = |key| sample.get(key).is_some();
     let kind = match sample["owned_by"].as_str().unwrap_or_default() {
         "llamacpp" => Kind::LlamaCpp,
@@ -144,7 +145,7 @@ pub(super) fn model_list(list: &Value, model: &str) -> Answer {
     // LiteLLM lists a limit on input, which for some models is less than their window.
     let split =
         catalog::window(None, model).filter(|it| window.is_some() && it.input_limit == window);
-    split.map_or(Answer::new(kind, window), |it| Answer {
+    split.map_or(ServerInfo::new(kind, window), |it| ServerInfo {
         kind,
         window: Some(it.tokens),
         input_limit: window,
@@ -157,13 +158,13 @@ pub(super) fn is_ollamas(list: &Value) -> bool {
 }
 
 /// llama.cpp's `GET /props`. The figure is already that of one slot.
-pub(super) fn props(props: &Value, _model: &str) -> Option<Answer> {
+pub(super) fn props(props: &Value, _model: &str) -> Option<ServerInfo> {
     let settings = props.get("default_generation_settings")?;
-    Some(Answer::new(Kind::LlamaCpp, tokens(&settings["n_ctx"])))
+    Some(ServerInfo::new(Kind::LlamaCpp, tokens(&settings["n_ctx"])))
 }
 
 /// Ollama's `GET /api/ps`.
-pub(super) fn running(running: &Value, model: &str) -> Option<Answer> {
+pub(super) fn running(running: &Value, model: &str) -> Option<ServerInfo> {
     let is_named = |name: &Value| {
         let untagged = |name: &str| name.strip_suffix(":latest").unwrap_or(name).to_lowercase();
         name.as_str().is_some_and(|name| untagged(name) == untagged(model))
@@ -173,11 +174,11 @@ pub(super) fn running(running: &Value, model: &str) -> Option<Answer> {
     let entry = items(models).find(|entry| is_named(&entry["name"]) || is_named(&entry["model"]));
     let is_ollama = items(models).any(|entry| tokens(&entry["context_length"]).is_some());
     let kind = if is_ollama { Kind::Ollama } else { Kind::OllamaLike };
-    Some(Answer::new(kind, entry.and_then(|entry| tokens(&entry["context_length"]))))
+    Some(ServerInfo::new(kind, entry.and_then(|entry| tokens(&entry["context_length"]))))
 }
 
 /// Ollama's `POST /api/show`. It runs a model with no more than this, whatever it is asked for.
-pub(super) fn trained(shown: &Value) -> Option<Answer> {
+pub(super) fn trained(shown: &Value) -> Option<ServerInfo> {
     let facts = &shown["model_info"];
     let own =
         facts["general.architecture"].as_str().map(|name| &facts[format!("{name}.context_length")]);
@@ -185,27 +186,27 @@ pub(super) fn trained(shown: &Value) -> Option<Answer> {
     let any = all.find(|(key, _)| key.ends_with(".context_length")).map(|it| it.1);
     let window = own.and_then(tokens).or_else(|| tokens(any?));
     if shown["remote_host"].as_str().is_some_and(|host| !host.is_empty()) {
-        return Some(Answer::new(Kind::OllamaCloud, window));
+        return Some(ServerInfo::new(Kind::OllamaCloud, window));
     }
-    Some(Answer::new(Kind::Ollama, Some(window?)))
+    Some(ServerInfo::new(Kind::Ollama, Some(window?)))
 }
 
 /// LM Studio's `GET /api/v1/models`.
-pub(super) fn instances(list: &Value, model: &str) -> Option<Answer> {
+pub(super) fn instances(list: &Value, model: &str) -> Option<ServerInfo> {
     items(&list["models"]).find(|entry| entry.get("loaded_instances").is_some())?;
     let windows = items(&list["models"]).flat_map(|entry| {
         let serving = items(&entry["loaded_instances"])
             .filter(move |it| it["id"] == model || entry["key"] == model);
         serving.filter_map(|it| Some((it["id"] != model, tokens(&it["config"]["context_length"])?)))
     });
-    Some(Answer::new(Kind::LmStudio, windows.min().map(|(_, window)| window)))
+    Some(ServerInfo::new(Kind::LmStudio, windows.min().map(|(_, window)| window)))
 }
 
 /// TGI's `GET /info`.
-pub(super) fn info(info: &Value, _model: &str) -> Option<Answer> {
+pub(super) fn info(info: &Value, _model: &str) -> Option<ServerInfo> {
     let window = tokens(&info["max_total_tokens"])?;
     let input_limit = tokens(&info["max_input_tokens"]).or(tokens(&info["max_input_length"]));
-    Some(Answer { kind: Kind::Tgi, window: Some(window), input_limit })
+    Some(ServerInfo { kind: Kind::Tgi, window: Some(window), input_limit })
 }
 
 fn items(value: &Value) -> impl Iterator<Item = &Value> {

@@ -3,7 +3,7 @@
 use serde_json::Value;
 use trimtab_core::{Source, Window};
 
-use super::answers::{self, Answer, Kind};
+use super::answers::{self, Kind, ServerInfo};
 use super::{Probe, catalog};
 use crate::net::BaseUrl;
 
@@ -49,13 +49,13 @@ impl Found {
         (kept.unwrap_or_else(|| Self::from_answer(answer, probe.upstream.url(), model)), asked)
     }
 
-    /// Its window is the trained one.
+    /// Asks for the window that the model was trained with.
     pub(super) async fn ask_trained(
         probe: &Probe,
         model: &str,
         last: Option<Self>,
     ) -> (Self, Asked) {
-        let (Answer { kind, window, .. }, has_failed) = probe.ask_trained(model).await;
+        let (ServerInfo { kind, window, .. }, has_failed) = probe.ask_trained(model).await;
         match window.map(|tokens| Window::new(tokens, Source::ProviderModelInfo)) {
             None if kind == Kind::OllamaCloud => (Self { kind, window: None }, Asked::Nothing),
             window @ Some(_) => (Self { kind, window }, Asked::Found),
@@ -70,7 +70,7 @@ impl Found {
     }
 
     fn from_answer(
-        Answer { kind, window, input_limit }: Answer,
+        ServerInfo { kind, window, input_limit }: ServerInfo,
         url: &BaseUrl,
         model: &str,
     ) -> Self {

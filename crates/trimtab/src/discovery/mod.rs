@@ -27,15 +27,16 @@ use crate::net::credentials::is_credential;
 use crate::net::login::CHATGPT_ACCOUNT;
 use crate::upstream::Upstream;
 
-/// One for each upstream, model and credential.
+/// The most slots that are kept. There is one for each upstream, model and credential.
 const MAX_SLOTS: usize = 16_384;
 const MAX_MODELS: usize = 512;
 const MAX_PROBES_AT_ONCE: usize = 64;
 
 const REFRESH_AFTER: Duration = Duration::from_secs(60);
-/// For a server that publishes nothing.
+/// How long to wait before asking a server again that publishes no window.
 const MISS_LASTS: Duration = Duration::from_secs(600);
-/// For a server that did not answer, or had not loaded the model yet. It doubles with each miss.
+/// How long to wait if a server did not answer, or had not loaded the model yet. It doubles with
+/// each miss.
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 
 /// Until a window is found, requests wait for this many attempts, and each may load the model.
@@ -44,7 +45,7 @@ const PATIENT_ATTEMPTS: u32 = 3;
 /// What there is to know of a model.
 #[derive(Clone, Copy, Default, Hash, PartialEq)]
 pub(crate) enum Question {
-    /// The window that it runs with.
+    /// The window that the model runs with.
     #[default]
     Running,
     /// The most that a request can ask it to run with.
@@ -56,10 +57,10 @@ pub(crate) struct Discovery {
     /// For each upstream and model, the caller who last began to use it.
     newest_callers: Cache<u64, Caller>,
     hasher: RandomState,
-    shared: Arc<Shared>,
+    shared: Arc<ProbeContext>,
 }
 
-struct Shared {
+struct ProbeContext {
     turns: Semaphore,
     probes: IntCounterVec,
     /// The configured upstreams that a client has asked for a window of its own.
@@ -68,7 +69,7 @@ struct Shared {
 
 impl Discovery {
     pub(crate) fn new(probes: IntCounterVec) -> Self {
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(ProbeContext {
             turns: Semaphore::new(MAX_PROBES_AT_ONCE),
             probes,
             contested: DashSet::new(),
@@ -123,7 +124,7 @@ impl Discovery {
 
 /// The last finding about one model, and the one probe that may be running for it.
 #[derive(Clone)]
-pub(crate) struct Slot(Arc<(watch::Sender<State>, Arc<Shared>)>);
+pub(crate) struct Slot(Arc<(watch::Sender<State>, Arc<ProbeContext>)>);
 
 #[derive(Clone, Copy, Default)]
 struct State {
@@ -136,7 +137,8 @@ struct State {
     misses: u32,
     /// Requests may go on with the last finding while it is refreshed.
     is_trusted: bool,
-    /// It was contradicted after the running probe began, so that one's answer may be stale too.
+    /// The finding was contradicted after the running probe began, so that one's answer may be
+    /// stale too.
     is_doubted: bool,
 }
 

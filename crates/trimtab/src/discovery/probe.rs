@@ -11,12 +11,12 @@ use hyper::{Method, Response};
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
 
-use super::answers::{self, Answer, Kind};
+use super::answers::{self, Kind, ServerInfo};
 use super::catalog;
 use crate::net::Failure;
 use crate::upstream::{Head, Reply, Upstream};
 
-/// For a whole round of questions.
+/// The time limit for a whole round of questions.
 const ASK_LIMIT: Duration = Duration::from_secs(2);
 /// How long a request waits for a server to load its model, and how long the loading may go on.
 const LOAD_WAIT: Duration = Duration::from_secs(120);
@@ -24,9 +24,9 @@ const LOAD_LIMIT: Duration = Duration::from_secs(300);
 const GREETING: &[u8] = b"Ollama is running";
 const MAX_ANSWER: usize = 16 << 20;
 
-type Reader = fn(&Value, &str) -> Option<Answer>;
+type ParseInfo = fn(&Value, &str) -> Option<ServerInfo>;
 
-const OWN_ENDPOINTS: [(Kind, &str, Reader); 4] = [
+const OWN_ENDPOINTS: [(Kind, &str, ParseInfo); 4] = [
     (Kind::LlamaCpp, "/props", answers::props),
     (Kind::Ollama, "/api/ps", answers::running),
     (Kind::LmStudio, "/api/v1/models", answers::instances),
@@ -44,24 +44,24 @@ pub(crate) struct Probe {
 impl Probe {
     /// `known` is what the server was last found to be. With `may_load`, the server is made to load
     /// the model if it tells the window of loaded ones only. Also says whether a question failed.
-    pub(super) async fn ask(&self, model: &str, known: Kind, may_load: bool) -> (Answer, bool) {
+    pub(super) async fn ask(&self, model: &str, known: Kind, may_load: bool) -> (ServerInfo, bool) {
         let (mut answer, has_failed) = self.survey(model, known).await;
         answer.window.take_if(|_| self.is_contested && answer.kind == Kind::Ollama);
         if answer.kind == Kind::Ollama
             && answer.window.is_none()
-            && let (cloud @ Answer { kind: Kind::OllamaCloud, .. }, _) =
+            && let (cloud @ ServerInfo { kind: Kind::OllamaCloud, .. }, _) =
                 self.ask_trained(model).await
         {
             return (cloud, false);
         }
         let retried = match answer {
-            Answer { kind: Kind::Ollama | Kind::OllamaLike, window: None, .. } if may_load => {
+            ServerInfo { kind: Kind::Ollama | Kind::OllamaLike, window: None, .. } if may_load => {
                 self.load(model).await;
                 let running = self.get("/api/ps", ASK_LIMIT).await;
                 running.map(|json| answers::running(&json, model).filter(|it| it.window.is_some()))
             }
             // In router mode, llama.cpp answers for one model at a time, and loads it to do so.
-            Answer { kind: Kind::LlamaCpp, window: None, .. } => {
+            ServerInfo { kind: Kind::LlamaCpp, window: None, .. } => {
                 let name: String = form_urlencoded::byte_serialize(model.as_bytes()).collect();
                 let (option, limit) =
                     if may_load { ("", LOAD_WAIT) } else { ("&autoload=false", ASK_LIMIT) };
@@ -75,19 +75,19 @@ impl Probe {
     }
 
     /// The most that Ollama would run a model with, and whether the question failed.
-    pub(super) async fn ask_trained(&self, model: &str) -> (Answer, bool) {
+    pub(super) async fn ask_trained(&self, model: &str) -> (ServerInfo, bool) {
         let showing =
             self.fetch(Method::POST, "/api/show", Some(json!({ "model": model }).to_string()));
         let shown = timeout(ASK_LIMIT, showing).await.ok().and_then(Result::ok);
         (shown.as_ref().and_then(answers::trained).unwrap_or_default(), shown.is_none())
     }
 
-    async fn survey(&self, model: &str, known: Kind) -> (Answer, bool) {
+    async fn survey(&self, model: &str, known: Kind) -> (ServerInfo, bool) {
         let deadline = Instant::now() + ASK_LIMIT;
         if let (Some(answer), _) =
             self.ask_own_endpoints(model, |kind| kind == known, deadline).await
         {
-            return (Answer { kind: known, ..answer }, false);
+            return (ServerInfo { kind: known, ..answer }, false);
         }
         // A list that hangs must leave time for the other questions.
         let page = if self.upstream.url().is_anthropics() { "?limit=1000" } else { "" };
@@ -99,12 +99,14 @@ impl Probe {
             kind => own == kind && listed.window.is_none(),
         };
         match self.ask_own_endpoints(model, is_worth_asking, deadline).await {
-            (Some(Answer { window: None, .. }), _) if listed.window.is_some() => (listed, false),
-            (Some(answer @ Answer { kind: Kind::OllamaLike, .. }), _)
+            (Some(ServerInfo { window: None, .. }), _) if listed.window.is_some() => {
+                (listed, false)
+            }
+            (Some(answer @ ServerInfo { kind: Kind::OllamaLike, .. }), _)
                 if list.as_ref().is_some_and(answers::is_ollamas)
                     || self.greets_as_ollama().await =>
             {
-                (Answer { kind: Kind::Ollama, ..answer }, false)
+                (ServerInfo { kind: Kind::Ollama, ..answer }, false)
             }
             (Some(answer), _) => (answer, false),
             (None, has_failed) => (listed, has_failed || list.is_none()),
@@ -116,9 +118,9 @@ impl Probe {
         model: &str,
         wanted: impl Fn(Kind) -> bool,
         deadline: Instant,
-    ) -> (Option<Answer>, bool) {
+    ) -> (Option<ServerInfo>, bool) {
         let limit = deadline.saturating_duration_since(Instant::now());
-        let ask = |path, read: Reader| async move {
+        let ask = |path, read: ParseInfo| async move {
             self.get(path, limit).await.map(|json| read(&json, model))
         };
         let endpoints = OWN_ENDPOINTS.into_iter().filter(|&(kind, ..)| wanted(kind));

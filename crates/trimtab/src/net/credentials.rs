@@ -12,7 +12,7 @@ pub(crate) fn is_credential(name: &HeaderName) -> bool {
     matches!(name.as_str(), "authorization" | "api-key" | "x-api-key" | "x-goog-api-key")
 }
 
-/// All that says who the caller is.
+/// All the credentials in a request's headers.
 pub(crate) fn all(headers: &HeaderMap) -> Cow<'_, [u8]> {
     let mut values =
         headers.iter().filter(|(name, _)| is_credential(name)).map(|(_, it)| it.as_bytes());

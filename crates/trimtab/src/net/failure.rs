@@ -32,7 +32,7 @@ fn causes(error: &(dyn std::error::Error + 'static)) -> String {
 }
 
 impl Failure {
-    /// Its name in errors and metrics.
+    /// The failure's name in errors and metrics.
     pub(crate) fn code(&self) -> &'static str {
         match self {
             Self::Connect(_) | Self::ConnectTimeout(_) => "upstream_unreachable",

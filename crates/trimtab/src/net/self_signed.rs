@@ -24,7 +24,7 @@ impl ServerCertVerifier for SelfSigned {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         match self.usual.verify_server_cert(own, intermediates, name, ocsp, now) {
-            // Its dates have been checked by the time that this is found.
+            // The certificate's dates are checked before this error can arise.
             Err(Error::InvalidCertificate(CertificateError::Other(why)))
                 if why.to_string() == "CaUsedAsEndEntity" && self.trusted.contains(own) => {}
             outcome => return outcome,

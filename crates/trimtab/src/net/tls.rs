@@ -16,7 +16,8 @@ use crate::text_file;
 pub(crate) const HTTP2: &[u8] = b"h2";
 const HTTP1: &[u8] = b"http/1.1";
 
-/// Reading them takes milliseconds, which a plain HTTP upstream should not pay for.
+/// Reading the system's certificates takes milliseconds, which a plain HTTP upstream should not pay
+/// for.
 static SYSTEM_ROOTS: LazyLock<Vec<CertificateDer>> =
     LazyLock::new(|| rustls_native_certs::load_native_certs().certs);
 

@@ -28,7 +28,7 @@ pub(crate) struct BaseUrl {
     /// The scheme and authority.
     origin: Uri,
     host_header: HeaderValue,
-    /// Without a trailing slash.
+    /// The path, without a trailing slash.
     path: String,
     query: Option<String>,
     /// The URL without its query, which may hold a key.
@@ -104,7 +104,7 @@ impl BaseUrl {
         &self.origin
     }
 
-    /// Without the brackets of an IPv6 address.
+    /// The host, without the brackets of an IPv6 address.
     pub(crate) fn host(&self) -> &str {
         self.origin.host().unwrap_or_default().trim_matches(['[', ']'])
     }
@@ -189,7 +189,7 @@ pub(crate) fn is_ollamas(path: &str) -> bool {
 }
 
 pub(crate) fn deployment(path: &str) -> Option<&str> {
-    // Few paths have it, and looking is far cheaper than splitting.
+    // Few paths name a deployment, and searching is far cheaper than splitting.
     const BEFORE: &str = "/deployments/";
     path.contains(BEFORE).then(|| path.split_once(BEFORE)?.1.split('/').next())?
 }

@@ -25,7 +25,7 @@ pub(super) fn strict(policy: &Policy, client: Option<&Client>) -> Option<NonZero
 }
 
 impl Call<'_> {
-    /// For a request whose model is not known, and so may be any.
+    /// The lowest strict cap of any model, for a request whose model is not known.
     pub(super) fn lowest_strict_cap(&self) -> Option<NonZeroU32> {
         self.config.settings.models.all().filter_map(|it| strict(&it.policy, self.client)).min()
     }
@@ -37,7 +37,8 @@ impl Call<'_> {
             && self.lowest_strict_cap().is_some()
     }
 
-    /// Of a request that is not fitted, the size of its `body` stands for its prompt, if that could be decoded.
+    /// Checks a request that is not fitted, taking the size of its `body` for that of its prompt.
+    /// `body` is `None` if it could not be decoded.
     pub(super) async fn check_against_cap(
         &self,
         upstream: &Upstream,
@@ -61,7 +62,7 @@ impl Call<'_> {
                 !(path.contains("/threads")
                     && ["/runs", "/submit_tool_outputs"].iter().any(|it| path.ends_with(it)))
             }
-            // As a request to load a model is.
+            // A request that only loads a model has no messages.
             why => why == Unfitted::Unreadable(Unreadable::NoMessages),
         };
         let Some(cap) = cap else { return Ok(()) };

@@ -63,7 +63,8 @@ impl Call<'_> {
         let (method, path) = (&self.request.method, self.request.uri.path());
         let name = endpoint(path);
         if is_websocket && Format::of_path(path).is_some() {
-            // What it refers to could not be checked, and on this error a client falls back to HTTP.
+            // What a WebSocket's messages refer to could not be checked, and on this error a client
+            // falls back to HTTP.
             return Err(Error::UseHttp);
         }
         let is_stateless = !is_websocket && is_stateless(self.request, name);

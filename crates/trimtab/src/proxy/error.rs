@@ -82,7 +82,7 @@ fn remedy(reason: &str) -> &'static str {
     }
 }
 
-/// Tells of an upstream's error, whose own words may quote a prompt.
+/// Describes an upstream's error without its own words, which may quote a prompt.
 pub(super) fn answered(upstream: &Upstream, status: StatusCode) -> String {
     let remedy = match status.as_u16() {
         200..300 => ", with an error in place of a reply",

@@ -1,4 +1,4 @@
-//! The main path: fit a request, send it, and resend it while a refusal can be mended.
+//! The main path: fit a request, send it, and resend it while that can recover from a refusal.
 
 use std::time::{Duration, Instant, SystemTime};
 
@@ -21,11 +21,11 @@ use crate::upstream::{Head, Reply, Upstream};
 /// A request that has been read.
 pub(super) struct Read {
     pub(super) request: Request,
-    /// Still compressed, if it came so.
+    /// The body as it came, which may be compressed.
     pub(super) received: Bytes,
     pub(super) decoded: Bytes,
     pub(super) reading_time: Duration,
-    /// The memory that those take.
+    /// The memory that the request and its bodies take.
     pub(super) reservation: Reservation,
 }
 
@@ -35,7 +35,7 @@ struct Sender<'a> {
     upstream: &'a Upstream,
     head: Head,
     received: Bytes,
-    /// Of the decoded body, in bytes.
+    /// The size of the decoded body, in bytes.
     size: usize,
 }
 
@@ -172,7 +172,7 @@ impl Sender<'_> {
         })
     }
 
-    /// Sends until the upstream gives an answer that no resend can better.
+    /// Sends until the upstream gives an answer that a resend cannot improve.
     async fn send(&self, in_flight: &mut InFlight) -> Result<Answered, Failure> {
         loop {
             let (body, mut head) = (in_flight.exchange().body(), self.head.clone());
@@ -200,7 +200,8 @@ impl Sender<'_> {
         }
     }
 
-    /// It works on a copy, so the refused attempt is still there if fitting again panics.
+    /// Fits a copy of the exchange again, so the refused attempt is still there if fitting again
+    /// panics.
     async fn recover(&self, in_flight: &mut InFlight, refusal: Refusal) -> Recovery {
         let mut exchange = in_flight.exchange().clone();
         let refit = move || (exchange.refused(&refusal), exchange);

@@ -67,8 +67,9 @@ pub(crate) fn check_host(access: &Access, request: &Parts) -> Result<(), Error> 
     if has_trusted_host(access, request, |_| false) { Ok(()) } else { Err(UNTRUSTED_HOST) }
 }
 
-/// Ollama on loopback refuses such a name too, which it cannot once `Host` is its own. So that is
-/// done here for Ollama's paths. For those that other servers share, the upstream gets this `Host`.
+/// Ollama on loopback refuses an unknown host name, but cannot once trimtab has replaced `Host`. So
+/// trimtab refuses it for Ollama's paths. For paths that other servers share, this returns the
+/// `Host` to pass on.
 pub(super) fn foreign_host(
     access: &Access,
     request: &Parts,

@@ -49,7 +49,7 @@ impl Reservation {
         }
     }
 
-    /// For what a body costs beyond its own size, which must not bar it from an idle proxy.
+    /// Reserves what a body costs beyond its own size. That never fails on an idle proxy.
     pub(super) fn grow_unless_alone(&mut self, bytes: usize) -> Result<(), Error> {
         self.grow(bytes.min(self.limit.saturating_sub(self.size)))
     }
@@ -168,7 +168,7 @@ pub(super) async fn decode(
 
 /// Lets go of the body of a request that is being refused.
 pub(crate) fn discard(headers: &HeaderMap, mut body: Incoming) {
-    // Reading would ask a client that waits for permission to go ahead.
+    // A client that waits for permission to send would take a read for that permission.
     if !headers.contains_key(EXPECT) && !body.is_end_stream() {
         tokio::spawn(timeout(LINGER, async move { while let Some(Ok(_)) = body.frame().await {} }));
     }

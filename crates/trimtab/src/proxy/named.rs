@@ -7,7 +7,7 @@ use futures_util::stream;
 use hyper::header::CONTENT_TYPE;
 use hyper::http::request::Parts;
 
-/// In its JSON, its form or its query.
+/// Looks for the model in the request's JSON, its form or its query.
 pub(super) async fn model(request: &Parts, body: Bytes) -> Option<String> {
     #[derive(serde::Deserialize)]
     struct Named {

@@ -42,11 +42,11 @@ const NO_PROMPTS: [&str; 13] = [
 /// Why a request is relayed as it is.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Unfitted {
-    /// Its path is none of those that are fitted.
+    /// The request's path is none of those that are fitted.
     Endpoint,
     Encoding,
     Unreadable(Unreadable),
-    /// In trimtab's own code.
+    /// trimtab's own code panicked.
     Panic,
 }
 
@@ -91,7 +91,8 @@ impl Call<'_> {
         Ok(())
     }
 
-    /// Its size is the only sign that there is of a prompt which the model cannot hold.
+    /// Warns of a body that looks larger than the window. Only its size is known, since it is not
+    /// read.
     fn warn_if_oversized(&self, upstream: &Upstream) {
         let (path, headers) = (self.request.uri.path(), &self.request.headers);
         let size = headers.get(CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse::<u32>().ok());

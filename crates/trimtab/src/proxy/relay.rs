@@ -18,7 +18,7 @@ use crate::upstream::Reply;
 const FLUSH_BEFORE_FAILING: Duration = Duration::from_millis(50);
 
 pub(crate) enum Relay {
-    /// All of it is at hand.
+    /// A body that is already complete.
     Whole(Option<Bytes>),
     Upstream(Box<Flow>),
 }

@@ -19,7 +19,7 @@ use crate::telemetry::{Held, Tags};
 const MAX_REPLY: usize = 16 << 20;
 
 pub(super) struct Tap {
-    /// Until the reply has ended.
+    /// The request, until its reply has ended.
     owner: Option<Owner>,
     watch: Watch,
 }
@@ -28,7 +28,7 @@ pub(super) struct Tap {
 #[expect(clippy::large_enum_variant, reason = "the large one is the usual one")]
 pub(super) enum Owner {
     Fitted(InFlight),
-    /// Only its usage is counted, and a break is listed.
+    /// A request that was not fitted. Only its usage is counted, and a broken reply is listed.
     Passed {
         app: Arc<App>,
         format: Format,

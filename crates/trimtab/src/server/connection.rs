@@ -37,9 +37,9 @@ const PING_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Counts a connection as open, and keeps the process from ending, for as long as a copy lives.
 #[derive(Clone)]
-pub(crate) struct Lease(Arc<Shared>);
+pub(crate) struct Lease(Arc<LeaseState>);
 
-struct Shared {
+struct LeaseState {
     is_over_limit: bool,
     has_had_request: AtomicBool,
     stop: watch::Receiver<()>,
@@ -48,7 +48,7 @@ struct Shared {
 
 impl Lease {
     pub(super) fn new(open: &IntGauge, is_over_limit: bool, stop: watch::Receiver<()>) -> Self {
-        Self(Arc::new(Shared {
+        Self(Arc::new(LeaseState {
             is_over_limit,
             has_had_request: false.into(),
             stop,

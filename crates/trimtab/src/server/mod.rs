@@ -29,14 +29,14 @@ const MAX_TURNED_AWAY: usize = 1_024;
 /// The pause after `accept` fails, as it does when the process runs out of file descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-pub(crate) struct Server {
+pub(crate) struct Listener {
     listener: TcpListener,
     tls: Option<Arc<ServerConfig>>,
     limits: Limits,
     open: IntGauge,
 }
 
-impl Server {
+impl Listener {
     pub(crate) fn bind(
         address: SocketAddr,
         tls: Option<Arc<ServerConfig>>,

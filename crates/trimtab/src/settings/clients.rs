@@ -9,7 +9,7 @@ use super::endpoints::{self, Endpoints};
 use super::values::{self, Keys, Values};
 
 pub(super) const KEYS: &[&str] = &["key_env", "key_file", "max_prompt_tokens", endpoints::KEY];
-/// Each name is a label of some metrics.
+/// The most named clients, since each name is a label of some metrics.
 pub(crate) const MAX_NAMED_CLIENTS: usize = 256;
 const MAX_NAME: usize = 64;
 /// Metrics use these for requests without a name.

@@ -6,11 +6,12 @@ use super::values::Values;
 
 pub(super) const KEY: &str = "allowed_endpoints";
 
-/// Each opens all that lies under it.
+/// A set of endpoints. Each opens all the paths under it.
 pub(crate) struct Endpoints(Vec<String>);
 
 impl Endpoints {
-    /// Those of all `sources` together. `files`, `/v1/files` and `/v1/files/*` mean the same.
+    /// The endpoints of all `sources` together. `files`, `/v1/files` and `/v1/files/*` mean the
+    /// same.
     pub(super) fn new(sources: [&Values; 2]) -> Result<Self> {
         let mut names = Vec::new();
         for values in sources {

@@ -66,7 +66,7 @@ impl Models {
         self.all().filter_map(|it| it.capture.as_deref()).collect()
     }
 
-    /// For a model that no entry matches.
+    /// The settings for a model that no entry matches.
     pub(crate) fn general(&self) -> &ModelSettings {
         &self.general
     }
@@ -83,7 +83,7 @@ impl Models {
         self.entries.iter().map(|(_, it)| it).chain([&self.general])
     }
 
-    /// By the first of a model's names that any entry matches.
+    /// The settings for the first of a model's names that any entry matches.
     pub(crate) fn get(&self, names: [&str; 2]) -> &ModelSettings {
         let best = |name| {
             let matches = self.entries.iter().filter_map(|(glob, it)| Some((glob.rank(name)?, it)));

@@ -26,7 +26,7 @@ pub(super) struct Setting {
     pub(super) group: Group,
     pub(super) key: &'static str,
     pub(super) value_name: &'static str,
-    /// Empty for none.
+    /// The default value, or empty for none.
     pub(super) default: &'static str,
     pub(super) help: &'static str,
 }

@@ -18,7 +18,7 @@ pub(crate) struct UpstreamSettings {
     pub(crate) name: String,
     pub(crate) url: BaseUrl,
     pub(crate) models: Vec<Glob>,
-    /// Set on every request, the key included.
+    /// Headers that are set on every request, the key included.
     pub(crate) headers: HeaderMap,
     /// Anything that is added to requests may be a secret.
     pub(crate) holds_key: bool,
@@ -30,7 +30,7 @@ pub(crate) struct UpstreamSettings {
     pub(crate) vendor: Option<Vendor>,
 }
 
-/// The first of them takes whatever no other's `models` match.
+/// Resolves the upstreams. The first takes whatever no other's `models` match.
 pub(super) fn resolve(
     general: &Values,
     entries: &[UpstreamEntry],
@@ -77,7 +77,7 @@ pub(super) fn resolve(
 }
 
 impl UpstreamSettings {
-    /// The vendor whose own host this is, for want of any that was named.
+    /// The vendor whose own host this is, if no upstream was named.
     pub(crate) fn default_vendor(&self) -> Option<Vendor> {
         self.vendor.filter(|_| self.url.is_vendors_own())
     }

@@ -27,7 +27,7 @@ struct Value {
     text: String,
     /// Set if it was written as an array, whose items may hold commas.
     items: Option<Vec<String>>,
-    /// Such as `--window`; `None` for a default.
+    /// Where the value was set, such as `--window`; `None` for a default.
     origin: Option<String>,
 }
 
@@ -105,7 +105,7 @@ impl Values {
     }
 }
 
-/// Also as `60_000`, `60k` or `1.5m`.
+/// Parses a whole number, which may also be written as `60_000`, `60k` or `1.5m`.
 pub(super) fn whole(text: &str) -> Parsed<u32> {
     let written = text.trim().replace('_', "").to_lowercase();
     let number = written.replace('k', "e3").replace('m', "e6").parse::<f64>().ok();

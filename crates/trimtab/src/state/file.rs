@@ -29,7 +29,7 @@ struct Contents {
     /// The hash key, without which the rest could not be looked up.
     key: String,
     learned: Snapshot,
-    /// For the status page, which could not tell the models by their hashes.
+    /// The known windows, for the status page, which could not tell the models by their hashes.
     #[serde(default)]
     windows: Vec<KnownWindow>,
 }
@@ -135,7 +135,8 @@ impl StateFile {
         let (key, fitter) = saved.unwrap_or_else(|| (fresh_key, Fitter::new(fresh_key)));
         file.key = key;
         if is_new && file.writer.lock().lock.is_some() {
-            // So that a second process finds the key, and can later merge what each has learned.
+            // Save at once, so that a second process finds the key, and can later merge what each
+            // has learned.
             file.save(&fitter);
         }
         (file, fitter)

@@ -20,7 +20,7 @@ const PREFIX: &str = "trimtab:v2:";
 
 /// After a late answer, no request waits for Redis for this long.
 const REST_AFTER_LATE_FETCH: Duration = Duration::from_secs(1);
-/// For connecting, and for commands that nobody waits for.
+/// The time limit for connecting, and for commands that nobody waits for.
 const COMMAND_LIMIT: Duration = Duration::from_secs(1);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
 const CHECK_EVERY: Duration = Duration::from_secs(5);
@@ -42,11 +42,12 @@ pub(super) struct Redis {
     errors: IntCounter,
 }
 
-/// Of two, the one that has been in use longer wins, so that a replica which starts on an emptied
-/// Redis does not make the running ones forget.
+/// The hash key that replicas share. Of two keys, the one that has been in use longer wins, so that
+/// a replica which starts on an emptied Redis does not make the running ones forget.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct HashKey {
-    /// In milliseconds since the Unix epoch; `None` until Redis has held it.
+    /// When the key came into use, in milliseconds since the Unix epoch; `None` until Redis has
+    /// held it.
     since: Option<u64>,
     value: u128,
 }

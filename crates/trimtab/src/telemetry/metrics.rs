@@ -56,7 +56,7 @@ pub(crate) struct Metrics {
     overhead: Histogram,
     registry: Registry,
     families: Arc<Families>,
-    /// By model, which few upstreams share.
+    /// The series by model, which few upstreams share.
     directory: DashMap<String, Vec<Arc<Series>>>,
     /// Held while a series is added.
     labelled_models: Mutex<usize>,

@@ -10,10 +10,10 @@ use super::{Names, Origin, Outcome, RequestId, Tags, log_tagged};
 
 pub(crate) struct Record {
     pub(crate) origin: Origin,
-    /// As of its last attempt.
+    /// The exchange, as of its last attempt.
     pub(crate) exchange: Exchange,
     pub(crate) ending: Ending,
-    /// In words, if it failed.
+    /// Why the request failed, in words.
     pub(crate) cause: Option<String>,
     /// Set if the upstream began a reply.
     pub(crate) accepted: Option<Accepted>,
@@ -42,12 +42,13 @@ pub(crate) enum Ending {
     Interrupted,
     /// The upstream answered with an error, under this status.
     Refused(u16),
-    /// With this code: trimtab answered with an error of its own, or the reply broke off.
+    /// trimtab answered with an error of its own, or the reply broke off. It holds the error's
+    /// code.
     Failed(&'static str),
 }
 
 impl Record {
-    /// Until it is told otherwise, it is of a request whose client has left.
+    /// A new record counts as that of a client that has left, until its ending is set.
     pub(crate) fn new(names: Arc<Names>, tags: Tags, exchange: Exchange) -> Self {
         Self {
             origin: Origin {

@@ -23,7 +23,7 @@ pub(crate) struct Series {
     pub(super) spending: Spending,
     /// Made for the first request that is fitted, so that other traffic exports no empty histograms.
     fitting: OnceLock<Fitting>,
-    status: Mutex<Status>,
+    status: Mutex<ModelStatus>,
 }
 
 struct Fitting {
@@ -47,7 +47,7 @@ struct Fitting {
 }
 
 #[derive(Default)]
-struct Status {
+struct ModelStatus {
     budget: Option<Budget>,
     has_warned: bool,
     estimate_error: Option<f64>,

@@ -20,7 +20,7 @@ pub(super) struct Spending {
 
 struct Counters {
     requests: [IntCounter; Outcome::LABELS.len()],
-    /// Of prompts, of those the cached, and of replies.
+    /// The counters of prompt tokens, cached tokens and output tokens.
     tokens: [IntCounter; 3],
 }
 
@@ -49,7 +49,7 @@ impl Spending {
         });
     }
 
-    /// Of all clients: the requests, and those that were trimmed.
+    /// The number of requests of all clients, and of those that were trimmed.
     pub(super) fn requests(&self) -> (u64, u64) {
         self.by_client.lock().values().fold((0, 0), |(all, trimmed), Counters { requests, .. }| {
             (

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use hyper::HeaderMap;
 use serde::Serialize;
 
-/// A longer `x-request-id` is cut to so many bytes.
+/// A longer `x-request-id` is cut to this many bytes.
 const MAX_REQUEST_ID: usize = 128;
 const TRACE_ID_DIGITS: usize = 32;
 

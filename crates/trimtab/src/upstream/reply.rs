@@ -19,7 +19,7 @@ const MAX_BATCH: usize = 32 << 10;
 
 pub(crate) struct Reply {
     body: Incoming,
-    /// Until the body ends.
+    /// The connection, until the body ends.
     connection: Option<Connection>,
     /// Where the connection goes back to, if it may.
     pool: Option<Arc<Pool>>,

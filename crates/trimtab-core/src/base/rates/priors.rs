@@ -47,7 +47,8 @@ fn prior(feature: Feature) -> (f64, f64) {
         return (rate, spread);
     }
     match feature {
-        // Scripts that the corpus lacks. Three spreads above the rate reach a token for each byte.
+        // Scripts that the corpus lacks. Three standard deviations above the rate reach a token for
+        // each byte.
         Greek | Hebrew => (0.9, 0.4),
         Indic | Thai => (1.2, 0.6),
         Emoji => (2.2, 0.6),

@@ -40,7 +40,8 @@ impl Vector {
         self.0.iter_mut().zip(&other.0).for_each(|(value, other)| *value += factor * other);
     }
 
-    /// Found by way of a mask, since a branch for each feature would often be mispredicted.
+    /// The features that are not zero. They are found with a mask, since a branch for each feature
+    /// would often be mispredicted.
     #[inline(always)]
     pub(crate) fn nonzero(&self) -> impl Iterator<Item = (usize, f64)> {
         const { assert!(FEATURES <= u64::BITS as usize) };
@@ -52,7 +53,7 @@ impl Vector {
         })
     }
 
-    /// A new user message has made this much reasoning a thing of the past.
+    /// Moves this much reasoning from open to past, as a new user message does.
     pub(crate) fn close_reasoning(&mut self, tokens: f64) {
         self[Feature::OpenReasoning] -= tokens;
         self[Feature::PastReasoning] += tokens;

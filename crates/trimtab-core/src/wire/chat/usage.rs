@@ -4,7 +4,7 @@ use crate::base::json::{Cursor, Result};
 use crate::types::usage::Usage;
 
 pub(super) fn read(json: &[u8]) -> Result<Option<Usage>> {
-    let mut found = Found::default();
+    let mut found = ChatCounts::default();
     let mut has_choices = false;
     Cursor::new(json).object(|cursor, key| match key {
         b"model" => cursor.word().map(|name| found.usage.served_by(name)),
@@ -18,7 +18,7 @@ pub(super) fn read(json: &[u8]) -> Result<Option<Usage>> {
         b"timings" => found.timings(cursor),
         _ => found.field(cursor, key),
     })?;
-    let Found { mut usage, has_usage, timings } = found;
+    let ChatCounts { mut usage, has_usage, timings } = found;
     usage.stands_alone = has_usage && !has_choices;
     usage.has_timings = timings.is_some();
     if let Some(timings) = timings.filter(|_| usage.prompt.is_none()) {
@@ -30,7 +30,7 @@ pub(super) fn read(json: &[u8]) -> Result<Option<Usage>> {
 }
 
 #[derive(Default)]
-struct Found {
+struct ChatCounts {
     usage: Usage,
     has_usage: bool,
     timings: Option<Timings>,
@@ -44,7 +44,7 @@ struct Timings {
     predicted: Option<u32>,
 }
 
-impl Found {
+impl ChatCounts {
     fn nested(&mut self, cursor: &mut Cursor) -> Result<()> {
         cursor.members(|cursor, key| self.field(cursor, key))
     }

@@ -8,9 +8,9 @@ use crate::types::usage::Usage;
 use crate::wire::{Sign, openai};
 
 pub(super) fn usage(json: &[u8]) -> Result<Option<Usage>> {
-    let mut found = Found::default();
+    let mut found = MessagesCounts::default();
     found.read(&mut Cursor::new(json))?;
-    let Found { mut usage, has_usage, first_iteration, is_event } = found;
+    let MessagesCounts { mut usage, has_usage, first_iteration, is_event } = found;
     if !is_event && (usage.runs_tools || first_iteration.is_some()) {
         usage.searched |= first_iteration.is_none();
         usage.prompt = first_iteration.or(usage.prompt);
@@ -53,7 +53,7 @@ pub(super) fn sign(json: &[u8]) -> Sign {
 }
 
 #[derive(Default)]
-struct Found {
+struct MessagesCounts {
     usage: Usage,
     has_usage: bool,
     /// The prompt as it was sent, where the server has run the model more than once.
@@ -61,7 +61,7 @@ struct Found {
     is_event: bool,
 }
 
-impl Found {
+impl MessagesCounts {
     fn read(&mut self, cursor: &mut Cursor) -> Result<()> {
         cursor.members(|cursor, key| match key {
             b"type" => cursor.word().map(|kind| self.note_type(kind)),

@@ -42,7 +42,7 @@ function showTotals({ totals, unfitted, failures, in_flight }) {
     "fitted requests": pretty(totals.requests),
     "tokens not sent": pretty(totals.tokens_saved),
     "overflows avoided": pretty(totals.avoided),
-    "overflows mended": pretty(totals.mended),
+    "overflows recovered": pretty(totals.recovered),
     "cache hits, as reported": cached > 0 ? `${Math.round(100 * cached)}%` : "none",
   };
   const list = byId("totals");

@@ -82,7 +82,7 @@ export function eventWords(event, ending) {
     return `The upstream read only ${pretty(event.reported_tokens)} of about ${prompt} tokens, and said nothing. ${window}`;
   }
   const refusal = `The upstream refused about ${prompt} tokens as too long.`;
-  if (!event.resent) return `${refusal} It was not mended, and the client got the error. ${window}`;
+  if (!event.resent) return `${refusal} trimtab did not recover, and the client got the error. ${window}`;
   if (!ending) return `${refusal} A smaller request was sent. ${window}`;
-  return `${refusal} ${ending === "served" ? "Mended by a smaller request" : `The resend ${endingWords(ending)}`}. ${window}`;
+  return `${refusal} ${ending === "served" ? "Recovered by a smaller request" : `The resend ${endingWords(ending)}`}. ${window}`;
 }

@@ -13,7 +13,7 @@ use super::invocation::Variables;
 /// How the names of keys that choose a route usually end.
 const ROUTE_KEYS: &[&str] = &["*url", "*base", "*endpoint", "*gateway", "*provider", "*socket"];
 
-/// Each holds the setting in words that a user can find it by.
+/// A setting that may lead round the proxy. Each variant describes it so that a user can find it.
 pub(super) enum Bypass {
     /// The agent can be told to ignore it.
     Avoidable(String),
@@ -25,7 +25,7 @@ pub(super) enum Bypass {
 /// a later release adds is caught too.
 pub(super) struct RouteVariables {
     pub(super) patterns: &'static [&'static str],
-    /// Those that match, but that trimtab follows or knows to be harmless.
+    /// Variables that match, but that trimtab follows or knows to be harmless.
     pub(super) known: &'static [&'static str],
 }
 
@@ -56,7 +56,7 @@ pub(super) fn is_route_key(key: &str) -> bool {
 }
 
 impl RouteVariables {
-    /// The names of those that are switched on and not known, in order.
+    /// The names of the variables that are switched on and not known, in order.
     pub(super) fn unknown(&self, variables: &Variables) -> Vec<String> {
         let is_unknown =
             |name: &&str| matches_any(self.patterns, name) && !matches_any(self.known, name);

@@ -8,12 +8,12 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::launch::Launch;
-use super::relay::Relay;
+use super::relay::SignalRelay;
 use crate::commands::service;
 
 /// How long requests may take to end once the command has.
-pub(super) const LAST_WORDS: Duration = Duration::from_millis(200);
-/// As shells report them.
+pub(super) const GRACE_PERIOD: Duration = Duration::from_millis(200);
+/// Exit statuses, as shells report them.
 const CANNOT_EXECUTE: u8 = 126;
 const NOT_FOUND: u8 = 127;
 const INTERRUPTED: u8 = 130;
@@ -22,13 +22,13 @@ const INTERRUPTED: u8 = 130;
 const BECOME: &str = "--become-child-of";
 
 /// How the command has ended.
-pub(super) struct Status {
+pub(super) struct Exit {
     pub(super) code: u8,
     /// A SIGINT has killed it.
     pub(super) was_interrupted: bool,
 }
 
-pub(super) async fn run(launch: &Launch<'_>) -> Result<Status> {
+pub(super) async fn run(launch: &Launch<'_>) -> Result<Exit> {
     let program = &launch.typed.start[0];
     let mut command = command(program);
     launch.typed.environment.apply_to(&mut command);
@@ -36,16 +36,16 @@ pub(super) async fn run(launch: &Launch<'_>) -> Result<Status> {
         .args(&launch.typed.start[1..])
         .args(&launch.arguments)
         .envs(launch.variables.iter().map(|(name, value)| (name, value)));
-    let relay = Relay::listen()?;
+    let relay = SignalRelay::listen()?;
     let mut child = match command.spawn() {
         Ok(child) => child,
-        Err(error) => return Ok(Status { code: report(program, &error), was_interrupted: false }),
+        Err(error) => return Ok(Exit { code: report(program, &error), was_interrupted: false }),
     };
-    // Only now, so that the command has the limit that it would have alone.
+    // The limit is raised only now, so that the command has the one that it would have alone.
     service::raise_file_limit();
     let _relaying = relay.send_to(child.id());
     let status = tokio::task::spawn_blocking(move || child.wait()).await??;
-    Ok(Status {
+    Ok(Exit {
         code: code(status),
         was_interrupted: status.code().is_none() && code(status) == INTERRUPTED,
     })

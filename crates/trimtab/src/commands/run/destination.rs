@@ -15,9 +15,9 @@ pub(super) const STAND_IN: &str = "none";
 
 /// What an agent would do if it ran alone.
 pub(super) struct Account {
-    /// `None` if it is not certain.
+    /// The agent's server, or `None` if that is not certain.
     pub(super) server: Option<BaseUrl>,
-    /// Its settings give some other model another server.
+    /// The agent's settings give some other model another server.
     pub(super) has_other_servers: bool,
     pub(super) api: Vendor,
     pub(super) credential: Credential,
@@ -88,7 +88,7 @@ impl Destination {
             Credential::None | Credential::Given(_) => (false, None),
             Credential::Stored { value, .. } => (is_own_server, value.as_ref()),
             Credential::Login(login) => {
-                // OpenAI's API is Codex's own server only for those who have a key.
+                // OpenAI's API is an agent's own server only with a key, not with a ChatGPT login.
                 let is_own_gateway = is_own_server && !login.is_issued_by(&upstream.url);
                 let is_trusted = is_own_gateway || upstream.key_filter.forwards_login;
                 (is_trusted || login.works_at(&upstream.url), None)
@@ -146,7 +146,7 @@ impl Credential {
 }
 
 impl GivenKey {
-    /// Those of the variables `names` that are set.
+    /// The keys in those of the variables `names` that are set.
     pub(super) fn among(variables: &Variables, names: &[&'static str]) -> Vec<Self> {
         let key = |&name: &&'static str| {
             let api =

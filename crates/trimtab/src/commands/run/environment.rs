@@ -13,7 +13,7 @@ use super::invocation::Variables;
 #[derive(Clone, Default)]
 pub(super) struct Environment {
     starts_empty: bool,
-    /// In order. `None` unsets the variable.
+    /// The changes to variables, in order. `None` unsets the variable.
     changes: Vec<(OsString, Option<OsString>)>,
     pub(super) folder: PathBuf,
 }

@@ -21,7 +21,7 @@ pub(super) struct Launch<'a> {
     pub(super) payer: Payer,
     /// The model to use on a local upstream, whose models no agent knows by name.
     pub(super) local_model: Option<LocalModel>,
-    /// They are deleted when the command has ended.
+    /// Temporary settings files, which are deleted when the command has ended.
     files: Vec<TempPath>,
 }
 
@@ -35,9 +35,9 @@ pub(super) enum Ports {
 
 pub(super) struct LocalModel {
     pub(super) name: String,
-    /// The user named none, so this is the server's first.
+    /// The user named no model, so this is the server's first.
     pub(super) is_picked: bool,
-    /// All that the server lists.
+    /// All the models that the server lists.
     pub(super) listed: Vec<String>,
 }
 

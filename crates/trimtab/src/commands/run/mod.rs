@@ -74,7 +74,7 @@ pub(super) fn run(Options { command }: Options, sources: &Sources) -> Result<Exi
         say(&format!("status page at http://{}/", service.admin_listen));
         let status = child::run(&launch).await?;
         // Nobody is left to hear the answer to a request that is still open.
-        service.stop(tokio::time::sleep(child::LAST_WORDS)).await;
+        service.stop(tokio::time::sleep(child::GRACE_PERIOD)).await;
         if !child::could_not_start(status.code) {
             summary::lines(&service.app, log_path.as_deref()).iter().for_each(|line| say(line));
         }

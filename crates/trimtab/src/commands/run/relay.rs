@@ -1,9 +1,9 @@
 //! Passes signals on to the command. trimtab itself acts on none, and ends when the command does.
 
 #[cfg(unix)]
-pub(super) use unix::Relay;
+pub(super) use unix::SignalRelay;
 #[cfg(windows)]
-pub(super) use windows::Relay;
+pub(super) use windows::SignalRelay;
 
 #[cfg(unix)]
 mod unix {
@@ -15,12 +15,12 @@ mod unix {
     use signal_hook::iterator::{Handle, SignalsInfo};
     use signal_hook::low_level::siginfo::Cause;
 
-    pub(crate) struct Relay(SignalsInfo<WithOrigin>);
+    pub(crate) struct SignalRelay(SignalsInfo<WithOrigin>);
 
     /// Dropping this ends the relaying, since the command's id may then go to another process.
     pub(crate) struct Relaying(Handle);
 
-    impl Relay {
+    impl SignalRelay {
         /// A signal that is ignored, as under `nohup`, is left so. The command then inherits that.
         pub(crate) fn listen() -> io::Result<Self> {
             let ignored = ignored_signals().unwrap_or(0);
@@ -39,7 +39,7 @@ mod unix {
                     let signal =
                         Signal::from_named_raw(origin.signal).filter(|_| !is_from_keyboard);
                     if let Some((command, signal)) = Pid::from_raw(command as i32).zip(signal) {
-                        // It may just have ended by itself.
+                        // The command may just have ended by itself.
                         let _ = kill_process(command, signal);
                     }
                 }
@@ -65,9 +65,9 @@ mod unix {
 #[cfg(windows)]
 mod windows {
     /// The console sends Ctrl-C to the command itself, so trimtab only has to survive it.
-    pub(crate) struct Relay(tokio::signal::windows::CtrlC);
+    pub(crate) struct SignalRelay(tokio::signal::windows::CtrlC);
 
-    impl Relay {
+    impl SignalRelay {
         pub(crate) fn listen() -> std::io::Result<Self> {
             tokio::signal::windows::ctrl_c().map(Self)
         }

@@ -18,7 +18,7 @@ pub(super) struct Routing {
     pub(super) variables: Vec<(&'static str, Server)>,
     /// Where no upstream is named, each server that the command may use, and its upstream's index.
     servers: Vec<(Server, usize)>,
-    /// Of the requests that go to the first destination.
+    /// Who pays for the requests that go to the first destination.
     pub(super) payer: Payer,
     /// Where requests will go, and with whose credentials.
     pub(super) description: String,

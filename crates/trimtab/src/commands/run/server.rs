@@ -1,4 +1,4 @@
-//! A server as a client is told of it, and the variables that usually do the telling.
+//! A server's URL as a client is given it, and the variables that usually hold such URLs.
 
 use anyhow::{Result, anyhow};
 

@@ -8,7 +8,7 @@ use crate::telemetry::{Listing, Totals};
 
 pub(super) fn lines(app: &App, log: Option<&Path>) -> Vec<String> {
     let report = app.journal.report(&Listing::default(), &app.config().settings.models);
-    let Totals { requests, cuts, mended, tokens_saved, tokens_sent, tokens_reused, .. } =
+    let Totals { requests, cuts, recovered, tokens_saved, tokens_sent, tokens_reused, .. } =
         report.totals;
     let unfitted: u64 = report.unfitted.values().sum();
     let mut lines = vec![match (requests, unfitted) {
@@ -20,10 +20,10 @@ pub(super) fn lines(app: &App, log: Option<&Path>) -> Vec<String> {
              went round the proxy or used an API other than Chat Completions, Responses, Messages or /api/chat."
         ),
         _ => format!(
-            "{}, {}, {} mended; about {tokens_saved} tokens saved, and {}% of the prefix reused",
+            "{}, {}, {} recovered; about {tokens_saved} tokens saved, and {}% of the prefix reused",
             counted(requests, "request"),
             counted(cuts, "cut"),
-            counted(mended, "overflow"),
+            counted(recovered, "overflow"),
             100 * tokens_reused / tokens_sent.max(1)
         ),
     }];

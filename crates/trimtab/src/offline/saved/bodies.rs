@@ -6,7 +6,7 @@ use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use trimtab_core::Format;
 
-use super::records::{Group, Record};
+use super::records::{JsonRecord, RecordGroup};
 use super::{Document, open_webui};
 
 const ROLES: [&str; 6] = ["system", "developer", "user", "assistant", "tool", "function"];
@@ -24,7 +24,7 @@ struct Chat {
 }
 
 /// Other data has roles too, such as a list of a team's members.
-pub(super) fn is_its(record: &Record) -> bool {
+pub(super) fn is_its(record: &JsonRecord) -> bool {
     let has_role =
         record.get::<String>("role").is_some_and(|role| ROLES.contains(&&*role.to_lowercase()));
     has_role && (record.has("content") || record.has("tool_calls"))
@@ -33,8 +33,9 @@ pub(super) fn is_its(record: &Record) -> bool {
         || Format::all().any(|format| has_list(record, format.list()))
 }
 
-/// Unlike the texts to embed in an `input`, or the `messages` of a team's chat room.
-fn has_list(record: &Record, key: &str) -> bool {
+/// Whether there is a list of messages. Texts to embed in an `input` do not count, nor do the
+/// `messages` of a team's chat room.
+fn has_list(record: &JsonRecord, key: &str) -> bool {
     let Some(list) =
         record.fields.get(key).and_then(|it| serde_json::from_str::<Vec<&RawValue>>(it.get()).ok())
     else {
@@ -45,7 +46,7 @@ fn has_list(record: &Record, key: &str) -> bool {
 }
 
 /// Items of the Responses API have no role, but one of these beside their type.
-fn is_message(record: &Record) -> bool {
+fn is_message(record: &JsonRecord) -> bool {
     record.has("role")
         || record.has("type")
             && ["call_id", "summary", "id", "encrypted_content", "tools"]
@@ -53,13 +54,13 @@ fn is_message(record: &Record) -> bool {
                 .any(|it| record.has(it))
 }
 
-pub(super) fn documents(groups: &[Group]) -> Result<Vec<Document>> {
-    let all: Vec<&Record> = groups.iter().flat_map(|group| &group.records).collect();
+pub(super) fn documents(groups: &[RecordGroup]) -> Result<Vec<Document>> {
+    let all: Vec<&JsonRecord> = groups.iter().flat_map(|group| &group.records).collect();
     if groups.iter().all(|group| !group.is_array) && all.first().is_some_and(|it| is_message(it)) {
         return Ok(vec![of_messages(&all)?]);
     }
     let mut documents = Vec::new();
-    for Group { is_array, records } in groups {
+    for RecordGroup { is_array, records } in groups {
         if *is_array && records.first().is_some_and(is_message) {
             documents.push(of_messages(&Vec::from_iter(records))?);
             continue;
@@ -78,7 +79,7 @@ pub(super) fn documents(groups: &[Group]) -> Result<Vec<Document>> {
     Ok(documents)
 }
 
-fn of_messages(records: &[&Record]) -> Result<Document> {
+fn of_messages(records: &[&JsonRecord]) -> Result<Document> {
     for record in records {
         ensure!(is_message(record), "line {}: expected a message with a \"role\"", record.line);
     }
@@ -89,7 +90,7 @@ fn of_messages(records: &[&Record]) -> Result<Document> {
     Ok(Document { is_request: true, ..Document::new(format, body, line, Vec::new()) })
 }
 
-fn of_body(record: &Record) -> Result<Document> {
+fn of_body(record: &JsonRecord) -> Result<Document> {
     let line = record.line;
     let (format, body) = Format::of_saved(record.json).with_context(|| {
         format!("line {line}: expected a request with \"messages\" or \"input\", or only messages with a \"role\"")

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use trimtab_core::Format;
 
-use super::records::Record;
+use super::records::JsonRecord;
 use super::{Count, Document, id_of, tokens};
 
 #[derive(Deserialize)]
@@ -23,14 +23,14 @@ struct Message {
 }
 
 struct Node<'a> {
-    record: &'a Record<'a>,
+    record: &'a JsonRecord<'a>,
     parent: Option<usize>,
     message: Option<Message>,
 }
 
 /// A log of a session in which nothing was said has only the client's own notes.
-pub(super) fn is_its(records: &[&Record]) -> bool {
-    let is_note = |record: &&Record| {
+pub(super) fn is_its(records: &[&JsonRecord]) -> bool {
+    let is_note = |record: &&JsonRecord| {
         record.has("type") && ["sessionId", "leafUuid", "messageId"].iter().any(|it| record.has(it))
     };
     let mut said = records.iter().filter(|record| is_said(record)).peekable();
@@ -45,11 +45,11 @@ pub(super) fn is_its(records: &[&Record]) -> bool {
     }
 }
 
-fn is_said(record: &Record) -> bool {
+fn is_said(record: &JsonRecord) -> bool {
     matches!(&*record.kind(), "user" | "assistant") && !record.has("role")
 }
 
-pub(super) fn documents(records: &[&Record]) -> Result<Vec<Document>> {
+pub(super) fn documents(records: &[&JsonRecord]) -> Result<Vec<Document>> {
     let (mut nodes, mut trees) = (Vec::new(), BTreeMap::<usize, Vec<usize>>::new());
     // A subagent's lines can stand among those of the main conversation.
     let (mut by_uuid, mut roots, mut newest) = (HashMap::new(), Vec::new(), [None; 2]);
@@ -87,7 +87,7 @@ pub(super) fn documents(records: &[&Record]) -> Result<Vec<Document>> {
 }
 
 /// The calls of one reply and their results stand on twigs of their own, so those count as part of the branch.
-fn newest_branch<'a>(nodes: &'a [Node], tree: &[usize]) -> Vec<(&'a Record<'a>, &'a Message)> {
+fn newest_branch<'a>(nodes: &'a [Node], tree: &[usize]) -> Vec<(&'a JsonRecord<'a>, &'a Message)> {
     let ancestors: HashSet<usize> =
         std::iter::successors(tree.last().copied(), |&at| nodes[at].parent).collect();
     let replies: HashSet<&String> =
@@ -114,7 +114,7 @@ fn newest_branch<'a>(nodes: &'a [Node], tree: &[usize]) -> Vec<(&'a Record<'a>, 
     branch
 }
 
-fn document(branch: &[(&Record, &Message)], starts_midway: bool) -> Option<Document> {
+fn document(branch: &[(&JsonRecord, &Message)], starts_midway: bool) -> Option<Document> {
     let (mut messages, mut counts) = (Vec::<(&str, Vec<Value>)>::new(), Vec::new());
     // The id of the newest reply, and its place.
     let mut reply: Option<(&String, usize)> = None;
@@ -150,7 +150,7 @@ fn document(branch: &[(&Record, &Message)], starts_midway: bool) -> Option<Docum
     Some(Document { agent: Some("claude"), starts_midway, ..document })
 }
 
-fn line_id(record: &Record) -> Option<u64> {
+fn line_id(record: &JsonRecord) -> Option<u64> {
     Some(id_of((record.get::<String>("uuid")?, record.get::<String>("timestamp")?)))
 }
 

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use trimtab_core::Format;
 use walkdir::WalkDir;
 
-use super::records::{self, Record};
+use super::records::{self, JsonRecord};
 use super::{Count, Document, id_of, tokens};
 use crate::offline::is_reply;
 
@@ -42,18 +42,18 @@ struct Session {
 }
 
 /// Early versions wrote a heading, and then the items as they are.
-pub(super) fn is_its(records: &[&Record]) -> bool {
-    let is_heading = |it: &&Record| {
+pub(super) fn is_its(records: &[&JsonRecord]) -> bool {
+    let is_heading = |it: &&JsonRecord| {
         it.has("id") && it.has("timestamp") && it.has("instructions") && !it.has("input")
     };
-    let is_wrapped = |it: &&Record| {
+    let is_wrapped = |it: &&JsonRecord| {
         it.has("payload") && matches!(&*it.kind(), "session_meta" | "response_item" | "event_msg")
     };
     records.first().is_some_and(is_heading)
         || records.iter().any(|it| is_wrapped(it) || it.has("record_type"))
 }
 
-pub(super) fn documents(records: &[&Record], path: Option<&Path>) -> Result<Vec<Document>> {
+pub(super) fn documents(records: &[&JsonRecord], path: Option<&Path>) -> Result<Vec<Document>> {
     let mut session = Session { line: 1, ..Session::default() };
     session.read(records, path, 0)?;
     session.end();
@@ -61,7 +61,7 @@ pub(super) fn documents(records: &[&Record], path: Option<&Path>) -> Result<Vec<
 }
 
 impl Session {
-    fn read(&mut self, records: &[&Record], path: Option<&Path>, depth: usize) -> Result<()> {
+    fn read(&mut self, records: &[&JsonRecord], path: Option<&Path>, depth: usize) -> Result<()> {
         // A subagent's log opens with a copy of its parent's.
         let heading = records.first().and_then(|it| it.get::<Value>("payload"));
         let mut own_from = heading.and_then(|it| it["subagent_history_start_ordinal"].as_u64());
@@ -124,7 +124,7 @@ impl Session {
             super::decode(base.end_byte_offset.and_then(|end| bytes.get(..end)).unwrap_or(&bytes))
                 .with_context(place)?;
         let (groups, _) = records::split(&text);
-        let is_before_end = |it: &&Record| {
+        let is_before_end = |it: &&JsonRecord| {
             it.get::<u64>("ordinal")
                 .zip(base.end_ordinal_exclusive)
                 .is_none_or(|(at, end)| at < end)

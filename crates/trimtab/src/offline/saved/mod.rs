@@ -21,30 +21,31 @@ use self::records::Damage;
 pub(super) use self::records::parse;
 use crate::text_file;
 
-/// Of one file, once it is unpacked.
+/// The largest size of one file, once it is unpacked.
 const MAX_BYTES: u64 = 2 << 30;
 
 pub(crate) struct Document {
     pub(crate) format: Format,
     pub(crate) body: Bytes,
-    /// Where it starts in its file.
+    /// The line of its file on which the document starts.
     pub(crate) line: usize,
     pub(crate) counts: Vec<Count>,
     /// The command of the agent whose log it is from.
     pub(crate) agent: Option<&'static str>,
-    /// So many of its first messages are taken over from a conversation that is saved elsewhere.
+    /// How many of the first messages are taken over from a conversation that is saved elsewhere.
     pub(crate) inherited: usize,
-    /// It continues a conversation whose start is missing.
+    /// The document continues a conversation whose start is missing.
     pub(crate) starts_midway: bool,
-    /// It may be one request among several of its conversation, and not the whole of that.
+    /// The document may be one request among several of its conversation, and not the whole of
+    /// that.
     pub(crate) is_request: bool,
-    /// When the request of so many messages was made, where no count tells that.
+    /// When the request of each length was made, where no count tells that.
     pub(crate) seconds: BTreeMap<usize, f64>,
     /// On a file's first document, how many lines of that file were passed over.
     pub(crate) damaged_lines: usize,
 }
 
-/// What a provider reported for the request of the first so many messages.
+/// What a provider reported for the request of the first this many messages.
 #[derive(Clone, Copy, Default, Deserialize)]
 pub(crate) struct Count {
     #[serde(rename = "n_messages", alias = "n_items")]
@@ -54,14 +55,14 @@ pub(crate) struct Count {
     /// The tokens that were written to the cache for minutes, and those written for an hour.
     #[serde(skip)]
     pub(crate) written: Option<[u32; 2]>,
-    /// When it was made, from any fixed start.
+    /// When the request was made, from any fixed start.
     pub(crate) seconds: Option<f64>,
-    /// The same for the same request in another file.
+    /// An id that the same request also has in another file.
     #[serde(skip)]
     pub(crate) id: Option<u64>,
 }
 
-/// A file that holds something other than conversations, unlike one whose conversations are damaged.
+/// A file that holds no conversations at all, as opposed to damaged ones.
 #[derive(Debug, thiserror::Error)]
 #[error(
     "{0}. Its format is unknown; trimtab reads request bodies, lists of messages, the logs of \

@@ -6,10 +6,10 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use trimtab_core::Format;
 
-use super::records::Record;
+use super::records::JsonRecord;
 use super::{Count, Document, tokens};
 
-pub(super) fn document(record: &Record) -> Result<Option<Document>> {
+pub(super) fn document(record: &JsonRecord) -> Result<Option<Document>> {
     let chat = Value::Object(record.require("chat")?);
     let (tree, newest) = (chat["history"]["messages"].as_object(), &chat["history"]["currentId"]);
     let node = |id: &Value| tree?.get(id.as_str()?);

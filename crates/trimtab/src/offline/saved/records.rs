@@ -7,16 +7,16 @@ use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
-pub(super) struct Record<'a> {
+pub(super) struct JsonRecord<'a> {
     pub(super) json: &'a str,
     pub(super) line: usize,
     pub(super) fields: HashMap<String, &'a RawValue>,
 }
 
 /// The records of one value at the top.
-pub(super) struct Group<'a> {
+pub(super) struct RecordGroup<'a> {
     pub(super) is_array: bool,
-    pub(super) records: Vec<Record<'a>>,
+    pub(super) records: Vec<JsonRecord<'a>>,
 }
 
 /// What is no JSON object, and was passed over. A last line that is half written does not count.
@@ -27,7 +27,7 @@ pub(super) struct Damage {
 }
 
 impl Damage {
-    /// Reading stops at so many.
+    /// Reading stops after this many damaged places.
     pub(super) const MAX_PLACES: usize = 100;
 
     fn add(&mut self, what: String) {
@@ -36,8 +36,8 @@ impl Damage {
     }
 }
 
-/// After damage it goes on with the next line.
-pub(super) fn split(text: &str) -> (Vec<Group<'_>>, Damage) {
+/// Splits a text into records. After damage it goes on with the next line.
+pub(super) fn split(text: &str) -> (Vec<RecordGroup<'_>>, Damage) {
     let (mut line, mut counted_to) = (1, 0);
     let (mut groups, mut damage, mut rest) = (Vec::new(), Damage::default(), text.trim_end());
     while damage.places < Damage::MAX_PLACES {
@@ -49,13 +49,13 @@ pub(super) fn split(text: &str) -> (Vec<Group<'_>>, Damage) {
                 None => return (groups, damage),
             };
             let elements: Option<Vec<&RawValue>> = serde_json::from_str(value.get()).ok();
-            let mut group = Group { is_array: elements.is_some(), records: Vec::new() };
+            let mut group = RecordGroup { is_array: elements.is_some(), records: Vec::new() };
             for json in elements.unwrap_or(vec![value]).into_iter().map(RawValue::get) {
                 let offset = json.as_ptr().addr() - text.as_ptr().addr();
                 line +=
                     text[std::mem::replace(&mut counted_to, offset)..offset].matches('\n').count();
                 match serde_json::from_str(json) {
-                    Ok(fields) => group.records.push(Record { json, line, fields }),
+                    Ok(fields) => group.records.push(JsonRecord { json, line, fields }),
                     Err(_) => damage.add(format!("line {line}: expected a JSON object")),
                 }
             }
@@ -70,7 +70,7 @@ pub(super) fn split(text: &str) -> (Vec<Group<'_>>, Damage) {
     (groups, damage)
 }
 
-impl Record<'_> {
+impl JsonRecord<'_> {
     pub(super) fn has(&self, key: &str) -> bool {
         self.fields.contains_key(key)
     }
@@ -85,7 +85,7 @@ impl Record<'_> {
         })
     }
 
-    /// Empty if it has none.
+    /// The record's type, or empty if it has none.
     pub(super) fn kind(&self) -> String {
         self.get("type").unwrap_or_default()
     }
@@ -105,7 +105,7 @@ pub(crate) fn parse<T: DeserializeOwned>(json: &str) -> Option<T> {
 
 fn without_lone_surrogates(mut json: &str) -> String {
     let unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
-    let mut mended = String::new();
+    let mut repaired = String::new();
     while let Some(at) = json.find('\\') {
         let (before, escape) = json.split_at(at);
         let (length, replacement) = match (unit(escape), escape.get(6..).and_then(unit)) {
@@ -113,8 +113,8 @@ fn without_lone_surrogates(mut json: &str) -> String {
             (Some(0xD800..0xE000), _) => (6, Some("\u{FFFD}")),
             _ => (1 + usize::from(escape.starts_with("\\\\")), None),
         };
-        mended.extend([before, replacement.unwrap_or(&escape[..length])]);
+        repaired.extend([before, replacement.unwrap_or(&escape[..length])]);
         json = &escape[length..];
     }
-    mended + json
+    repaired + json
 }

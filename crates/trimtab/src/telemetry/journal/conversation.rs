@@ -19,19 +19,20 @@ const MIN_ID: usize = 4;
 
 #[derive(Clone)]
 pub(super) struct Conversation {
-    head: Head,
+    head: ConversationSummary,
     /// The number of its newest request among all.
     pub(super) newest: u64,
     pub(super) offers_tools: bool,
-    /// If not, it is a one-shot, though its request may have been sent several times.
+    /// Whether the conversation has grown. If not, it is a one-shot, though its request may have
+    /// been sent several times.
     pub(super) has_grown: bool,
-    steps: VecDeque<Step>,
+    steps: VecDeque<RequestSummary>,
     cuts: VecDeque<Cut>,
     view: ConversationView,
 }
 
 #[derive(Clone, Serialize)]
-struct Head {
+struct ConversationSummary {
     #[serde(serialize_with = "crate::telemetry::as_hex")]
     id: u64,
     #[serde(flatten)]
@@ -44,7 +45,7 @@ struct Head {
     overflows: u64,
     truncations: u64,
     tokens_saved: u64,
-    /// The rest is of its newest request.
+    /// The remaining fields describe the newest request.
     mode: Mode,
     budget: Budget,
     #[serde(flatten)]
@@ -54,7 +55,7 @@ struct Head {
 }
 
 #[derive(Clone, Serialize)]
-struct Step {
+struct RequestSummary {
     request_id: RequestId,
     #[serde(flatten)]
     tags: Tags,
@@ -73,7 +74,7 @@ struct Step {
 
 #[derive(Clone, Serialize)]
 struct Cut {
-    /// From 1.
+    /// The cut's number, counted from 1.
     number: u64,
     request_id: RequestId,
     time_ms: u64,
@@ -85,15 +86,15 @@ struct Cut {
 #[derive(Serialize)]
 pub(super) struct Listed {
     #[serde(flatten)]
-    head: Head,
-    last: Option<Step>,
+    head: ConversationSummary,
+    last: Option<RequestSummary>,
 }
 
 #[derive(Serialize)]
 pub(crate) struct Detail {
     #[serde(flatten)]
     listed: Listed,
-    steps: VecDeque<Step>,
+    steps: VecDeque<RequestSummary>,
     cuts: VecDeque<Cut>,
     messages: Vec<MessageView>,
 }
@@ -124,7 +125,7 @@ pub(super) struct Change {
 
 impl Conversation {
     pub(super) fn new(Record { origin, exchange, .. }: &Record) -> Self {
-        let head = Head {
+        let head = ConversationSummary {
             id: origin.conversation,
             names: Arc::clone(&origin.names),
             format: exchange.request().format().label(),
@@ -195,7 +196,7 @@ impl Conversation {
                 self.cuts.pop_front();
             }
         }
-        let step = Step {
+        let step = RequestSummary {
             request_id,
             tags: origin.tags.clone(),
             time_ms,
@@ -220,7 +221,7 @@ impl Conversation {
             id.get(..word.len()).is_some_and(|it| it.eq_ignore_ascii_case(word.as_bytes()))
         };
         let client = self.steps.back().and_then(|step| step.tags.client.as_deref());
-        let has_id = |Step { request_id, tags, .. }: &Step| {
+        let has_id = |RequestSummary { request_id, tags, .. }: &RequestSummary| {
             starts(&request_id.digits())
                 || [&tags.client_request_id, &tags.trace_id]
                     .into_iter()

@@ -32,9 +32,9 @@ pub(crate) struct Listing {
     pub(crate) most: [usize; 2],
 }
 
-/// The newest that were found, and the number of all.
+/// The newest conversations that match, and how many match in all.
 #[derive(Serialize)]
-pub(super) struct Found {
+pub(super) struct SearchResults {
     rows: Vec<Listed>,
     total: usize,
 }
@@ -64,8 +64,8 @@ impl Conversations {
         self.by_id.retain(|_, it| it.newest >= if it.has_grown { returning } else { one_shot });
     }
 
-    /// Those with several requests, and the one-shots.
-    pub(super) fn list(&self, listing: &Listing) -> [Found; 2] {
+    /// Lists the conversations with several requests, and the one-shots.
+    pub(super) fn list(&self, listing: &Listing) -> [SearchResults; 2] {
         let is_wanted = |it: &&Conversation| {
             listing.between_ms.is_none_or(|(from, to)| it.was_active(from, to))
                 && listing.search.split_whitespace().take(MAX_WORDS).all(|word| it.matches(word))
@@ -75,7 +75,7 @@ impl Conversations {
         found.sort_unstable_by_key(|it| Reverse(it.newest));
         [(true, listing.most[0]), (false, listing.most[1])].map(|(kind, most)| {
             let alike = found.iter().filter(|it| it.has_grown == kind);
-            Found {
+            SearchResults {
                 total: alike.clone().count(),
                 rows: alike.take(most).map(|it| it.listed()).collect(),
             }

@@ -16,46 +16,47 @@ pub(crate) use conversations::Listing;
 pub(crate) use windows::KnownWindow;
 
 use self::conversation::{Brief, Change};
-use self::conversations::{Conversations, Found};
-use self::windows::{Sighting, Windows};
+use self::conversations::{Conversations, SearchResults};
+use self::windows::{UsedWindow, Windows};
 use super::{Ending, Names, Origin, Record, RequestId, Tags, now_ms};
 use crate::settings::Models;
 
 const MAX_FAILURES: usize = 50;
-/// Of the requests in flight, so many are known, and so many are listed.
+/// How many requests in flight are tracked, and how many of those are listed.
 const MAX_IN_FLIGHT: usize = 1_024;
 const MAX_LISTED_IN_FLIGHT: usize = 20;
 const MAX_WARNINGS: usize = 64;
-/// As many as there are events to explain.
+/// How many resends are remembered: as many as there are events to explain.
 const MAX_RESENDS: usize = 1_024;
 
 #[derive(Default)]
-pub(crate) struct Journal(Mutex<Pages>);
+pub(crate) struct Journal(Mutex<JournalState>);
 
 #[derive(Default)]
-struct Pages {
+struct JournalState {
     totals: Totals,
     conversations: Conversations,
-    in_flight: HashMap<RequestId, Open>,
+    in_flight: HashMap<RequestId, OpenRequest>,
     windows: Windows,
-    /// Newest first.
-    failures: VecDeque<Failure>,
+    /// Recent failures, newest first.
+    failures: VecDeque<ListedFailure>,
     /// How the requests that met an overflow have ended.
     resends: VecDeque<(RequestId, Ending)>,
     warnings: Vec<Warning>,
     tell_of_little_room: Option<fn(&str)>,
-    /// By the reason.
+    /// Requests that were not fitted, counted by the reason.
     unfitted: BTreeMap<&'static str, u64>,
 }
 
-/// Of fitted requests since the start. Tokens are estimates, unless they are the upstreams' reports.
+/// Totals of fitted requests since the start. Tokens are estimates, unless they are the upstreams'
+/// reports.
 #[derive(Clone, Copy, Default, Serialize)]
 pub(crate) struct Totals {
     pub(crate) requests: u64,
     pub(crate) cuts: u64,
     /// Requests that would have overflowed, and were accepted at once.
     avoided: u64,
-    pub(crate) mended: u64,
+    pub(crate) recovered: u64,
     pub(crate) tokens_saved: u64,
     pub(crate) tokens_sent: u64,
     pub(crate) tokens_reused: u64,
@@ -64,23 +65,23 @@ pub(crate) struct Totals {
 }
 
 #[derive(Clone, Serialize)]
-pub(crate) struct Failure {
+pub(crate) struct ListedFailure {
     time_ms: u64,
     pub(crate) cause: String,
-    /// The last that failed so.
+    /// The last request that failed in this way.
     #[serde(flatten)]
-    request: Failed,
+    request: FailedRequest,
     times: u64,
 }
 
 #[derive(Clone, Serialize)]
 #[serde(untagged)]
-enum Failed {
+enum FailedRequest {
     Fitted(Origin),
     Unfitted(Tags),
 }
 
-impl Failed {
+impl FailedRequest {
     fn sender(&self) -> (Option<&Names>, Option<&str>) {
         match self {
             Self::Fitted(origin) => (Some(&origin.names), origin.tags.client.as_deref()),
@@ -90,7 +91,7 @@ impl Failed {
 }
 
 #[derive(Clone, Serialize)]
-struct Open {
+struct OpenRequest {
     #[serde(flatten)]
     origin: Origin,
     since_ms: u64,
@@ -106,12 +107,12 @@ pub(crate) struct Warning {
 #[derive(Serialize)]
 pub(crate) struct Report {
     pub(crate) totals: Totals,
-    conversations: Found,
-    one_shots: Found,
-    /// The oldest.
-    in_flight: Vec<Open>,
+    conversations: SearchResults,
+    one_shots: SearchResults,
+    /// The oldest requests in flight.
+    in_flight: Vec<OpenRequest>,
     windows: Vec<KnownWindow>,
-    pub(crate) failures: Vec<Failure>,
+    pub(crate) failures: Vec<ListedFailure>,
     resends: Vec<(RequestId, Ending)>,
     pub(crate) warnings: Vec<Warning>,
     pub(crate) unfitted: BTreeMap<&'static str, u64>,
@@ -125,7 +126,7 @@ impl Totals {
         self.avoided += u64::from(
             is_served && record.is_trimmed() && was_oversized && record.overflow.is_none(),
         );
-        self.mended += u64::from(is_served && record.overflow.is_some());
+        self.recovered += u64::from(is_served && record.overflow.is_some());
         // A prompt that the upstream began to answer is paid for, however the reply ends.
         if record.accepted.is_some() {
             self.cuts += u64::from(record.is_trimmed() && change.has_moved);
@@ -145,8 +146,10 @@ impl Journal {
     pub(crate) fn begin(&self, origin: &Origin) {
         let in_flight = &mut self.0.lock().in_flight;
         if in_flight.len() < MAX_IN_FLIGHT {
-            in_flight
-                .insert(origin.request_id, Open { origin: origin.clone(), since_ms: now_ms() });
+            in_flight.insert(
+                origin.request_id,
+                OpenRequest { origin: origin.clone(), since_ms: now_ms() },
+            );
         }
     }
 
@@ -161,26 +164,26 @@ impl Journal {
             }
         }
         if let Some(cause) = &record.cause {
-            self.failed(Failed::Fitted(origin.clone()), cause.clone());
+            self.failed(FailedRequest::Fitted(origin.clone()), cause.clone());
         }
-        let (pages, budget) = (&mut *self.0.lock(), exchange.budget());
-        let change = pages.conversations.record(record);
-        pages.in_flight.remove(&origin.request_id);
-        let sighting = |window, source, is_fresh| {
+        let (state, budget) = (&mut *self.0.lock(), exchange.budget());
+        let change = state.conversations.record(record);
+        state.in_flight.remove(&origin.request_id);
+        let used = |window, source, is_fresh| {
             let (caller, input_limit) = (exchange.request().caller(), budget.input_limit);
-            Sighting { names: &origin.names, caller, window, source, input_limit, is_fresh }
+            UsedWindow { names: &origin.names, caller, window, source, input_limit, is_fresh }
         };
         if record.accepted.is_some() && change.has_new_budget {
-            pages.windows.note(sighting(budget.window, budget.source, false), models);
+            state.windows.note(used(budget.window, budget.source, false), models);
         }
         if let Some(&Event::Overflow { window, source, .. }) = record.last_overflow() {
-            pages.windows.note(sighting(window, source, true), models);
+            state.windows.note(used(window, source, true), models);
         }
         if record.overflow.is_some() {
-            pages.resends.truncate(MAX_RESENDS - 1);
-            pages.resends.push_front((origin.request_id, *ending));
+            state.resends.truncate(MAX_RESENDS - 1);
+            state.resends.push_front((origin.request_id, *ending));
         }
-        pages.totals.add(record, &change);
+        state.totals.add(record, &change);
     }
 
     /// A session that lacks room is not worth going on with, so its user should hear of that at once.
@@ -189,15 +192,16 @@ impl Journal {
     }
 
     pub(crate) fn failed_unfitted(&self, tags: &Tags, cause: String) {
-        self.failed(Failed::Unfitted(tags.clone()), cause);
+        self.failed(FailedRequest::Unfitted(tags.clone()), cause);
     }
 
-    fn failed(&self, request: Failed, cause: String) {
+    fn failed(&self, request: FailedRequest, cause: String) {
         let failures = &mut self.0.lock().failures;
-        let is_same = |it: &Failure| it.cause == cause && it.request.sender() == request.sender();
+        let is_same =
+            |it: &ListedFailure| it.cause == cause && it.request.sender() == request.sender();
         let earlier = failures.iter().position(is_same).and_then(|at| failures.remove(at));
         failures.truncate(MAX_FAILURES - 1);
-        failures.push_front(Failure {
+        failures.push_front(ListedFailure {
             time_ms: now_ms(),
             cause,
             request,
@@ -209,7 +213,7 @@ impl Journal {
         *self.0.lock().unfitted.entry(reason).or_default() += 1;
     }
 
-    /// Logs it, unless it has lately been said of this model. Returns whether it did.
+    /// Logs a warning, unless it has lately been logged for this model. Returns whether it was.
     pub(crate) fn warn(&self, names: &Arc<Names>, text: String) -> bool {
         let warnings = &mut self.0.lock().warnings;
         let is_new = !warnings.iter().any(|it| it.names == *names && it.text == text);
@@ -222,20 +226,20 @@ impl Journal {
     }
 
     pub(crate) fn report(&self, listing: &Listing, models: &Models) -> Report {
-        let pages = self.0.lock();
-        let [conversations, one_shots] = pages.conversations.list(listing);
-        let mut in_flight: Vec<&Open> = pages.in_flight.values().collect();
+        let state = self.0.lock();
+        let [conversations, one_shots] = state.conversations.list(listing);
+        let mut in_flight: Vec<&OpenRequest> = state.in_flight.values().collect();
         in_flight.sort_unstable_by_key(|it| it.since_ms);
         Report {
-            totals: pages.totals,
+            totals: state.totals,
             conversations,
             one_shots,
             in_flight: in_flight.into_iter().take(MAX_LISTED_IN_FLIGHT).cloned().collect(),
-            windows: pages.windows.all(|it| it.is_in_force(models)),
-            failures: pages.failures.iter().cloned().collect(),
-            resends: pages.resends.iter().copied().collect(),
-            warnings: pages.warnings.clone(),
-            unfitted: pages.unfitted.clone(),
+            windows: state.windows.all(|it| it.is_in_force(models)),
+            failures: state.failures.iter().cloned().collect(),
+            resends: state.resends.iter().copied().collect(),
+            warnings: state.warnings.clone(),
+            unfitted: state.unfitted.clone(),
         }
     }
 

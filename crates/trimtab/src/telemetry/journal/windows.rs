@@ -10,7 +10,7 @@ use crate::telemetry::{Names, now_ms};
 
 const MAX_ENTRIES: usize = 128;
 
-/// Oldest first.
+/// The known windows, oldest first.
 #[derive(Default)]
 pub(super) struct Windows(Vec<KnownWindow>);
 
@@ -22,10 +22,10 @@ pub(crate) struct KnownWindow {
     source: Source,
     input_limit: Option<u32>,
     since_ms: u64,
-    /// The setting that it rested on, as that was then.
+    /// The `window` setting that was in force when this was learned.
     #[serde(default)]
     configured: Option<u32>,
-    /// `None` if it is from before a restart.
+    /// The caller, or `None` if the entry is from before a restart.
     #[serde(skip)]
     caller: Option<Caller>,
     #[serde(default)]
@@ -33,7 +33,7 @@ pub(crate) struct KnownWindow {
 }
 
 /// A window that a request ran on.
-pub(super) struct Sighting<'a> {
+pub(super) struct UsedWindow<'a> {
     pub(super) names: &'a Arc<Names>,
     pub(super) caller: Caller,
     pub(super) window: u32,
@@ -65,8 +65,8 @@ fn configured(settings: &ModelSettings, source: Source) -> Option<u32> {
 }
 
 impl Windows {
-    pub(super) fn note(&mut self, seen: Sighting, models: &Models) {
-        let Sighting { names, caller, window, source, input_limit, is_fresh } = seen;
+    pub(super) fn note(&mut self, seen: UsedWindow, models: &Models) {
+        let UsedWindow { names, caller, window, source, input_limit, is_fresh } = seen;
         let configured = configured(settings_of(names, models), source);
         let is_replaced = |it: &KnownWindow| {
             let is_requested = [it.source, source].contains(&Source::Request);
@@ -95,7 +95,7 @@ impl Windows {
         });
     }
 
-    /// Each once, however many callers have it.
+    /// Lists each window once, however many callers have it.
     pub(super) fn all(&self, is_wanted: impl Fn(&&KnownWindow) -> bool) -> Vec<KnownWindow> {
         let key = |it: &KnownWindow| {
             (it.names.upstream.clone(), it.names.model.clone(), it.window, it.source.label())

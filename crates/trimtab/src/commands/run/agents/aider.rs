@@ -47,7 +47,7 @@ struct Aider {
     /// The variables that decide where each API goes.
     servers: Vec<(&'static str, Server)>,
     variables: Variables,
-    /// What its files and options set.
+    /// What aider's files and options set.
     overrides: Variables,
     /// The pairs of `set-env`, which aider no longer reads from a file once it is also a flag.
     set_env: Variables,
@@ -57,26 +57,26 @@ struct Aider {
     credential: Credential,
     given: Vec<GivenKey>,
     has_other_servers: bool,
-    models: Models,
+    models: ModelFiles,
     /// The model that was named for this run.
     named: Option<String>,
-    /// The one that it would use alone, if any is set.
+    /// The model that aider would use alone, if any is set.
     in_use: Option<String>,
     /// The options whose models would go round the proxy.
     foreign_sides: Vec<&'static str>,
 }
 
-/// What its files say of models.
-struct Models {
+/// What aider's files say about models.
+struct ModelFiles {
     aliases: Variables,
     settings: Vec<Yaml>,
 }
 
 /// An option may be a flag, a variable, or a key in a file.
-struct Options<'a> {
+struct AiderOptions<'a> {
     typed: &'a Invocation,
     variables: Variables,
-    /// In falling order of rank.
+    /// The settings files, in falling order of rank.
     files: Vec<Yaml>,
 }
 
@@ -86,7 +86,7 @@ fn read(typed: &Invocation, bypasses: &mut Vec<Bypass>) -> Result<Box<dyn Agent>
     let config = typed.flag(&["-c", "--config"]).map(|it| typed.folder.join(it));
     let paths = config.map_or_else(|| everywhere(".aider.conf.yml"), |path| vec![path]);
     let files = paths.iter().rev().map(|path| files::yaml(path)).collect::<Result<_>>()?;
-    let mut options = Options { typed, variables: typed.variables.clone(), files };
+    let mut options = AiderOptions { typed, variables: typed.variables.clone(), files };
 
     let mut overrides = Variables::default();
     let mut dotenvs = [vec![typed.home.join(".aider/oauth-keys.env")], everywhere(".env")].concat();
@@ -113,7 +113,7 @@ fn read(typed: &Invocation, bypasses: &mut Vec<Bypass>) -> Result<Box<dyn Agent>
     let servers = vec![("OPENAI_BASE_URL", Server::openai(&variables)?), anthropic, ollama];
     let named =
         typed.flag(&["--model"]).or(options.variables.get("AIDER_MODEL").map(str::to_owned));
-    let (models, in_use) = (Models::read(&options, everywhere)?, options.last("--model"));
+    let (models, in_use) = (ModelFiles::read(&options, everywhere)?, options.last("--model"));
     let main = in_use.as_deref().unwrap_or_else(|| default_model(&options, &variables));
     let api = models.api_of(main);
     if api.is_none() {
@@ -171,7 +171,7 @@ fn read(typed: &Invocation, bypasses: &mut Vec<Bypass>) -> Result<Box<dyn Agent>
 }
 
 /// The start of the name of the model that aider picks when none is named.
-fn default_model(options: &Options, variables: &Variables) -> &'static str {
+fn default_model(options: &AiderOptions, variables: &Variables) -> &'static str {
     let in_files = options.files.iter().any(|file| file["deepseek"].as_bool() == Some(true));
     if in_files || options.typed.has_flag(&["--deepseek"]) {
         return "deepseek/";
@@ -180,8 +180,8 @@ fn default_model(options: &Options, variables: &Variables) -> &'static str {
     first.map_or("openai/", |(_, model)| model)
 }
 
-impl Models {
-    fn read(options: &Options, everywhere: impl Fn(&str) -> Vec<PathBuf>) -> Result<Self> {
+impl ModelFiles {
+    fn read(options: &AiderOptions, everywhere: impl Fn(&str) -> Vec<PathBuf>) -> Result<Self> {
         let mut paths = everywhere(".aider.model.settings.yml");
         paths.extend(options.last("--model-settings-file").map(|it| options.typed.folder.join(it)));
         let files: Vec<Yaml> = paths.iter().map(|it| files::yaml(it)).collect::<Result<_>>()?;
@@ -222,7 +222,7 @@ impl Models {
     }
 }
 
-impl Options<'_> {
+impl AiderOptions<'_> {
     /// The values from the source of the highest rank that has any.
     fn all(&self, flag: &str) -> Vec<String> {
         let key = flag.trim_start_matches('-');

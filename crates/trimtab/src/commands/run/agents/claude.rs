@@ -155,7 +155,7 @@ fn read(typed: &Invocation, bypasses: &mut Vec<Bypass>) -> Result<Box<dyn Agent>
     }))
 }
 
-/// In rising order of rank, each with whether it comes with the project.
+/// The settings files in rising order of rank, each with whether it comes with the project.
 fn settings_files(typed: &Invocation, own_folder: &Path) -> Vec<(PathBuf, bool)> {
     let wanted = typed.flag(&["--setting-sources"]).unwrap_or("user,project,local".into());
     let (users, project) = (own_folder.join("settings.json"), typed.folder.join(".claude"));
@@ -231,7 +231,8 @@ impl Agent for Claude {
         let outranked = launch.variables.iter().filter(|(name, _)| self.from_files.has(name));
         let mut pinned = Vec::from_iter(outranked.cloned());
         if let Some(url) = launch.upstream_url(Style::Root) {
-            // It may have settings that trimtab has not read, or be given more while it runs.
+            // Claude Code may have settings that trimtab has not read, or be given more while it
+            // runs.
             pinned.push((BASE_URL.into(), url));
             pinned.extend(CLOUDS.map(|cloud| (format!("CLAUDE_CODE_USE_{cloud}"), String::new())));
         }

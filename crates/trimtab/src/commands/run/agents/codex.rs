@@ -33,7 +33,7 @@ const SIDE_KEYS: [&str; 4] =
     ["chatgpt_base_url", "mcp_*", "experimental_realtime_*", "experimental_thread_store_*"];
 /// A provider with one of these signs or addresses its requests for one cloud.
 const CLOUD_KEYS: [&str; 4] = ["aws", "gateway_oauth", "location", "project_id"];
-/// It outranks `-c`.
+/// An administrator's settings, which outrank `-c`.
 const MANAGED_SETTINGS: &str = "/etc/codex/managed_config.toml";
 const SETTING_FLAGS: &[&str] = &["-c", "--config"];
 /// The built-in providers for local servers, and their ports.
@@ -51,7 +51,7 @@ struct Codex {
 enum Provider {
     OpenAi,
     Local,
-    /// With its id and its settings.
+    /// A provider that the user has defined, with its id and its settings.
     Custom(String, Value),
     /// Codex has no server and no credential of its own, so it gets those of the usual variables.
     Unset,

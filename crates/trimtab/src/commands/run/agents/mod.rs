@@ -22,18 +22,18 @@ const MODEL_FLAGS: &[&str] = &["-m", "--model"];
 
 /// What holds for an agent however it is set up.
 pub(in crate::commands) struct Profile {
-    /// Of its program, and then of its packages.
+    /// The name of the agent's program, and then those of its packages.
     pub(in crate::commands) names: &'static [&'static str],
-    /// `None` if it was not measured.
+    /// The size of the agent's prompt, or `None` if that was not measured.
     pub(in crate::commands) prompt: Option<PromptSize>,
     route_variables: RouteVariables,
     /// The flags and subcommands that hand the work to a process which trimtab does not start.
     remote_modes: &'static [&'static str],
-    read: Read,
+    read: ReadSettings,
 }
 
 /// Reads an agent's settings, and adds the bypasses among them to the list.
-type Read = fn(&Invocation, &mut Vec<Bypass>) -> Result<Box<dyn Agent>>;
+type ReadSettings = fn(&Invocation, &mut Vec<Bypass>) -> Result<Box<dyn Agent>>;
 
 #[derive(Clone, Copy)]
 pub(in crate::commands) struct PromptSize {
@@ -54,7 +54,7 @@ pub(super) trait Agent {
     /// The model that the user named for this run, as the server knows it.
     fn model(&self) -> Option<String>;
 
-    /// Its variables, if its own files add to those of the command.
+    /// The agent's variables, if its own files add to those of the command.
     fn variables(&self) -> Option<&Variables> {
         None
     }

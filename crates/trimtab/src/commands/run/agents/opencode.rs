@@ -35,7 +35,7 @@ const FILE_NAMES: [&str; 2] = ["opencode.json", "opencode.jsonc"];
 const ADDED: &str = "trimtab";
 /// The providers whose base URL comes from a variable.
 const USUAL: [&str; 3] = ["openai", "anthropic", ADDED];
-/// Its settings outrank [`CONTENT`].
+/// An administrator's folder, whose settings outrank [`CONTENT`].
 const MANAGED_FOLDER: &str = if cfg!(target_os = "macos") {
     "/Library/Application Support/opencode"
 } else if cfg!(windows) {
@@ -100,7 +100,7 @@ fn read(typed: &Invocation, bypasses: &mut Vec<Bypass>) -> Result<Box<dyn Agent>
     let mut used = Vec::from_iter(side_providers(&settings));
     match &provider {
         Some(provider) => used.push(provider),
-        // It may choose any provider that it is logged in to.
+        // opencode may choose any provider that it is logged in to.
         None => used.extend(members(&saved).filter(|(_, it)| is_login(it)).map(|(id, _)| id)),
     }
     used.extend(members(&saved).filter(|(_, it)| it["type"] == "wellknown").map(|(id, _)| id));
@@ -213,7 +213,7 @@ fn split(model: &str) -> (&str, &str) {
     model.split_once('/').unwrap_or((model, model))
 }
 
-/// In rising order of rank.
+/// The settings files, in rising order of rank.
 fn settings_files(typed: &Invocation) -> Vec<PathBuf> {
     let own_folder = typed.own_folder("XDG_CONFIG_HOME", ".config").join("opencode");
     let in_folder = |folder: PathBuf| FILE_NAMES.map(|name| folder.join(name));

@@ -79,21 +79,21 @@ static APIS: [Api; 3] = [
 
 struct Qwen {
     api: &'static Api,
-    /// It would choose `api` by which variables are set, and trimtab sets more of them.
+    /// Qwen Code would choose `api` by which variables are set, and trimtab sets more of them.
     is_inferred: bool,
     /// The server for a model that has no entry.
     usual: Server,
-    entries: Vec<Entry>,
+    entries: Vec<ModelEntry>,
     /// The entry of the model in use.
     chosen: Option<usize>,
-    settings: Settings,
+    settings: QwenSettings,
     credential: Credential,
     given: Vec<GivenKey>,
     headers: Vec<String>,
     model: Option<String>,
 }
 
-struct Settings {
+struct QwenSettings {
     merged: Value,
     system: Value,
     defaults_path: PathBuf,
@@ -102,7 +102,7 @@ struct Settings {
 }
 
 /// A model in `modelProviders`.
-struct Entry {
+struct ModelEntry {
     provider: String,
     value: Value,
     /// `None` for a protocol that trimtab does not know.
@@ -111,8 +111,8 @@ struct Entry {
 }
 
 fn read(typed: &Invocation, bypasses: &mut Vec<Bypass>) -> Result<Box<dyn Agent>> {
-    let settings = Settings::read(typed, bypasses)?;
-    let Settings { merged, from_files, variables, .. } = &settings;
+    let settings = QwenSettings::read(typed, bypasses)?;
+    let QwenSettings { merged, from_files, variables, .. } = &settings;
     let auth = &merged["security"]["auth"];
     let has_all = |api: &&Api| {
         [api.url_variable, api.key_variable, api.model_variable]
@@ -126,7 +126,7 @@ fn read(typed: &Invocation, bypasses: &mut Vec<Bypass>) -> Result<Box<dyn Agent>
         Some(name) if known.is_none() => {
             bypasses.push(Bypass::Avoidable(format!("its auth type {name}")));
         }
-        // It looks for Google's variables after OpenAI's, and before Anthropic's.
+        // Qwen Code looks for Google's variables after OpenAI's, and before Anthropic's.
         None if inferred.is_none_or(|api| api.vendor != Vendor::OpenAi) => {
             let set = ["GEMINI_MODEL", "GOOGLE_MODEL"].into_iter().filter(|it| variables.is_on(it));
             bypasses.extend(set.map(|name| Bypass::Avoidable(name.into())));
@@ -165,7 +165,8 @@ fn read(typed: &Invocation, bypasses: &mut Vec<Bypass>) -> Result<Box<dyn Agent>
     let usual = match (usual_url, auth_type) {
         (Some(text), _) => server(&text)?,
         (None, Some(_)) => server(api.default_url)?,
-        // It has not been set up, so any key in the variables is meant as it is for other clients.
+        // Qwen Code has not been set up, so any key in the variables is meant as it is for other
+        // clients.
         (None, None) => Server::openai(variables)?,
     };
     Ok(Box::new(Qwen {
@@ -185,8 +186,8 @@ fn read(typed: &Invocation, bypasses: &mut Vec<Bypass>) -> Result<Box<dyn Agent>
 /// The entry of the model in use. `model.baseUrl` tells apart entries of one id.
 fn choose(
     typed: &Invocation,
-    settings: &Settings,
-    entries: &[Entry],
+    settings: &QwenSettings,
+    entries: &[ModelEntry],
     api: &Api,
     bypasses: &mut Vec<Bypass>,
 ) -> Option<usize> {
@@ -199,7 +200,7 @@ fn choose(
         (None, Some(name)) => (name, settings.text(&saved["baseUrl"])),
         (flag, _) => (flag.or_else(by_variable)?, None),
     };
-    let is_models = |(_, entry): &(usize, &Entry)| {
+    let is_models = |(_, entry): &(usize, &ModelEntry)| {
         entry.value["id"] == *model && entry.api.is_some_and(|it| it.vendor == api.vendor)
     };
     let all = Vec::from_iter(entries.iter().enumerate().filter(is_models));
@@ -207,7 +208,7 @@ fn choose(
     let exact = exact.filter(|_| url.is_some());
     let &(index, entry) = exact.or(all.first())?;
     // Which comes first depends on their order in the files and on their protocols.
-    let is_alike = |(_, other): &(usize, &Entry)| {
+    let is_alike = |(_, other): &(usize, &ModelEntry)| {
         other.provider == entry.provider && other.value["wireApi"] == entry.value["wireApi"]
     };
     if exact.is_none() && all.len() > 1 && (url.is_some() || !all.iter().all(is_alike)) {
@@ -225,7 +226,7 @@ impl Api {
     }
 }
 
-impl Settings {
+impl QwenSettings {
     fn read(typed: &Invocation, bypasses: &mut Vec<Bypass>) -> Result<Self> {
         let own_folder = typed.own_folder("QWEN_HOME", ".qwen");
         let system_path =
@@ -261,7 +262,7 @@ impl Settings {
     }
 
     /// A provider's id is its protocol, unless `providerProtocol` names one for it.
-    fn entries(&self) -> Result<Vec<Entry>> {
+    fn entries(&self) -> Result<Vec<ModelEntry>> {
         let mut entries = Vec::new();
         for (provider, models) in members(&self.merged["modelProviders"]) {
             let api =
@@ -273,7 +274,7 @@ impl Settings {
                 let url = api.zip(self.text(&value["baseUrl"]));
                 let server =
                     url.map(|(api, url)| Server::new(&url, api.style, &place)).transpose()?;
-                entries.push(Entry {
+                entries.push(ModelEntry {
                     provider: provider.into(),
                     value: value.clone(),
                     api,
@@ -352,7 +353,7 @@ impl Agent for Qwen {
             files::merge(&mut settings, overrides);
             let path = launch.settings_file(&settings)?;
             launch.set(SYSTEM_VARIABLE, path);
-            // It would look for the defaults beside that file.
+            // Qwen Code would look for the defaults beside that file.
             launch.set(DEFAULTS_VARIABLE, self.settings.defaults_path.display().to_string());
         }
         Ok(())
@@ -414,7 +415,7 @@ impl Qwen {
     /// What becomes of an entry's `baseUrl`.
     fn moved_url(&self, url: &str, launch: &Launch) -> Option<String> {
         let has_url =
-            |it: &&Entry| self.settings.text(&it.value["baseUrl"]).as_deref() == Some(url);
+            |it: &&ModelEntry| self.settings.text(&it.value["baseUrl"]).as_deref() == Some(url);
         Some(launch.url_for(self.entries.iter().find(has_url)?.server.as_ref()?))
     }
 }
