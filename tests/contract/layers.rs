@@ -15,7 +15,10 @@ const SIMULATOR: &str = "quantile api http proxy corpus upstream::tokenizer upst
     upstream::blocks upstream demo soak priors scoreboard loss agents weights bench";
 
 const BINARY: &str = "text_file offload net settings upstream telemetry capture state discovery resolve app server \
-    proxy offline admin commands";
+    proxy::error proxy::coding proxy::named proxy::headers proxy::policy proxy::guard proxy::intake \
+    proxy::answer proxy::in_flight proxy::tap proxy::relay proxy::unfitted proxy::call proxy::confine \
+    proxy::cap proxy::pass proxy::fit proxy::dispatch proxy \
+    offline admin commands";
 
 fn sources(folder: &Path) -> Vec<PathBuf> {
     let entries = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());

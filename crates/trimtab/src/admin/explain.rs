@@ -14,7 +14,7 @@ use crate::net::credentials;
 use crate::offline::explain::{Explanation, Subject};
 use crate::offline::saved;
 use crate::proxy::intake::{self, Reservation};
-use crate::proxy::{Error, guard, headers};
+use crate::proxy::{Error, guard, policy};
 use crate::resolve::{Arrival, Route};
 
 const MAX_BUDGETS: usize = 64;
@@ -56,7 +56,7 @@ fn explain(app: &App, parts: &Parts, body: &[u8]) -> Result<Explanation, Error> 
         .read(document.format, caller, document.body)
         .map_err(|it| Error::Invalid(it.to_string()))?;
     let mut route = Route::of(&config.settings, &request, request.model(), "", Arrival::default());
-    headers::amend(
+    policy::amend(
         &mut route,
         guard::client(&config.settings.access, &parts.headers),
         &parts.headers,

@@ -4,30 +4,22 @@ use std::num::NonZeroU32;
 
 use bytes::Bytes;
 use hyper::Method;
-use trimtab_core::{Mode, Oversize, Policy, Unreadable, stored_references, unbounded_attachment};
+use trimtab_core::{Unreadable, stored_references, unbounded_attachment};
 
+use super::call::Call;
 use super::confine::is_form;
-use super::pass::{BYTES_PER_TOKEN, Unfitted, may_hold_prompt};
-use super::{Call, Error, named};
+use super::error::Error;
+use super::named;
+use super::policy::strict_cap;
+use super::unfitted::{BYTES_PER_TOKEN, Unfitted, may_hold_prompt};
 use crate::net::url;
-use crate::settings::Client;
 use crate::telemetry::Outcome;
 use crate::upstream::Upstream;
-
-/// The lower of a policy's cap and a client's.
-pub(super) fn lowest(policy: &Policy, client: Option<&Client>) -> Option<NonZeroU32> {
-    policy.max_prompt_tokens.into_iter().chain(client.and_then(|it| it.cap)).min()
-}
-
-pub(super) fn strict(policy: &Policy, client: Option<&Client>) -> Option<NonZeroU32> {
-    lowest(policy, client)
-        .filter(|_| policy.oversize == Some(Oversize::Reject) && policy.mode == Mode::Trim)
-}
 
 impl Call<'_> {
     /// The lowest strict cap of any model, for a request whose model is not known.
     pub(super) fn lowest_strict_cap(&self) -> Option<NonZeroU32> {
-        self.config.settings.models.all().filter_map(|it| strict(&it.policy, self.client)).min()
+        self.config.settings.models.all().filter_map(|it| strict_cap(&it.policy, self.client)).min()
     }
 
     /// Whether a request to an endpoint that is not fitted has to be read for the sake of a cap.
@@ -50,7 +42,7 @@ impl Call<'_> {
         let Some(lowest) = self.lowest_strict_cap().filter(|_| is_held) else { return Ok(()) };
         let (models, path) = (&self.config.settings.models, self.request.uri.path());
         let cap = match named::model(self.request, body.clone().unwrap_or_default()).await {
-            Some(model) => strict(
+            Some(model) => strict_cap(
                 &models.get([url::deployment(path).unwrap_or(&model), &model]).policy,
                 self.client,
             ),

@@ -8,7 +8,9 @@ use hyper::Method;
 use hyper::http::request::Parts;
 use trimtab_core::{Format, stored_references};
 
-use super::{Call, Error, headers};
+use super::call::Call;
+use super::error::Error;
+use super::headers;
 use crate::settings::{Endpoints, endpoint};
 
 const POSTED: [&str; 28] = [

@@ -8,18 +8,21 @@ use hyper::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, HeaderVal
 use trimtab_core::{Budget, Exchange, Recovery, Refusal, Request};
 
 use super::answer::Answer;
+use super::call::Call;
+use super::error::{self, Error};
 use super::in_flight::InFlight;
 use super::intake::Reservation;
-use super::pass::Unfitted;
+use super::relay::Relay;
 use super::tap::{Owner, Tap};
-use super::{Call, Error, Relay, error, headers};
+use super::unfitted::Unfitted;
+use super::{headers, policy};
 use crate::net::Failure;
 use crate::resolve::Route;
 use crate::telemetry::{Ending, Held, Record};
 use crate::upstream::{Head, Reply, Upstream};
 
 /// A request that has been read.
-pub(super) struct Read {
+pub(super) struct ReadRequest {
     pub(super) request: Request,
     /// The body as it came, which may be compressed.
     pub(super) received: Bytes,
@@ -48,12 +51,12 @@ struct Answered {
 }
 
 impl Call<'_> {
-    pub(super) async fn fit(self, read: Read) -> Result<Response<Relay>, Error> {
-        let Read { request, received, decoded, reading_time, reservation } = read;
+    pub(super) async fn fit(self, read: ReadRequest) -> Result<Response<Relay>, Error> {
+        let ReadRequest { request, received, decoded, reading_time, reservation } = read;
         let (app, config, uri) = (self.app, self.config, self.request.uri.clone());
         let mut route =
             Route::of(&config.settings, &request, request.model(), uri.path(), self.arrival);
-        headers::amend(&mut route, self.client, &self.request.headers)?;
+        policy::amend(&mut route, self.client, &self.request.headers)?;
         let (upstream, model) = (&config.upstreams[route.index], route.model);
         let head = fitted_head(self.head_for(upstream)?);
         // Finding the window can take minutes, and a client that leaves meanwhile is counted too.

@@ -7,7 +7,7 @@ use hyper::header::{ACCESS_CONTROL_REQUEST_METHOD, HOST, HeaderMap, HeaderValue,
 use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
 
-use super::Error;
+use super::error::Error;
 use crate::net::{BaseUrl, credentials, url};
 use crate::settings::{Access, Client};
 use crate::upstream::OWN_VIA;

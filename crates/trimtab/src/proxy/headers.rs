@@ -1,17 +1,14 @@
 //! Which headers cross the proxy, and those that it reads and adds.
 
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
-use trimtab_core::{Exchange, Mode};
+use trimtab_core::Exchange;
 
-use super::{Error, cap};
 use crate::net::credentials::is_credential;
-use crate::resolve::Route;
-use crate::settings::{self, Client, MODES};
 use crate::telemetry::{RequestId, hex_digits};
 
 macro_rules! names {
     ($($constant:ident = $name:literal;)*) => {
-        $(static $constant: HeaderName = HeaderName::from_static(concat!("x-trimtab-", $name));)*
+        $(pub(super) static $constant: HeaderName = HeaderName::from_static(concat!("x-trimtab-", $name));)*
     };
 }
 
@@ -86,43 +83,6 @@ fn remove(headers: &mut HeaderMap, is_unwanted: impl Fn(&HeaderName) -> bool) {
     for name in unwanted {
         headers.remove(name);
     }
-}
-
-/// Changes the policy as a request's client and its own headers ask.
-pub(crate) fn amend(
-    route: &mut Route,
-    client: Option<&Client>,
-    headers: &HeaderMap,
-) -> Result<(), Error> {
-    let (policy, clients_cap) = (&mut route.policy, client.and_then(|it| it.cap));
-    if clients_cap.is_some() {
-        policy.to_mut().max_prompt_tokens = cap::lowest(policy, client);
-    }
-    // Observing sends the whole request, which must not get round a cap that protects someone else's bill.
-    let is_binding =
-        route.upstream.holds_key || clients_cap.is_some() || cap::strict(policy, client).is_some();
-    let must_trim = is_binding && policy.max_prompt_tokens.is_some() && policy.mode == Mode::Trim;
-    let text = |name| {
-        headers.get(name).map(|value: &HeaderValue| value.to_str().unwrap_or_default().trim())
-    };
-    if let Some(cap) = text(&MAX_PROMPT_TOKENS) {
-        match settings::tokens(cap) {
-            Ok(cap) if policy.max_prompt_tokens.is_some_and(|configured| configured <= cap) => {}
-            Ok(cap) => policy.to_mut().max_prompt_tokens = Some(cap),
-            Err(_) => {
-                tracing::warn!("{MAX_PROMPT_TOKENS} is not a whole number above 0, and is ignored")
-            }
-        }
-    }
-    if let Some(mode) = text(&MODE).filter(|mode| !mode.is_empty()) {
-        let known = MODES.iter().find(|(name, _)| mode.eq_ignore_ascii_case(name));
-        let mode =
-            known.ok_or_else(|| Error::Invalid(format!("{MODE} must be trim or observe")))?.1;
-        if !must_trim {
-            policy.to_mut().mode = mode;
-        }
-    }
-    Ok(())
 }
 
 /// Says in a response how its request was fitted.

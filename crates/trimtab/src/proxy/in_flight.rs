@@ -6,8 +6,9 @@ use std::time::Duration;
 use hyper::{HeaderMap, Response};
 use trimtab_core::{Event, Exchange, Footprint, Receipt, Recovery, Refusal, Usage};
 
+use super::error::{self, Error};
+use super::headers;
 use super::intake::Reservation;
-use super::{Error, Relay, error, headers};
 use crate::app::App;
 use crate::discovery::Slot;
 use crate::net::Failure;
@@ -117,7 +118,7 @@ impl InFlight {
     }
 
     /// Ends the request with an error of trimtab's own.
-    pub(super) fn fail(self, error: Error) -> Response<Relay> {
+    pub(super) fn fail<B: From<String>>(self, error: Error) -> Response<B> {
         let (ending, cause) = (Ending::Failed(error.code()), error.to_string());
         let mut response = error.into_response(self.exchange().request().format());
         self.describe(response.headers_mut());

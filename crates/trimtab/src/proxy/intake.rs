@@ -11,8 +11,8 @@ use hyper::header::{EXPECT, HeaderMap};
 use prometheus::IntGauge;
 use tokio::time::timeout;
 
-use super::Error;
 use super::coding::Coding;
+use super::error::Error;
 use crate::app::App;
 use crate::settings::Limits;
 

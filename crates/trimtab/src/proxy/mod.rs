@@ -1,60 +1,42 @@
 //! The request path: admit a request, then fit it or pass it through.
 
 mod answer;
+mod call;
 mod cap;
 mod coding;
 mod confine;
+mod dispatch;
 mod error;
 mod fit;
 pub(crate) mod guard;
-pub(crate) mod headers;
+mod headers;
 mod in_flight;
 pub(crate) mod intake;
 mod named;
 mod pass;
+pub(crate) mod policy;
 mod relay;
 mod tap;
+mod unfitted;
 
 use std::sync::Arc;
-use std::time::Instant;
 
-use bytes::Bytes;
-use hyper::body::{Body, Incoming};
+use hyper::body::Incoming;
 use hyper::header::{self, HeaderMap, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{Method, Request, Response, StatusCode, Version};
-use trimtab_core::{Format, Unreadable};
+use trimtab_core::Format;
 
 pub(crate) use error::Error;
 pub(crate) use relay::Relay;
 
-use self::coding::Coding;
-use self::fit::Read;
+use self::call::Call;
 use self::guard::Admission;
-use self::intake::Reservation;
-use self::pass::Unfitted;
-use crate::app::{App, Config};
-use crate::net::{Login, Vendor, credentials};
-use crate::resolve::{Arrival, Route};
+use crate::app::App;
+use crate::net::{Login, Vendor};
+use crate::resolve::Arrival;
 use crate::server::Lease;
-use crate::settings::Client;
-use crate::telemetry::{Held, Names, Tags, log_tagged};
-use crate::upstream::{Head, Payload, Upstream};
-
-/// Other endpoints' bodies up to this size are held, so that a stale connection cannot lose them.
-const MAX_HELD_PASSING: u64 = 64 << 10;
-
-/// A request that has been admitted.
-struct Call<'a> {
-    app: &'a Arc<App>,
-    config: &'a Config,
-    request: &'a mut Parts,
-    arrival: Arrival,
-    client: Option<&'a Client>,
-    tags: &'a Tags,
-    lease: &'a Lease,
-    in_flight: Held,
-}
+use crate::telemetry::{Held, Tags, log_tagged};
 
 /// `upstream` is set for a port that stands for that one upstream.
 pub(crate) async fn handle(
@@ -111,167 +93,6 @@ pub(crate) async fn handle(
     }
     *response.version_mut() = Version::default();
     response
-}
-
-impl<'a> Call<'a> {
-    async fn dispatch(
-        self,
-        format: Option<Format>,
-        body: Incoming,
-    ) -> Result<Response<Relay>, Error> {
-        let (app, config) = (self.app, self.config);
-        let limits = &config.settings.limits;
-        let upgrade = self.request.headers.get(header::UPGRADE);
-        let is_websocket =
-            upgrade.is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(b"websocket"));
-        let is_confined = match self.check_endpoint(is_websocket) {
-            Ok(is_confined) => is_confined,
-            Err(error) => {
-                intake::discard(&self.request.headers, body);
-                return Err(error);
-            }
-        };
-        if is_websocket {
-            self.admit_websocket()?;
-        }
-        let needs_reading = format.is_some() || is_confined || self.is_held_to_cap();
-        if !needs_reading && !self.is_worth_holding(&body) {
-            let upstream = self.route(Bytes::new()).await;
-            return self.pass(upstream, Payload::stream(body), Unfitted::Endpoint).await;
-        }
-        let mut reservation = Reservation::new(&app.metrics.buffered_bytes, limits);
-        let received =
-            intake::collect(&self.request.headers, body, limits, &mut reservation).await?;
-        if !needs_reading && !config.routes_by_model() {
-            return self.pass_held(received, None, Unfitted::Endpoint).await;
-        }
-        let started = Instant::now();
-        let coding = Coding::of(&self.request.headers);
-        let decoded = intake::decode(app, coding, &received, limits, &mut reservation).await?;
-        if is_confined {
-            self.check_references(decoded.clone()).await?;
-        }
-        let Some(format) = format else {
-            return self.pass_held(received, decoded, Unfitted::Endpoint).await;
-        };
-        let Some(decoded) = decoded else {
-            // An upstream may ignore a coding that it does not know, and bill the whole body.
-            let has_cap =
-                config.settings.models.has_cap() || self.client.is_some_and(|it| it.cap.is_some());
-            if config.settings.access.holds_key && has_cap {
-                return Err(Error::Invalid("its content-encoding cannot be decoded".into()));
-            }
-            return self.pass_held(received, None, Unfitted::Encoding).await;
-        };
-        match self.read(format, decoded.clone()).await {
-            Some(Ok(request)) => {
-                reservation.grow_unless_alone(request.heap_size())?;
-                let reading_time = started.elapsed();
-                self.fit(Read { request, received, decoded, reading_time, reservation }).await
-            }
-            None => self.pass_held(received, Some(decoded), Unfitted::Panic).await,
-            Some(Err(reason)) => {
-                log_tagged!(debug, self.tags, {}, "a request cannot be read: {reason}");
-                self.pass_held(received, Some(decoded), Unfitted::Unreadable(reason)).await
-            }
-        }
-    }
-
-    /// With several upstreams, a body that may name a model is also held to see which.
-    fn is_worth_holding(&self, body: &Incoming) -> bool {
-        let (limit, size) = (self.config.settings.limits.body_size as u64, body.size_hint());
-        let is = |wanted| {
-            self.config.routes_by_model() && headers::has_type(&self.request.headers, wanted)
-        };
-        if is("application/json") {
-            return size.lower() <= limit;
-        }
-        let limit = if is("multipart/form-data") { limit } else { limit.min(MAX_HELD_PASSING) };
-        body.is_end_stream() || size.exact().is_some_and(|size| size <= limit)
-    }
-
-    /// `None` if reading panicked.
-    async fn read(
-        &self,
-        format: Format,
-        body: Bytes,
-    ) -> Option<Result<trimtab_core::Request, Unreadable>> {
-        let fitter = self.app.fitter();
-        let caller = fitter.caller(&credentials::all(&self.request.headers));
-        self.app.offload.run_for(body.len(), move || fitter.read(format, caller, body)).await
-    }
-
-    async fn pass_held(
-        self,
-        received: Bytes,
-        decoded: Option<Bytes>,
-        why: Unfitted,
-    ) -> Result<Response<Relay>, Error> {
-        let upstream = self.route(decoded.clone().unwrap_or_default()).await;
-        self.check_against_cap(upstream, decoded, why).await?;
-        self.pass(upstream, vec![received].into(), why).await
-    }
-
-    /// The upstream for a request that is not fitted, by the model in its body or its query.
-    async fn route(&self, body: Bytes) -> &'a Upstream {
-        let model = if self.config.routes_by_model() {
-            named::model(self.request, body).await
-        } else {
-            None
-        };
-        let path = self.request.uri.path();
-        let vendor = Vendor::of_request(path, &self.request.headers);
-        let route = Route::new(&self.config.settings, vendor, model.as_deref(), path, self.arrival);
-        &self.config.upstreams[route.index]
-    }
-
-    fn head_for(&self, upstream: &Upstream) -> Result<Head, Error> {
-        let (uri, upstreams) = (&self.request.uri, &self.config.upstreams);
-        let is_ports_own =
-            self.arrival.upstream.is_some_and(|it| std::ptr::eq(&*upstreams[it], upstream));
-        // At an upstream's own port, the client has built the whole path itself.
-        let target =
-            if is_ports_own { uri.path_and_query().cloned() } else { upstream.url().resolve(uri) };
-        let target = target.ok_or_else(|| {
-            Error::Invalid("its path leads outside the upstream's base URL".into())
-        })?;
-        let foreign_host =
-            guard::foreign_host(&self.config.settings.access, self.request, upstream.url())?;
-        let mut headers = self.request.headers.clone();
-        // A client key is for trimtab alone.
-        let has_client_keys = !self.config.settings.access.clients.is_empty();
-        headers::prepare_request(
-            &mut headers,
-            has_client_keys || upstream.settings.replaces_credentials,
-        );
-        headers.extend(foreign_host.map(|host| (header::HOST, host)));
-        upstream
-            .settings
-            .default_vendor()
-            .iter()
-            .for_each(|vendor| vendor.remove_foreign_keys(&mut headers));
-        self.filter_keys(&mut headers, upstream)?;
-        let method = self.request.method.clone();
-        Ok(Head { may_repeat: method.is_idempotent(), method, target, headers })
-    }
-
-    fn filter_keys(&self, headers: &mut HeaderMap, upstream: &Upstream) -> Result<(), Error> {
-        let (api, url) = (Vendor::of_request(self.request.uri.path(), headers), upstream.url());
-        let Some(login) = upstream.settings.key_filter.apply(headers, api, url).map(Login::name)
-        else {
-            return Ok(());
-        };
-        if !url.is_local()
-            && !upstream.settings.holds_key
-            && !headers.keys().any(credentials::is_credential)
-        {
-            return Err(Error::LoginWithheld { login, url: url.as_str().to_owned() });
-        }
-        let warning =
-            format!("a {login} was withheld from this upstream; forward_login passes it on");
-        self.app.journal.warn(&Arc::new(Names::new(upstream.name(), "")), warning);
-        Ok(())
-    }
 }
 
 fn refuse(app: &App, tags: &Tags, format: Format, error: Error) -> Response<Relay> {

@@ -5,65 +5,25 @@ use std::pin::pin;
 use std::sync::{Arc, Once};
 
 use hyper::header::{CONNECTION, CONTENT_LENGTH, HeaderValue, UPGRADE};
-use hyper::http::request::Parts;
 use hyper::upgrade::OnUpgrade;
 use hyper::{Method, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use tokio::io::copy_bidirectional;
-use trimtab_core::{Format, Unreadable};
+use trimtab_core::Format;
 
+use super::call::Call;
+use super::error::{self, Error};
+use super::headers;
 use super::intake::Reservation;
+use super::relay::Relay;
 use super::tap::{Owner, Tap};
-use super::{Call, Error, Relay, headers};
+use super::unfitted::{BYTES_PER_TOKEN, Unfitted, may_hold_prompt};
 use crate::net::{Failure, Vendor};
 use crate::telemetry::{Held, Names, Outcome};
 use crate::upstream::{Payload, Reply, Upstream};
 
-pub(super) const BYTES_PER_TOKEN: u32 = 4;
 const MIN_WINDOW: u32 = 256;
 const MAX_SHOWN_PATH: usize = 80;
-/// Bodies at such paths are large for other reasons.
-const NO_PROMPTS: [&str; 13] = [
-    "count_tokens",
-    "input_tokens",
-    "tokenize",
-    "embed",
-    "rerank",
-    "moderations",
-    "/files",
-    "/uploads",
-    "/batches",
-    "/blobs",
-    "/images",
-    "/audio",
-    "/videos",
-];
-
-/// Why a request is relayed as it is.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Unfitted {
-    /// The request's path is none of those that are fitted.
-    Endpoint,
-    Encoding,
-    Unreadable(Unreadable),
-    /// trimtab's own code panicked.
-    Panic,
-}
-
-impl Unfitted {
-    pub(super) fn label(self) -> &'static str {
-        match self {
-            Self::Endpoint => "other_endpoint",
-            Self::Encoding => "encoding",
-            Self::Unreadable(reason) => reason.label(),
-            Self::Panic => "internal_error",
-        }
-    }
-}
-
-pub(super) fn may_hold_prompt(request: &Parts) -> bool {
-    !NO_PROMPTS.iter().any(|it| request.uri.path().contains(it))
-}
 
 impl Call<'_> {
     pub(super) fn admit_websocket(&self) -> Result<(), Error> {
@@ -184,7 +144,7 @@ impl Call<'_> {
         if matches!(response.status().as_u16(), 401 | 403 | 429 | 500..) {
             self.app
                 .journal
-                .failed_unfitted(self.tags, super::error::answered(upstream, response.status()));
+                .failed_unfitted(self.tags, error::answered(upstream, response.status()));
         }
         let switches = response.status() == StatusCode::SWITCHING_PROTOCOLS;
         let Some((_, client)) = offer.filter(|_| switches) else {
