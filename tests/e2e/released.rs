@@ -1,9 +1,10 @@
-//! Every name that a release has had still works. Add to the list, and never take from it.
+//! Every name that a release up to 0.3.0 has had still works.
+//! Add to the list, and never take from it.
 
 use crate::support::*;
 
 fn released(kind: &str) -> Value {
-    include_str!("../fixtures/released-0.1.0.json").parse::<Value>().unwrap()[kind].take()
+    include_str!("../fixtures/released.json").parse::<Value>().unwrap()[kind].take()
 }
 
 fn names(list: &Value) -> Vec<String> {
@@ -14,8 +15,10 @@ fn names(list: &Value) -> Vec<String> {
 async fn flags_variables_and_keys() {
     for (name, flags) in released("commands").as_object().unwrap() {
         let help = run(NOWHERE, &[name, "--help"]).await.1;
+        let listed = help.lines().filter_map(|it| it.strip_prefix("      --")?.split(' ').next());
+        let listed: Vec<_> = listed.collect();
         for flag in names(flags).iter().chain(&names(&released("settings"))) {
-            assert!(help.contains(&format!("  --{}", flag.replace('_', "-"))), "{name} {flag}");
+            assert!(listed.contains(&flag.replace('_', "-").as_str()), "{name} {flag}");
         }
     }
 
@@ -25,14 +28,17 @@ async fn flags_variables_and_keys() {
         keys.map(|key| format!("{key} = ''\n")).collect::<String>()
     };
     let config = format!(
-        "{}[models.m]\n{}[upstreams.u]\nurl = '{NOWHERE}'\nmodels = 'x'\nheaders = {{}}\n{}",
+        "{}[models.m]\n{}[upstreams.u]\nurl = '{NOWHERE}'\nmodels = 'x'\nheaders = {{}}\n{}\
+         [clients.c]\nkey_env = 'CLIENT_KEY'\n{}",
         blank("settings", &["config"]),
         blank("model_keys", &[]),
-        blank("upstream_keys", &["url", "models", "headers"])
+        blank("upstream_keys", &["url", "models", "headers"]),
+        blank("client_keys", &["key_env"])
     );
     let (folder, mut explain) = (Folder::new(), command(NOWHERE));
     explain.args(["explain", &folder.write("request", turns(0).to_string())]);
     explain.args(["--state", "off", "--config", &folder.write("config", config)]);
+    explain.env("CLIENT_KEY", "the-key-of-a-client");
     for key in names(&released("settings")) {
         explain.env(format!("TRIMTAB_{}", key.to_uppercase()), "");
     }
@@ -41,13 +47,37 @@ async fn flags_variables_and_keys() {
 }
 
 #[tokio::test]
+#[cfg_attr(not(unix), ignore = "needs a POSIX shell")]
+async fn variables_that_run_sets() {
+    let (folder, mut run) = (Folder::new(), command(NOWHERE));
+    run.args(["run", "--", "sh", "-c", "env"]).current_dir(folder.path(""));
+    run.env("HOME", folder.path("")).env_remove("XDG_STATE_HOME");
+    let (_, variables, said) = finish(run).await;
+    for name in names(&released("run_variables")) {
+        let start = format!("{name}=http://127.0.0.1:");
+        assert!(variables.lines().any(|it| it.starts_with(&start)), "{name}: {said}");
+    }
+}
+
+#[tokio::test]
+async fn request_headers() {
+    let (_upstream, proxy) = simulated(Behaviour::new(100_000), &[]);
+    let (body, cap) = (turns(40).to_string(), ("x-trimtab-max-prompt-tokens", "1500"));
+    let estimate = async |mode| -> u32 {
+        let answer = ask_with(&proxy, &[cap, ("x-trimtab-mode", mode)], body.clone()).await;
+        answer.headers["x-trimtab-estimate"].to_str().unwrap().parse().unwrap()
+    };
+    assert!(estimate("trim").await <= 1_500);
+    assert!(estimate("observe").await > 1_500);
+}
+
+#[tokio::test]
 #[cfg_attr(not(target_os = "linux"), ignore = "process metrics need Linux")]
 async fn headers_routes_events_and_metrics() {
     let folder = Folder::new();
     let (_upstream, mut proxy) =
         simulated(Behaviour::new(2_000), &["--events", &folder.path("events")]);
-    let asked = [("x-trimtab-mode", "trim"), ("x-trimtab-max-prompt-tokens", "100000")];
-    let answer = ask_with(&proxy, &asked, turns(40).to_string()).await;
+    let answer = ask(&proxy, &turns(40)).await;
     for header in names(&released("response_headers")) {
         assert!(answer.headers.contains_key(&header), "{header}");
     }
@@ -56,6 +86,11 @@ async fn headers_routes_events_and_metrics() {
         let status = Client::default().send(request.unwrap()).await.unwrap().status();
         assert_eq!(status, if route == "/explain" { 400 } else { 200 }, "{route}");
     }
+    let newest = admin(&proxy, "/newest").await.json();
+    assert!(
+        names(&released("status_fields")).iter().all(|it| newest.get(it).is_some()),
+        "{newest}"
+    );
     let metrics = admin(&proxy, "/metrics").await.text();
     for (name, labels) in released("metrics").as_object().unwrap() {
         let family = metrics.split_once(&format!("# TYPE {name} ")).expect(name).1;

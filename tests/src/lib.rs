@@ -20,7 +20,7 @@ pub fn prose(seed: usize, words: usize) -> String {
     (0..words).map(&mut word).collect::<Vec<_>>().join(" ")
 }
 
-/// A system prompt, so many exchanges of about 130 tokens, and a question. Each extends the last.
+/// A system prompt, this many exchanges of about 130 tokens, and a question. Each extends the last.
 pub fn chat(seed: usize, exchanges: usize) -> Vec<Value> {
     let message = |index: usize| {
         let (role, words) =
