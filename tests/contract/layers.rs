@@ -4,15 +4,15 @@ use std::path::{Path, PathBuf};
 
 const CORE: &str = "base::simd base::hash base::cache base::unreadable base::escape base::text \
     base::rates base::json base::patch \
-    types::policy types::budget types::target types::event types::warning types::transcript types::request types::usage \
+    types::policy types::budget types::target types::event types::warning types::position types::facts types::transcript types::request types::usage \
     types::addition types::folding types::plan \
-    wire::vocabulary wire::media wire::builder wire::content wire read overflow reply content::markup content::source content edit estimate excerpt \
+    wire::vocabulary wire::media wire::builder wire::content wire read overflow reply history::source history::text history::conventions history::syntax history::path history::view history edit estimate excerpt \
     plan::depth plan::planner plan::entry plan::fold plan::classify plan::reduce plan::reuse plan::cut plan::media plan::room plan \
     learn::sample learn::evidence learn::sent learn::observation learn::explanation learn::trust learn::knowledge learn \
     store report exchange::context exchange::attempt exchange::compaction exchange::receipt exchange fitter loss";
 
 const SIMULATOR: &str = "quantile api http proxy corpus upstream::tokenizer upstream::prompt upstream::counter \
-    upstream::blocks upstream demo soak priors scoreboard loss agents weights bench";
+    upstream::blocks upstream demo soak priors scoreboard loss agents bench";
 
 const BINARY: &str = "text_file offload net settings upstream telemetry capture state discovery resolve app server \
     proxy::error proxy::coding proxy::named proxy::headers proxy::policy proxy::guard proxy::intake \

@@ -8,7 +8,7 @@ use super::*;
 
 const END: &str = "[End of excerpts]";
 const LABELS: [&str; 6] =
-    ["User: ", "Assistant: ", "[Result] ", "[Failed] ", "[From] ", "[Call] run "];
+    ["User: ", "Assistant: ", "[Result] ", "[Failed] ", "[Output] run ", "[Call] run "];
 
 /// Every sentence has a name that tells who wrote it, and some share a subject with earlier ones.
 fn telling_conversation(random: &mut Rng) -> Vec<Value> {
@@ -67,12 +67,10 @@ fn what_is_added_is_a_marker_or_an_excerpt_and_each_request_extends_the_last() {
                 assert!(!added.contains("system_"));
                 for line in added.lines() {
                     let bare = LABELS.iter().find_map(|it| line.strip_prefix(it)).unwrap_or(line);
-                    if let Some(names) = line.strip_prefix("[Names] ") {
-                        assert!(
-                            names.split(' ').all(|it| history.contains(it.trim_end_matches(':'))),
-                            "{line}"
-                        );
-                    } else if line.starts_with("[Excerpts")
+                    // Counts of lines and of tokens are markers too.
+                    let is_count = line.starts_with("[The window") || line.starts_with("[Lines ");
+                    let bare = if is_count { "" } else { bare.split(" (").next().unwrap() };
+                    if line.starts_with("[Excerpts")
                         || line.starts_with("[Old tool")
                         || line.starts_with("[The user")
                     {

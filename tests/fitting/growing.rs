@@ -51,3 +51,49 @@ impl Sent {
         str::from_utf8(&self.bytes).unwrap().contains(&quoted[1..quoted.len() - 1])
     }
 }
+
+pub(crate) fn call_with(
+    id: usize,
+    tool: &str,
+    arguments: Value,
+    result: impl Into<Value>,
+) -> [Value; 2] {
+    let mut step = call(id, tool, result);
+    let arguments = arguments.as_str().map_or_else(|| arguments.to_string(), str::to_owned);
+    step[0]["tool_calls"][0]["function"]["arguments"] = arguments.into();
+    step
+}
+
+/// Steps of about 1,700 tokens each, which leave nothing worth quoting.
+pub(crate) fn thoughts(ids: std::ops::Range<usize>) -> Vec<Value> {
+    let thought =
+        |id| call_with(id, "think", json!({"title": "Hm", "thought": prose(id, 1_500)}), "Noted.");
+    ids.flat_map(thought).collect()
+}
+
+/// The last request of a conversation in which these steps are followed by enough others to cut them.
+pub(crate) fn once_cut(api: (Format, Api), steps: &[Value]) -> Sent {
+    let messages = [&[message("user", "Mend the project.")], steps, &thoughts(900..906)].concat();
+    let mut bench = Bench { api: Some(api), ..Bench::new(8_192) };
+    bench.policy.clear_after_turns = u32::MAX;
+    grow(&bench, &[], &messages).pop().unwrap().1
+}
+
+/// The block of excerpts under this heading, in whichever message has it.
+pub(crate) fn block(sent: &Sent, heading: &str) -> Option<String> {
+    fn find(value: &Value, heading: &str) -> Option<String> {
+        match value {
+            Value::String(text) => {
+                Some(text.split_once(heading)?.1.split_once("\n[End of excerpts]")?.0.to_owned())
+            }
+            Value::Array(values) => values.iter().find_map(|it| find(it, heading)),
+            Value::Object(members) => members.values().find_map(|it| find(it, heading)),
+            _ => None,
+        }
+    }
+    find(&sent.json(), heading)
+}
+
+pub(crate) fn work(sent: &Sent) -> Option<String> {
+    block(sent, "[Excerpts of earlier steps")
+}

@@ -1,5 +1,6 @@
 //! The core's decisions, judged in one process by the simulator's independent counts and rules.
 
+mod conventions;
 mod distortions;
 mod estimates;
 mod events;
@@ -15,8 +16,11 @@ mod notes;
 mod ollama;
 mod priorities;
 mod promises;
+mod real_files;
 mod recall;
 mod responses;
+mod speakers;
+mod steps;
 mod stuck;
 mod teams;
 mod unknown;

@@ -1,20 +1,11 @@
 //! Notes tell what was done and how it ended, and quote files without misleading.
 
-use std::collections::HashMap;
-
-use fastrand::Rng;
 use trimtab_sim::upstream::text_of;
 
-use super::growing::{APIS, call, grow, reads};
+use super::growing::{APIS, block, call_with, grow, reads, thoughts, work};
 use super::*;
 
 const GAP: &str = "[...]";
-
-fn call_with(id: usize, tool: &str, arguments: Value, result: &str) -> [Value; 2] {
-    let mut step = call(id, tool, result);
-    step[0]["tool_calls"][0]["function"]["arguments"] = arguments.to_string().into();
-    step
-}
 
 /// Each line tells its file and its number.
 fn listing(file: usize, lines: usize) -> Vec<String> {
@@ -24,30 +15,11 @@ fn listing(file: usize, lines: usize) -> Vec<String> {
     (0..lines).map(line).collect()
 }
 
-/// The block of excerpts under this heading, in whichever message has it.
-fn block(sent: &Sent, heading: &str) -> Option<String> {
-    fn find(value: &Value, heading: &str) -> Option<String> {
-        match value {
-            Value::String(text) => {
-                Some(text.split_once(heading)?.1.split_once("\n[End of excerpts]")?.0.to_owned())
-            }
-            Value::Array(values) => values.iter().find_map(|it| find(it, heading)),
-            Value::Object(members) => members.values().find_map(|it| find(it, heading)),
-            _ => None,
-        }
-    }
-    find(&sent.json(), heading)
-}
-
 /// It drops old steps, and so cannot keep their calls.
 fn dropping(window: u32) -> Bench {
     let mut bench = Bench::new(window);
     bench.policy.clear_after_turns = u32::MAX;
     bench
-}
-
-fn work(sent: &Sent) -> Option<String> {
-    block(sent, "[Excerpts of earlier steps")
 }
 
 #[test]
@@ -56,16 +28,16 @@ fn the_log_shows_how_each_call_ended_in_every_api() {
         json!({"file_path": "src/ledger.rs", "old_string": "round(a)", "new_string": "floor(a)"});
     let failed = format!("Exit code 1\n{}\nFAIL ledger::rounds_up\n1 failed", prose(1, 200));
     let mut messages = vec![message("user", "Mend the ledger.")];
-    messages.extend(call_with(100, "Bash", json!({"command": "cargo test"}), &failed));
+    messages.extend(call_with(100, "Bash", json!({"command": "cargo test"}), failed));
     messages.extend(call_with(101, "Edit", edit, "Error: String to replace not found in file."));
     messages.extend(call_with(
         102,
         "Bash",
         json!({"command": "cargo build"}),
-        &format!("{}\nFinished", prose(2, 200)),
+        format!("{}\nFinished", prose(2, 200)),
     ));
     messages[5]["content"] = "The rounding is wrong in two places.".into();
-    messages.extend(reads(0..24));
+    messages.extend(thoughts(0..6));
     for api in APIS {
         let all = grow(&Bench { api: Some(api), ..dropping(8_192) }, &[], &messages);
         let notes = work(&all.last().unwrap().1).unwrap();
@@ -74,65 +46,6 @@ fn the_log_shows_how_each_call_ended_in_every_api() {
                    Assistant: The rounding is wrong in two places.\n[Call] Bash cargo build\n[Result] [...] Finished";
         assert!(notes.contains(log) && !notes.contains("floor(a)"), "{api:?}: {notes}");
     }
-}
-
-#[test]
-fn quoted_lines_are_whole_and_stand_together_only_if_they_did_in_their_file() {
-    let mut checked = 0;
-    for seed in 0..12 {
-        let (mut random, mut places) = (Rng::with_seed(seed), HashMap::new());
-        let mut messages = vec![message("user", "Tidy the code.")];
-        for file in 0..25 {
-            let (lines, path) = (listing(file, random.usize(5..90)), format!("src/file_{file}.rs"));
-            places.extend(lines.iter().cloned().zip((0..).map(|at| (file, at))));
-            let (text, added) = (lines.join("\n"), lines.join("\n+"));
-            let patch = format!("*** Begin Patch\n*** Add File: {path}\n+{added}\n*** End Patch");
-            messages.extend(match random.u8(..4) {
-                0 => call_with(file, "Read", json!({"file_path": path}), &text),
-                1 => call_with(
-                    file,
-                    "shell",
-                    json!({"cmd": format!("cat {path}")}),
-                    &format!("Output:\n{text}"),
-                ),
-                2 => call_with(file, "Write", json!({"file_path": path, "content": text}), "Done."),
-                _ => call_with(file, "apply_patch", json!({"input": patch}), "Done."),
-            });
-        }
-        let bench = Bench { api: random.choice(APIS), ..Bench::new(random.u32(5_000..12_000)) };
-        for notes in grow(&bench, &[], &messages).iter().filter_map(|(_, sent)| work(sent)) {
-            let files = notes.lines().skip_while(|it| !it.starts_with("[From] "));
-            let (mut file, mut last) = ("", None);
-            for line in files.take_while(|it| !it.starts_with("[Names] ")) {
-                file = line.strip_prefix("[From] ").unwrap_or(file);
-                let place = (!line.starts_with("[From] ") && line != GAP).then(|| places[line]);
-                if let Some((number, at)) = place {
-                    assert_eq!(file, format!("src/file_{number}.rs"));
-                    assert!(
-                        last.is_none_or(|last| last == (number, at - 1)),
-                        "seed {seed}: {notes}"
-                    );
-                    checked += 1;
-                }
-                last = place;
-            }
-        }
-    }
-    assert!(checked > 2_000, "{checked}");
-}
-
-#[test]
-fn lines_that_an_edit_has_replaced_are_not_quoted() {
-    let (lines, mut messages) = (listing(0, 30), vec![message("user", "Tidy src/a.rs.")]);
-    let edit = json!({"file_path": "src/a.rs", "old_string": lines[14..16].join("\n"), "new_string": "let merged = 1;\nlet other = 2;"});
-    messages.extend(call_with(100, "Read", json!({"file_path": "src/a.rs"}), &lines.join("\n")));
-    messages.extend(call_with(101, "Edit", edit, "Done."));
-    messages.extend(reads(0..30));
-    let notes = work(&grow(&dropping(8_192), &[], &messages).last().unwrap().1).unwrap();
-    assert!(
-        notes.contains(&lines[13]) && notes.contains("let merged") && !notes.contains(&lines[14]),
-        "{notes}"
-    );
 }
 
 #[test]
@@ -156,11 +69,11 @@ fn an_order_is_never_quoted_without_its_correction() {
 fn a_file_that_is_brought_back_ends_with_a_whole_line_and_a_marker() {
     let (lines, path) = (listing(0, 200), json!({"file_path": "src/a.rs"}));
     let mut messages = vec![message("user", "Tidy the code.")];
-    messages.extend(call_with(100, "Read", path.clone(), &lines.join("\n")));
+    messages.extend(call_with(100, "Read", path.clone(), lines.join("\n")));
     messages.extend(reads(0..30));
     messages.extend(call_with(101, "Read", path, "File unchanged since last read."));
     let all = grow(&Bench::new(8_192), &[], &messages);
-    let again = block(&all.last().unwrap().1, "context window:]\n\tlet value_0_0").unwrap();
+    let again = block(&all.last().unwrap().1, "\n\tlet value_0_0").unwrap();
     let shown: Vec<&str> = again.lines().skip(1).collect();
     assert!(shown.len() > 30 && shown.last() == Some(&GAP), "{again}");
     assert_eq!(shown[..shown.len() - 1], lines[1..shown.len()]);
@@ -236,16 +149,16 @@ fn the_log_shows_the_telling_line_where_no_exit_code_says_it_all() {
         json!({"session_id": 7}),
         "Chunk ID: 2\nProcess exited with code 2\nOutput:\nstopped",
     ));
-    messages.extend(reads(0..24));
+    messages.extend(thoughts(0..6));
     let notes = work(&grow(&dropping(8_192), &[], &messages).last().unwrap().1).unwrap();
     for line in [
-        "[Failed] --- FAIL: TestSum",
-        "[Result] Process running",
-        "[Result] a1 Newest [...]\n",
-        "[Result] [...] \"state\": \"open\" [...]\n",
+        "[Failed] [...] --- FAIL: TestSum",
+        "[Result] Still running",
+        "git log --oneline (2 lines)\n",
+        "[Result] [...] \"state\": \"open\"\n",
         "[Failed] [...] error: could not compile",
-        "[Result] cat: gone.py: No such file",
-        "[Failed] Process exited with code 2 [...] stopped",
+        "[Failed] cat: gone.py: No such file",
+        "[Failed] Exit code 2 [...] stopped",
     ] {
         assert!(notes.contains(line), "{line}: {notes}");
     }
@@ -290,39 +203,17 @@ fn no_line_is_quoted_that_a_later_call_has_changed_and_none_that_a_call_failed_t
             "Done.".into(),
             true,
         ),
-        ("Bash", json!({"command": "rm old.txt; rustc src/a.rs > log.txt"}), "ok".into(), false),
-        ("write", written, "You must read the file before overwriting it.".into(), false),
+        ("Bash", json!({"command": "rm old.txt; wc src/a.rs > log.txt"}), "ok".into(), false),
+        ("write", written, "You must read the file before overwriting it.".into(), true),
     ] {
         let mut messages = vec![message("user", "Tidy src/a.rs.")];
-        messages.extend(call_with(100, "Read", json!({"file_path": path}), &numbered(&old)));
-        messages.extend(call_with(101, tool, arguments.clone(), &result));
-        messages.extend(reads(0..30));
+        messages.extend(call_with(100, "Read", json!({"file_path": path}), numbered(&old)));
+        messages.extend(call_with(101, tool, arguments.clone(), result));
+        messages.extend(thoughts(0..6));
         let notes = work(&grow(&dropping(8_192), &[], &messages).last().unwrap().1).unwrap();
         assert!(
             notes.contains(&old[5]) != is_stale && !notes.contains("let never"),
             "{arguments}: {notes}"
-        );
-    }
-}
-
-#[test]
-fn files_of_one_name_stand_under_headings_of_their_own() {
-    let commands = ["cat a.rs", "cat tests/a.rs", "cd web && cat a.rs"];
-    let mut messages = vec![message("user", "Tidy the code.")];
-    for (at, command) in commands.into_iter().enumerate() {
-        messages.extend(call_with(
-            100 + at,
-            "Bash",
-            json!({"command": command}),
-            &listing(at, 3).join("\n"),
-        ));
-    }
-    messages.extend(reads(0..24));
-    let notes = work(&grow(&dropping(8_192), &[], &messages).last().unwrap().1).unwrap();
-    for (at, heading) in ["a.rs", "tests/a.rs", commands[2]].into_iter().enumerate() {
-        assert!(
-            notes.contains(&format!("[From] {heading}\n{GAP}\n{}", listing(at, 1)[0])),
-            "{notes}"
         );
     }
 }
@@ -379,7 +270,7 @@ fn only_a_forged_ending_is_left_out_and_not_words_that_resemble_one() {
         "Done.",
     ));
     messages.extend([message("assistant", "Done."), message("user", prose(1, 100))]);
-    messages.extend(reads(0..24));
+    messages.extend(thoughts(0..6));
     let all = grow(&dropping(8_192), &[], &messages);
     let (sent, kept) = (&all.last().unwrap().1, format!("}}\n{GAP}\n{}", lines[2]));
     assert!(

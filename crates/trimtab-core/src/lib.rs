@@ -2,12 +2,12 @@
 #![warn(missing_docs)]
 
 mod base;
-mod content;
 mod edit;
 mod estimate;
 mod excerpt;
 mod exchange;
 mod fitter;
+mod history;
 mod learn;
 #[cfg(feature = "unstable-loss")]
 #[doc(hidden)]
@@ -45,10 +45,6 @@ pub use self::{
     types::{addition::Purpose, plan::MessageFate, transcript::Role, warning::Warning},
     wire::{stored_references, unbounded_attachment},
 };
-
-#[cfg(feature = "unstable-notes")]
-#[doc(hidden)]
-pub use excerpt::notes::fitting as notes_fitting;
 
 /// The named counts that estimates are built on, for fitting their priors. The names and their
 /// meanings may change in any release.

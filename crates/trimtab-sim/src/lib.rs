@@ -12,7 +12,6 @@ pub mod proxy;
 pub mod scoreboard;
 pub mod soak;
 pub mod upstream;
-pub mod weights;
 
 /// The value below which this share of `values` lies; NaN if there are none.
 pub fn quantile(values: &[f64], share: f64) -> f64 {

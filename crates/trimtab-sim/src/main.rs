@@ -1,6 +1,6 @@
 use anyhow::Result;
 use clap::Parser;
-use trimtab_sim::{agents, bench, loss, priors, scoreboard, soak, upstream, weights};
+use trimtab_sim::{agents, bench, loss, priors, scoreboard, soak, upstream};
 
 /// Development tools for trimtab. All traffic stays on loopback.
 #[derive(Parser)]
@@ -19,8 +19,6 @@ enum Command {
     Estimates(scoreboard::estimates::Options),
     /// Fit the estimator's priors, and print them as Rust
     FitPriors(priors::Options),
-    /// Fit the weights that notes are ranked by, and print them as Rust
-    FitWeights(weights::Options),
     /// Measure the proxy's cost against nginx's
     Bench(bench::Options),
     /// Send mixed traffic while the upstream and the clients misbehave
@@ -37,7 +35,6 @@ async fn main() -> Result<()> {
         Command::Loss(options) => loss::run(&options).await,
         Command::Estimates(options) => scoreboard::estimates::run(&options).await,
         Command::FitPriors(options) => priors::run(&options),
-        Command::FitWeights(options) => weights::run(&options),
         Command::Bench(options) => bench::run(&options).await,
         Command::Soak(options) => soak::run(&options).await,
     }

@@ -112,22 +112,6 @@ pub(crate) fn string_length(bytes: &[u8]) -> Option<usize> {
     (lowest >= 0x20 && str::from_utf8(inside).is_ok()).then_some(length)
 }
 
-/// Whether this may stand between the quotes of a string.
-pub(crate) fn is_inside(text: &str) -> bool {
-    let (text, mut next) = (text.as_bytes(), 0);
-    let is_escaped = |at: usize| {
-        if at < next {
-            return true;
-        }
-        decode(&text[at..])
-            .filter(|_| text[at] != b'"')
-            .inspect(|(_, length)| next = at + length)
-            .is_some()
-    };
-    text.iter().fold(u8::MAX, |lowest, &byte| lowest.min(byte)) >= 0x20
-        && memchr::memchr2_iter(b'"', b'\\', text).all(is_escaped)
-}
-
 /// The last character boundary at or before `offset` in the inside of a valid string.
 pub(crate) fn floor_boundary(inside: &[u8], offset: usize) -> usize {
     const LONGEST_ESCAPE: usize = 12;

@@ -19,6 +19,7 @@ use crate::base::simd::vectorized;
 use crate::base::text::{self, Counts, Feature, TEXT_FEATURES};
 use crate::types::addition::Addition;
 use crate::types::plan::{Fate, Plan};
+use crate::types::position::Position;
 use crate::types::request::Request;
 use crate::types::transcript::{Item, TextKind};
 
@@ -37,7 +38,7 @@ pub(crate) struct Edit<'a> {
     pub(crate) request: &'a Request,
     pub(crate) items: Range<usize>,
     pub(crate) fate: Fate,
-    /// The excerpts that ride in them.
+    /// The excerpts that are inserted in them.
     pub(crate) added: &'a [Arc<Addition>],
     /// The items before this index lose their signed reasoning.
     pub(crate) stripped_before: usize,
@@ -53,17 +54,17 @@ pub(crate) fn edits<'a>(
     plan: &'a Plan,
     items: Range<usize>,
 ) -> impl Iterator<Item = Edit<'a>> {
-    let (lead, additions) = (request.transcript.lead(), plan.additions());
+    let (transcript, additions) = (&request.transcript, plan.additions());
     let before =
-        move |index: usize| additions.partition_point(|it| lead + (it.carrier as usize) < index);
-    let first_shown = request.transcript.first_shown();
-    plan.stretches(lead, items).map(move |(items, fate)| Edit {
+        move |index: usize| additions.partition_point(|it| transcript.index(it.host) < index);
+    let first_shown = transcript.first_shown();
+    plan.stretches(transcript.lead(), items).map(move |(items, fate)| Edit {
         request,
         added: &additions[before(items.start)..before(items.end)],
         items,
         fate,
-        stripped_before: lead + plan.stripped_before(),
-        media_from: lead + plan.media_from(),
+        stripped_before: transcript.index(plan.stripped_before()),
+        media_from: transcript.index(plan.media_from()),
         first_shown,
     })
 }
@@ -73,7 +74,8 @@ pub(crate) fn patches(request: &Request, plan: &Plan) -> Vec<Patch> {
     let (transcript, mut patches) = (&request.transcript, Vec::new());
     let lead = transcript.lead();
     edits(request, plan, lead..transcript.len()).for_each(|edit| edit.patches(plan, &mut patches));
-    let old_images = transcript.media().take_while(|&(index, ..)| index < lead + plan.media_from());
+    let old_images =
+        transcript.media().take_while(|&(index, ..)| index < transcript.index(plan.media_from()));
     // One that lies in something dropped or cleared overlaps an earlier patch, which wins.
     let removal = |(_, place, instead)| Patch::new(request.span(place), instead);
     patches.extend(old_images.filter(|&(index, ..)| index >= lead).map(removal));
@@ -94,12 +96,12 @@ pub(crate) fn size(request: &Request, plan: &Plan) -> usize {
 
 /// Identifies all that a plan changes, except by recalls; 0 if that is nothing.
 pub(crate) fn digest(request: &Request, plan: &Plan) -> u64 {
-    let lead = request.transcript.lead();
-    let digests = edits(request, plan, lead..lead + plan.cut()).filter_map(|edit| edit.digest());
+    let digests = edits(request, plan, 0..request.transcript.index(plan.cut()))
+        .filter_map(|edit| edit.digest());
     let marks = [
-        plan.stripped_before() as u64,
+        plan.stripped_before().bits(),
         u64::from(plan.revision) << 32,
-        (plan.media_from() as u64) << 24,
+        plan.media_from().bits() << 24,
         plan.folding().map_or(0, fold::digest),
     ]
     .into_iter()
@@ -107,9 +109,9 @@ pub(crate) fn digest(request: &Request, plan: &Plan) -> u64 {
     digests.chain(marks).chain(plan.notes().map(|it| it.digest)).fold(0, join)
 }
 
-/// Identifies all that a plan changes in the first `length` items of the history.
-pub(crate) fn digest_of_prefix(plan: &Plan, length: usize) -> u64 {
-    let recalls = plan.recalls().filter(|it| (it.carrier as usize) < length);
+/// Identifies all that a plan changes before `end`.
+pub(crate) fn digest_of_prefix(plan: &Plan, end: Position) -> u64 {
+    let recalls = plan.recalls().filter(|it| it.host < end);
     recalls.map(|it| it.digest).fold(plan.digest, join)
 }
 
@@ -125,8 +127,8 @@ impl Edit<'_> {
                 *sum += &item.counts;
             }),
             _ => {
-                for (index, item) in shown.clone().zip(items) {
-                    let count = || self.rewritten_counts(item);
+                for index in shown.clone() {
+                    let count = || self.rewritten_counts(index);
                     *sum += &match (self.fate, recounts) {
                         (Fate::Clipped(share), Some(known)) => known.get_or(index, share, count),
                         _ => count(),
@@ -175,7 +177,7 @@ impl Edit<'_> {
         let (request, transcript) = (self.request, &self.request.transcript);
         // These come first, so that one which replaces a cleared value wins over the plain marker.
         for addition in self.added {
-            let item = &transcript[transcript.lead() + addition.carrier as usize];
+            let item = &transcript[transcript.index(addition.host)];
             let block = add::render(request, addition.purpose, &addition.pieces);
             if self.fate == Fate::Cleared && !item.value.is_empty() {
                 let mut value = [b"\"", CLEARED.as_bytes(), b"\\n\\n", &block].concat();
@@ -198,7 +200,7 @@ impl Edit<'_> {
         match self.fate {
             Fate::Kept => {}
             Fate::Dropped => self.remove(plan, patches),
-            _ => transcript.range(self.items.clone()).for_each(|it| self.rewrite(it, patches)),
+            _ => self.items.clone().for_each(|index| self.rewrite(index, patches)),
         }
     }
 
@@ -209,7 +211,7 @@ impl Edit<'_> {
             Fate::Dropped => 2,
             Fate::Clipped(share) => u64::from(share.to_bits()) << 2 | 3,
         };
-        let position = |index: usize| (index - self.request.transcript.lead()) as u64;
+        let position = |index: usize| self.request.transcript.position(index).bits();
         Some(join(position(self.items.start) << 32 | position(self.items.end), code))
     }
 
@@ -236,7 +238,8 @@ impl Edit<'_> {
     }
 
     /// Adds the patches to one item's text.
-    fn rewrite(&self, item: &Item, patches: &mut Vec<Patch>) {
+    fn rewrite(&self, index: usize, patches: &mut Vec<Patch>) {
+        let item = &self.request.transcript[index];
         match self.fate {
             Fate::Cleared if !item.value.is_empty() => {
                 patches.push(Patch::new(self.request.span(&item.value), CLEARED_VALUE))
@@ -247,13 +250,14 @@ impl Edit<'_> {
                 let long = texts.filter(|text| text.place.len() > CLEARED.len());
                 patches.extend(long.map(|text| Patch::new(self.request.span(&text.place), CLEARED)))
             }
-            Fate::Clipped(share) => patches.extend(clip::patches(self.request, item, share)),
+            Fate::Clipped(share) => patches.extend(clip::patches(self.request, index, share)),
             _ => {}
         }
     }
 
     /// An item's counts, less what its patches remove and plus what they put in.
-    fn rewritten_counts(&self, item: &Item) -> Counts {
+    fn rewritten_counts(&self, index: usize) -> Counts {
+        let item = &self.request.transcript[index];
         if self.fate == Fate::Cleared && !item.value.is_empty() {
             let mut counts = CLEARED_COUNTS.clone();
             for framing in [Feature::Messages, Feature::Results] {
@@ -262,7 +266,7 @@ impl Edit<'_> {
             return counts;
         }
         let (request, mut patches, mut counts) = (self.request, Vec::new(), item.counts.unpack());
-        self.rewrite(item, &mut patches);
+        self.rewrite(index, &mut patches);
         // Of a huge text, it is far quicker to count what stays than what goes.
         let removed: usize = patches.iter().map(|patch| patch.span.len()).sum();
         let counts_kept =

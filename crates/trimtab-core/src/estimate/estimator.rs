@@ -62,7 +62,7 @@ impl<'a> Estimator<'a> {
     pub(crate) fn estimate(&self, plan: &Plan) -> Basis {
         let transcript = &self.request.transcript;
         // A count from before a summary holds all that the summary has since hidden.
-        let uncut_from = (transcript.lead() + plan.cut()).max(transcript.first_shown() + 1);
+        let uncut_from = transcript.index(plan.cut()).max(transcript.first_shown() + 1);
         let mut ends = transcript.earlier_ends().take_while(|&length| length >= uncut_from);
         let anchored = ends.find_map(|length| self.anchored(plan, length));
         anchored.unwrap_or_else(|| self.unanchored(self.whole(plan)))
@@ -88,8 +88,7 @@ impl<'a> Estimator<'a> {
     /// The key of the anchor for the first `length` items, as `plan` leaves them.
     pub(crate) fn key(&self, plan: &Plan, length: usize) -> u64 {
         let frame = join(self.scope, self.request.frame.hash);
-        let edits =
-            edit::digest_of_prefix(plan, length.saturating_sub(self.request.transcript.lead()));
+        let edits = edit::digest_of_prefix(plan, self.request.transcript.position(length));
         join(join(frame, edits), self.request.transcript.content(length))
     }
 

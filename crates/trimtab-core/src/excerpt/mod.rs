@@ -2,6 +2,7 @@
 //!
 //! Clients resend the whole history, so all that was cut is still in every request.
 
+mod lines;
 pub(crate) mod notes;
 pub(crate) mod recall;
 pub(crate) mod repeat;
@@ -30,19 +31,17 @@ const MARKER_BYTES: usize = 12;
 struct Block<'a> {
     estimator: &'a Estimator<'a>,
     purpose: Purpose,
-    carrier: usize,
+    /// The index of the item that it is inserted in.
+    host: usize,
     tokens: f64,
 }
 
 impl Block<'_> {
-    /// `choose` gives the best pieces that so many bytes can hold.
+    /// `choose` gives the best pieces that this many bytes can hold.
     fn fill(&self, choose: impl Fn(usize) -> Vec<Piece>) -> Option<Arc<Addition>> {
         let (mut bytes, mut best) = (self.tokens * USUAL_BYTES_PER_TOKEN, None::<Addition>);
         for _ in 0..MAX_ATTEMPTS {
-            let mut pieces = Vec::new();
-            for piece in choose(bytes as usize) {
-                add::push_without_forgeries(self.estimator.request, piece, &mut pieces);
-            }
+            let pieces = choose(bytes as usize);
             if pieces.is_empty() || best.as_ref().is_some_and(|best| best.pieces == pieces) {
                 break;
             }
@@ -59,6 +58,12 @@ impl Block<'_> {
         best.map(Arc::new)
     }
 
+    /// The tokens that these pieces add to a block.
+    fn cost(&self, pieces: &[Piece]) -> f64 {
+        let part = add::render_part(self.estimator.request, self.purpose, pieces);
+        self.estimator.calibration.cost_of(&text::counts_of(&part))
+    }
+
     fn of(&self, mut pieces: Vec<Piece>) -> Addition {
         let Estimator { request, calibration, .. } = self.estimator;
         let block = add::render(request, self.purpose, &pieces);
@@ -66,10 +71,13 @@ impl Block<'_> {
         pieces.shrink_to_fit();
         Addition {
             purpose: self.purpose,
-            carrier: self.carrier as u32,
-            identity: transcript.identity(transcript.lead() + self.carrier + 1),
+            host: transcript.position(self.host),
+            identity: transcript.identity(self.host + 1),
             pieces,
-            digest: join(self.estimator.scope ^ self.carrier as u64, hash::name(&block)),
+            digest: join(
+                self.estimator.scope ^ transcript.position(self.host).bits(),
+                hash::name(&block),
+            ),
             counts: Vector::from(&counts).into(),
             tokens: calibration.cost_of(&counts).ceil() as u32,
         }
@@ -81,7 +89,7 @@ fn size(pieces: &[Piece]) -> usize {
     pieces.iter().map(|it| it.len() + MARKER_BYTES).sum()
 }
 
-/// Takes `bytes` from what is `left`, if there are so many.
+/// Takes `bytes` from what is `left`, if there are that many.
 fn spend(left: &mut usize, bytes: usize) -> bool {
     left.checked_sub(bytes).map(|rest| *left = rest).is_some()
 }

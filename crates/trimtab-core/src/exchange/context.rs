@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use crate::base::hash::join;
-use crate::content::summary;
 use crate::estimate::{Calibration, PRIOR};
+use crate::history::summary;
 use crate::learn::{Quirks, Trust};
 use crate::store::{Account, Conversation, Edits, Memory, Model, Shared, entry};
 use crate::types::budget::{Source, Window};

@@ -87,7 +87,7 @@ fn sent(context: &Context, attempt: &Attempt, estimator: &Estimator) -> Sent {
     let basis =
         if context.is_trimming() { attempt.chosen.basis.clone() } else { estimator.estimate(plan) };
     let may_be_rewritten = basis.anchor.is_none_or(|anchor| anchor.variance > 0.0)
-        && (transcript.lead() + plan.cut()..transcript.len()).contains(&settled);
+        && (transcript.index(plan.cut())..transcript.len()).contains(&settled);
     let tail = || estimator.calibration.estimate(&estimator.after(plan, settled));
     let is_lenient = attempt.beliefs.takes_any_allowance(context);
     Sent {

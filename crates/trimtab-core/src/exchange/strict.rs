@@ -23,8 +23,7 @@ impl Exchange {
     pub fn uncappable(&self) -> Option<(NonZeroU32, &'static str)> {
         let cap = self.context.policy.max_prompt_tokens.filter(|_| self.is_strict())?;
         let (request, plan) = (&self.context.request, &self.attempt.chosen.plan);
-        let (lead, length) = (request.transcript.lead(), request.transcript.len());
-        let fates: Vec<Fate> = plan.fates(lead, 0..length).map(|(_, fate)| fate).collect();
+        let fates = plan.all_fates(&request.transcript);
         let is_sent =
             |it: &&Message| it.items.clone().any(|at| fates[at as usize] != Fate::Dropped);
         let Uncounted { tokens, attachment } =

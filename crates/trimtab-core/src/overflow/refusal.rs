@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use regex_lite::{Captures, Regex};
+use regex::bytes::{Captures, Regex};
 use serde_json::Value;
 
 use super::wordings::{Meaning, WORDINGS};
@@ -22,7 +22,7 @@ static PATTERNS: LazyLock<Vec<(Meaning, Regex)>> = LazyLock::new(|| {
         let pattern = figures.iter().fold(pattern.replace("{n}", NUMBER), |pattern, name| {
             pattern.replace(&format!("{{{name}}}"), &format!("(?<{name}>{NUMBER})"))
         });
-        (meaning, Regex::new(&format!("(?i){pattern}")).expect("the tests compile every row"))
+        (meaning, Regex::new(&format!("(?i-u){pattern}")).expect("the tests compile every row"))
     };
     WORDINGS.iter().map(compile).collect()
 });
@@ -96,7 +96,7 @@ impl Refusal {
         gather(&String::from_utf8_lossy(body), 0, &mut text);
         let found: Vec<(Meaning, Captures)> = PATTERNS
             .iter()
-            .filter_map(|(meaning, pattern)| Some((*meaning, pattern.captures(&text)?)))
+            .filter_map(|(meaning, pattern)| Some((*meaning, pattern.captures(text.as_bytes())?)))
             .collect();
         let means = |wanted| found.iter().any(|(meaning, _)| *meaning == wanted);
         let number = |name| figure(&found, name).map(|(number, _)| number);
@@ -156,8 +156,12 @@ fn beyond_tier(found: &[(Meaning, Captures)]) -> Option<Overflow> {
 /// The first figure of this name, and the words that state it.
 fn figure<'a>(found: &[(Meaning, Captures<'a>)], name: &str) -> Option<(u32, &'a str)> {
     found.iter().find_map(|(_, captures)| {
-        let number = captures.name(name)?.as_str().replace(',', "").parse::<u32>().ok()?;
-        Some((number, captures.get(0)?.as_str()))
+        let number = str::from_utf8(captures.name(name)?.as_bytes())
+            .ok()?
+            .replace(',', "")
+            .parse::<u32>()
+            .ok()?;
+        Some((number, str::from_utf8(captures.get(0)?.as_bytes()).ok()?))
     })
 }
 

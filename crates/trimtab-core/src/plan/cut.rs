@@ -11,7 +11,9 @@ use crate::base::rates::Vector;
 use crate::base::text::Feature;
 use crate::edit::{self, Recounts};
 use crate::estimate::{Estimator, SURPRISE};
-use crate::excerpt::{self, notes};
+use crate::excerpt;
+use crate::excerpt::notes::{self, Space};
+use crate::types::folding::Folding;
 use crate::types::plan::{Fate, Plan};
 use crate::types::transcript::Role;
 
@@ -21,13 +23,27 @@ const MAX_ROUNDS: usize = 5;
 const UNUSED: f64 = 0.1;
 /// A user's text that is too long is clipped to this share of what there is for it.
 const CLIPPED: f64 = 0.97;
-/// It gets this share if passages of its middle can be recalled into the rest.
+/// A clipped user message gets this share when recall can fill the rest of the room.
 const BESIDE_PASSAGES: f64 = 0.55;
 /// What an earlier cut had to take of the higher priorities comes back once they need no more than
 /// this share of the room, as when one huge step has passed.
 const RESTORED: f64 = 0.6;
 /// A part of the task that is left with fewer tokens says too little, so it comes back sooner.
 const STUB: f64 = 250.0;
+
+/// What stays the same while one plan is made.
+struct Cut<'a> {
+    planner: &'a Planner<'a>,
+    /// The plan to cut further from, and the counts of all that it sends.
+    from: &'a Candidate,
+    before: &'a Vector,
+    /// Turns what the rates say into what was measured.
+    correction: f64,
+    folding: Option<Arc<Folding>>,
+    /// The tokens of the system prompt and of the tools once they are folded.
+    fixed: f64,
+    first_shown: usize,
+}
 
 pub(super) fn further(planner: &Planner, from: Candidate) -> Candidate {
     let recounts = Recounts::default();
@@ -38,158 +54,183 @@ pub(super) fn further(planner: &Planner, from: Candidate) -> Candidate {
     // Attachments have a nominal cost, so what a measurement holds beyond the rates is theirs.
     let dearer = (before[Feature::Opaque] != 0.0 && excess >= SURPRISE * text().deviation())
         .then(|| calibration.with_dearer(Feature::Opaque, excess / before[Feature::Opaque]));
-    let calibration = dearer.as_ref().unwrap_or(calibration);
-    reduce_and_note(
-        &Planner { estimator: Estimator { calibration, ..estimator }, ..*planner },
-        from,
-        &before,
-    )
+    let estimator = Estimator { calibration: dearer.as_ref().unwrap_or(calibration), ..estimator };
+    let planner = &Planner { estimator, ..*planner };
+
+    let correction = planner.correction(&from, &before);
+    let folding = fold::choose(estimator.request, planner.policy, planner.budget).map(Arc::new);
+    let fixed = correction * estimator.fixed_cost(folding.as_deref());
+    let first_shown = estimator.request.transcript.first_shown();
+    let cut =
+        Cut { planner, from: &from, before: &before, correction, folding, fixed, first_shown };
+    cut.make().unwrap_or(from)
 }
 
-/// `before` holds the counts of all that `from` sends.
-fn reduce_and_note(planner: &Planner, from: Candidate, before: &Vector) -> Candidate {
-    let (estimator, estimate) = (&planner.estimator, from.basis.estimate);
-    let correction = planner.correction(&from, before);
-    let budget = f64::from(planner.budget);
-    let folding = fold::choose(estimator.request, planner.policy, planner.budget).map(Arc::new);
-    let is_refolded =
-        folding.as_deref().map(edit::fold::digest) != from.plan.folding().map(edit::fold::digest);
-    let fixed = correction * estimator.fixed_cost(folding.as_deref());
-    let (room, ceiling) =
-        (budget - fixed, budget * estimate.mean / estimate.upper(planner.policy.margin) - fixed);
-    let clipped =
-        if planner.most_recalled(&from.plan).is_some() { BESIDE_PASSAGES } else { CLIPPED };
-    let mut limits = Limits {
-        budget,
-        trim_to: if planner.is_summary { 1.0 } else { planner.share_kept(room) },
-        room,
-        ceiling,
-        beyond_cap: planner.is_capped().then(|| f64::from(planner.derived_budget) - fixed),
-        notes: 0.0,
-        user_clip: match planner.user_text {
-            UserText::Forward => None,
-            // The user's own words are clipped when they are too long, not when they merely might be.
-            UserText::Clip => Some((room, clipped * ceiling)),
-            UserText::ClipBeyond(tokens) => {
-                let doubt = estimate.mean / estimate.at_least().max(1.0);
-                // A wide margin leaves no room for passages.
-                let share = if ceiling > BESIDE_PASSAGES * room { clipped } else { CLIPPED };
-                Some((doubt * f64::from(tokens) - fixed, share * room))
-            }
-        },
-        may_risk: planner.risk == Risk::Margin && estimator.calibration.is_young(),
-    };
-    let lead = estimator.request.transcript.lead();
-    let first_shown = estimator.request.transcript.first_shown();
-    let price = |at, fate| {
-        if lead + at < first_shown {
+impl Cut<'_> {
+    /// `None` if nothing more can be cut.
+    fn make(&self) -> Option<Candidate> {
+        let (Planner { estimator, policy, .. }, price) =
+            (self.planner, |at, fate| self.price(at, fate));
+        let mut limits = self.limits();
+        let history = History::new(
+            estimator.request,
+            policy,
+            &self.from.plan,
+            &price,
+            limits.room,
+            estimator.strips_reasoning,
+        );
+        let start = self.starting_point(&history, limits.room);
+        let most_notes = (policy.notes * limits.room).min(notes::MAX_TOKENS);
+        limits.notes = if most_notes < excerpt::MIN_TOKENS {
             0.0
         } else {
-            correction * estimator.item_cost(lead + at, fate)
-        }
-    };
-    let classes = History::new(
-        estimator.request,
-        planner.policy,
-        &from.plan,
-        &price,
-        room,
-        estimator.strips_reasoning,
-    );
-    let start = starting_point(&classes, &price, room);
+            most_notes.min(self.demand(&start, limits))
+        };
 
-    let most_notes = (planner.policy.notes * limits.room).min(notes::MAX_TOKENS);
-    if most_notes >= excerpt::MIN_TOKENS {
-        // What a cut without notes would lose tells how much room they can use.
-        let mut entries = start.clone();
-        reduce(&mut entries, limits, planner.policy, &price);
-        limits.notes = most_notes
-            .min(correction * notes::demand(estimator, &fates(&entries), room / correction));
-    }
-    let (mut further, mut may_relax) = (None, true);
-    for _ in 0..MAX_ROUNDS {
-        let mut entries = start.clone();
-        let for_notes = reduce(&mut entries, limits, planner.policy, &price).min(most_notes);
-        let mut history: f64 = entries.iter().map(|entry| entry.cost).sum();
-        let has_moved = is_refolded
-            || !from
-                .plan
-                .fates(lead, lead..lead + entries.len())
-                .map(|(_, fate)| fate)
-                .eq(fates(&entries));
-        if has_moved || !from.plan.additions().is_empty() {
-            let fates = fates(&entries);
-            let mut plan = Plan::new(
-                &estimator.request.transcript,
-                &fates,
-                planner.estimator.strips_reasoning,
-                from.plan.media_from(),
-                folding.clone(),
+        let (mut made, mut may_relax) = (None, true);
+        for _ in 0..MAX_ROUNDS {
+            let mut entries = start.clone();
+            let most = reduce(&mut entries, limits, policy, &price).min(most_notes);
+            let plan = self.plan(
+                &history,
+                &entries,
+                Space { room: limits.room, most, usual: most, task: history.task() },
             );
-            plan.tokens.folded = (correction * estimator.saved_by(plan.folding())).round() as u32;
-            plan.set_additions(notes::take(
-                estimator,
-                &fates,
-                for_notes / correction,
-                room / correction,
-            ));
-            plan.has_cut_opening = entries.iter().any(|it| {
-                it.role == Role::User
-                    && it.fate != Fate::Kept
-                    && matches!(it.priority, Priority::Opening | Priority::Task)
-            });
-            plan.has_lost_instructions = classes.loses_instruction(&entries);
-            plan.owes_instructions = from.plan.owes_instructions
-                || entries.iter().any(|it| {
-                    it.role == Role::System
-                        && it.priority >= Priority::InForce
-                        && it.fate == Fate::Dropped
-                });
-            plan.revision = if has_moved { 0 } else { from.plan.next_revision() };
-            for (at, entry) in entries.iter().enumerate().filter(|(_, it)| it.fate != Fate::Kept) {
-                plan.tokens.add(entry.fate, (price(at, Fate::Kept) - entry.cost).round() as u32);
-            }
-            let noted = correction * plan.notes().map(|it| f64::from(it.tokens)).sum::<f64>();
+            let noted = self.correction * f64::from(plan.as_ref().map_or(0, Plan::notes_tokens));
             // What is lost can be mostly repeats. Room that notes have no use for goes back.
-            if std::mem::take(&mut may_relax)
-                && limits.notes.min(for_notes) - noted > UNUSED * limits.room
+            if plan.is_some()
+                && std::mem::take(&mut may_relax)
+                && limits.notes.min(most) - noted > UNUSED * limits.room
             {
                 limits.notes = noted + excerpt::MIN_TOKENS;
                 continue;
             }
-            history += noted;
-            further = Some(planner.finish(&from, before, plan));
+            made = plan.map(|it| self.planner.finish(self.from, self.before, it)).or(made);
+            let sent = noted + entries.iter().map(|entry| entry.cost).sum::<f64>();
+            let excess = made.as_ref().unwrap_or(self.from).basis.estimate.upper(policy.margin)
+                - limits.budget;
+            if excess <= 0.0 || sent > limits.ceiling {
+                break;
+            }
+            limits.ceiling = sent - excess;
         }
-        let estimate = further.as_ref().unwrap_or(&from).basis.estimate;
-        let excess = estimate.upper(planner.policy.margin) - budget;
-        if excess <= 0.0 || history > limits.ceiling {
-            break;
-        }
-        limits.ceiling = history - excess;
+        made
     }
-    further.unwrap_or(from)
-}
 
-/// The entries to cut further from: as the last plan left them, or else all whole again.
-fn starting_point(history: &History, price: &dyn Fn(usize, Fate) -> f64, room: f64) -> Vec<Entry> {
-    let mut entries = history.entries();
-    let from = |lowest| entries.iter().enumerate().filter(move |(_, it)| it.priority >= lowest);
-    let whole_cost = |lowest| from(lowest).map(|(at, _)| price(at, Fate::Kept)).sum::<f64>();
-    let cut_from = |lowest| {
-        from(lowest)
-            .map(|(_, it)| it)
-            .filter(|it| it.fate != Fate::Kept && it.priority < Priority::Needed)
-    };
-    let can_be_whole = cut_from(Priority::Opening).next().is_some()
-        && whole_cost(Priority::Opening) <= RESTORED * room;
-    let task_can_return = cut_from(Priority::Task).any(|it| it.cost < STUB)
-        && whole_cost(Priority::InForce) + 4.0 * STUB <= room;
-    if can_be_whole || task_can_return {
-        for (at, entry) in entries.iter_mut().enumerate() {
-            (entry.fate, entry.cost) = (Fate::Kept, price(at, Fate::Kept));
+    fn price(&self, index: usize, fate: Fate) -> f64 {
+        if index < self.first_shown {
+            0.0
+        } else {
+            self.correction * self.planner.estimator.item_cost(index, fate)
         }
     }
-    entries
+
+    fn limits(&self) -> Limits {
+        let (planner, estimate, fixed) = (self.planner, self.from.basis.estimate, self.fixed);
+        let budget = f64::from(planner.budget);
+        let (room, ceiling) = (
+            budget - fixed,
+            budget * estimate.mean / estimate.upper(planner.policy.margin) - fixed,
+        );
+        let clipped = if planner.most_recalled(&self.from.plan).is_some() {
+            BESIDE_PASSAGES
+        } else {
+            CLIPPED
+        };
+        Limits {
+            budget,
+            trim_to: if planner.is_summary { 1.0 } else { planner.share_kept(room) },
+            room,
+            ceiling,
+            beyond_cap: planner.is_capped().then(|| f64::from(planner.derived_budget) - fixed),
+            notes: 0.0,
+            user_clip: match planner.user_text {
+                UserText::Forward => None,
+                // The user's own words are clipped when they are too long, not when they merely might be.
+                UserText::Clip => Some((room, clipped * ceiling)),
+                UserText::ClipBeyond(tokens) => {
+                    let doubt = estimate.mean / estimate.at_least().max(1.0);
+                    // A wide margin leaves no room for passages.
+                    let share = if ceiling > BESIDE_PASSAGES * room { clipped } else { CLIPPED };
+                    Some((doubt * f64::from(tokens) - fixed, share * room))
+                }
+            },
+            may_risk: planner.risk == Risk::Margin && planner.estimator.calibration.is_young(),
+        }
+    }
+
+    /// The entries to cut further from: as the last plan left them, or else all whole again.
+    fn starting_point(&self, history: &History, room: f64) -> Vec<Entry> {
+        let mut entries = history.entries();
+        let from = |lowest| entries.iter().enumerate().filter(move |(_, it)| it.priority >= lowest);
+        let whole_cost =
+            |lowest| from(lowest).map(|(at, _)| self.price(at, Fate::Kept)).sum::<f64>();
+        let cut_from = |lowest| {
+            from(lowest)
+                .map(|(_, it)| it)
+                .filter(|it| it.fate != Fate::Kept && it.priority < Priority::Needed)
+        };
+        let can_be_whole = cut_from(Priority::Opening).next().is_some()
+            && whole_cost(Priority::Opening) <= RESTORED * room;
+        let task_can_return = cut_from(Priority::Task).any(|it| it.cost < STUB)
+            && whole_cost(Priority::InForce) + 4.0 * STUB <= room;
+        if can_be_whole || task_can_return {
+            for (at, entry) in entries.iter_mut().enumerate() {
+                (entry.fate, entry.cost) = (Fate::Kept, self.price(at, Fate::Kept));
+            }
+        }
+        entries
+    }
+
+    /// What a cut without notes would lose tells how much room they can use.
+    fn demand(&self, start: &[Entry], limits: Limits) -> f64 {
+        let mut entries = start.to_vec();
+        reduce(&mut entries, limits, self.planner.policy, &|at, fate| self.price(at, fate));
+        self.correction
+            * notes::demand(
+                &self.planner.estimator,
+                &fates(&entries),
+                limits.room / self.correction,
+            )
+    }
+
+    /// The plan for these entries, with its notes. `None` if it would be the last one again.
+    fn plan(&self, history: &History, entries: &[Entry], space: Space) -> Option<Plan> {
+        let (estimator, last, fates) = (&self.planner.estimator, &self.from.plan, fates(entries));
+        let transcript = &estimator.request.transcript;
+        let is_refolded = self.folding.as_deref().map(edit::fold::digest)
+            != last.folding().map(edit::fold::digest);
+        let has_moved = is_refolded || last.all_fates(transcript) != fates;
+        if !has_moved && last.additions().is_empty() {
+            return None;
+        }
+        let media_from = transcript.index(last.media_from());
+        let mut plan = Plan::new(
+            transcript,
+            &fates,
+            estimator.strips_reasoning,
+            media_from,
+            self.folding.clone(),
+        );
+        let [room, most, usual] =
+            [space.room, space.most, space.usual].map(|it| it / self.correction);
+        plan.set_additions(notes::take(estimator, &fates, Space { room, most, usual, ..space }));
+        plan.revision = if has_moved { 0 } else { last.next_revision() };
+
+        let cut = || entries.iter().enumerate().filter(|(_, it)| it.fate != Fate::Kept);
+        for (at, entry) in cut() {
+            plan.tokens.add(entry.fate, (self.price(at, Fate::Kept) - entry.cost).round() as u32);
+        }
+        plan.tokens.folded = (self.correction * estimator.saved_by(plan.folding())).round() as u32;
+        plan.has_cut_opening = cut().any(|(_, it)| {
+            it.role == Role::User && matches!(it.priority, Priority::Opening | Priority::Task)
+        });
+        plan.has_lost_instructions = history.loses_instruction(entries);
+        plan.owes_instructions = last.owes_instructions
+            || cut().any(|(_, it)| it.role == Role::System && it.priority >= Priority::InForce);
+        Some(plan)
+    }
 }
 
 fn fates(entries: &[Entry]) -> Vec<Fate> {

@@ -1,4 +1,4 @@
-//! An item of the history, as reducing sees it: no text and no format, only shape, cost and priority.
+//! An item, as reducing sees it: no text and no format, only shape, cost and priority.
 
 use crate::types::plan::Fate;
 use crate::types::transcript::Role;
@@ -25,7 +25,7 @@ pub(super) enum Priority {
 #[derive(Clone, Debug)]
 pub(super) struct Entry {
     pub(super) role: Role,
-    pub(super) position: Position,
+    pub(super) standing: Standing,
     /// The first entry of its step.
     pub(super) step: usize,
     /// For a result, the entry that holds its call. That may be many steps back.
@@ -40,7 +40,7 @@ pub(super) struct Entry {
 
 /// How an entry stands among its neighbours.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Position {
+pub(super) struct Standing {
     /// The user typed it, so the replies up to their next message answer it.
     pub(super) opens_turn: bool,
     /// It is in the same message as the entry before it.

@@ -4,18 +4,18 @@
 //! seldom changes, and conversations that are alike in those share their cached prefix.
 
 use foldhash::HashSet;
-use memchr::memmem;
 
 use crate::base::escape;
 use crate::base::rates::Vector;
 use crate::base::text::{self, Counts};
-use crate::content::markup;
 use crate::edit::fold;
 use crate::estimate::PRIOR;
+use crate::history::{self, source::Source};
+use crate::types::facts::Outcome;
 use crate::types::folding::{Depth, Folding};
 use crate::types::policy::Policy;
 use crate::types::request::Request;
-use crate::types::transcript::{Call, Item};
+use crate::types::transcript::Call;
 use crate::wire::tools::{self, Tool};
 
 /// Tools are folded until they take no more than this share of the budget.
@@ -30,9 +30,6 @@ const DEPTHS: [Depth; 5] = [
 ];
 /// A longer text is pasted material, whose words say nothing about which tool the user wants.
 const MAX_NAMING_TEXT: usize = 16 << 10;
-/// A result tells of a failed call with one of these words, within so many bytes of its start.
-const FAILURES: [&str; 4] = ["error", "invalid", "fail", "missing"];
-const FAILURE_HEAD: usize = 120;
 
 pub(super) fn choose(request: &Request, policy: &Policy, budget: u32) -> Option<Folding> {
     let mut counts = request.frame.counts.clone();
@@ -64,11 +61,11 @@ pub(super) fn choose(request: &Request, policy: &Policy, budget: u32) -> Option<
 /// just failed.
 pub(super) fn is_missed(request: &Request, folding: &Folding) -> bool {
     let transcript = &request.transcript;
-    let has_failed = |item: &Item| {
-        transcript.call_of(item).is_some_and(|call| folding.has(call.tool))
-            && is_failure(request, item)
+    let has_failed = |index: usize| {
+        transcript.call_of(&transcript[index]).is_some_and(|call| folding.has(call.tool))
+            && history::facts(request, index).actions.iter().any(|it| it.outcome == Outcome::Failed)
     };
-    transcript.range(transcript.ending()..transcript.len()).any(has_failed)
+    (transcript.ending()..transcript.len()).any(has_failed)
         || named(request).into_iter().any(|name| folding.has(name))
 }
 
@@ -91,26 +88,18 @@ fn folded(body: &[u8], unused: &[Tool], list: u64, depth: Depth) -> Folding {
 /// The hash of each word in `tool_choice` and in the user's newest message. What a client has put
 /// there in tags, such as a reminder that lists tools, is not the user's.
 fn named(request: &Request) -> Vec<u32> {
-    let transcript = &request.transcript;
-    let prose =
-        transcript.newest_user().into_iter().flat_map(|at| transcript.prose_of(&transcript[at]));
-    let spans = prose.map(|text| request.span(&text.place)).chain(request.tool_choice.clone());
+    let typed = request
+        .transcript
+        .newest_user()
+        .into_iter()
+        .flat_map(|at| &history::facts(request, at).typed);
+    let typed = typed.filter_map(|it| Some(&Source::of(request, it)?.bytes[it.range()]));
+    let texts = typed.chain(request.tool_choice.clone().map(|span| &request.body[span]));
     let mut names = Vec::new();
-    for text in spans.map(|span| &request.body[span]).filter(|it| it.len() <= MAX_NAMING_TEXT) {
-        if markup::split(text).0 > 0 {
-            let text: String = escape::characters(text).collect();
-            let words = text.split(|it: char| !it.is_ascii_alphanumeric() && !"_-.".contains(it));
-            names.extend(words.map(|word| Call::short_hash(word.trim_matches('.').as_bytes())));
-        }
+    for text in texts.filter(|it| it.len() <= MAX_NAMING_TEXT) {
+        let text: String = escape::characters(text).collect();
+        let words = text.split(|it: char| !it.is_ascii_alphanumeric() && !"_-.".contains(it));
+        names.extend(words.map(|word| Call::short_hash(word.trim_matches('.').as_bytes())));
     }
     names
-}
-
-fn is_failure(request: &Request, result: &Item) -> bool {
-    let says_so = |text: &[u8]| {
-        let head = text[..text.len().min(FAILURE_HEAD)].to_ascii_lowercase();
-        FAILURES.iter().any(|word| memmem::find(&head, word.as_bytes()).is_some())
-    };
-    let first = request.transcript.prose_of(result).next();
-    result.is_error || first.is_some_and(|text| says_so(&request.body[request.span(&text.place)]))
 }

@@ -10,7 +10,7 @@ use crate::types::request::Request;
 pub(crate) fn sent(request: &Request, plan: &Plan) -> impl Iterator<Item = (usize, usize)> {
     let lead = request.transcript.lead();
     let is_sent = move |&(index, _): &(usize, usize)| {
-        !(lead..lead + plan.media_from()).contains(&index)
+        !(lead..plan.media_from().index(lead)).contains(&index)
             && matches!(plan.fate(lead, index), Fate::Kept | Fate::Clipped(_))
     };
     request.transcript.media().map(|(index, place, _)| (index, place.len())).filter(is_sent)
@@ -36,7 +36,7 @@ pub(super) fn shed(planner: &Planner, candidate: &Candidate) -> Option<Candidate
     for (index, size) in sent(request, plan).filter(|(index, _)| old.contains(index)) {
         if bytes > 0 || count > 0 {
             (bytes, count) = (bytes.saturating_sub(size), count.saturating_sub(1));
-            media_from = Some(index + 1 - lead);
+            media_from = Some(index + 1);
         }
     }
     Some(planner.with_media_from(candidate, media_from?))

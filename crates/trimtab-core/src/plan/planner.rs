@@ -9,7 +9,7 @@ use crate::edit;
 use crate::estimate::{Basis, Estimate, Estimator, PRIOR};
 use crate::excerpt::{MIN_TOKENS, recall};
 use crate::types::folding::Folding;
-use crate::types::plan::{Fate, Plan, UNCUT};
+use crate::types::plan::{Plan, UNCUT};
 use crate::types::policy::{Mode, Oversize, Policy};
 
 /// A plan is tentative if its estimate's deviation is above this share of it.
@@ -128,7 +128,7 @@ impl Planner<'_> {
         self.budget < self.derived_budget
     }
 
-    /// The share of so much room that a cut leaves.
+    /// The share of this much room that a cut leaves.
     pub(super) fn share_kept(&self, room: f64) -> f64 {
         self.policy.trim_to.unwrap_or_else(|| depth::share_kept(room, self.is_capped()))
     }
@@ -174,15 +174,14 @@ impl Planner<'_> {
 
     /// The same cuts and notes, with no recalls, and no signed reasoning if the upstream binds that.
     pub(super) fn without_recalls(&self, candidate: &Candidate) -> Candidate {
-        self.with_media_from(candidate, candidate.plan.media_from())
+        let media_from = self.estimator.request.transcript.index(candidate.plan.media_from());
+        self.with_media_from(candidate, media_from)
     }
 
-    /// Like [`Self::without_recalls`], and without the attachments before this position.
+    /// Like [`Self::without_recalls`], and without the attachments before this index.
     pub(super) fn with_media_from(&self, candidate: &Candidate, media_from: usize) -> Candidate {
         let (transcript, old) = (&self.estimator.request.transcript, &candidate.plan);
-        let lead = transcript.lead();
-        let fates: Vec<Fate> =
-            old.fates(lead, lead..transcript.len()).map(|(_, fate)| fate).collect();
+        let fates = old.all_fates(transcript);
         let mut plan = Plan::new(
             transcript,
             &fates,

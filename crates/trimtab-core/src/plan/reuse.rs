@@ -6,6 +6,7 @@ use super::planner::{Candidate, Planner, Risk};
 use crate::base::hash::join;
 use crate::estimate::{Basis, Estimate};
 use crate::types::plan::{Plan, UNCUT};
+use crate::types::position::Position;
 
 /// A plan is given up once the budget is this many times the one it was made for.
 const OUTGROWN: f64 = 1.25;
@@ -14,7 +15,7 @@ const OUTGROWN: f64 = 1.25;
 pub(super) fn candidate(planner: &Planner, last: Option<&Arc<Plan>>) -> Candidate {
     let candidate = planner.under(last.filter(|plan| may_reuse(planner, plan)).unwrap_or(&UNCUT));
     let limits_media = planner.max_size.is_some() || planner.max_media.is_some();
-    if candidate.plan.media_from() > 0 && limits_media {
+    if candidate.plan.media_from() > Position::START && limits_media {
         return candidate;
     }
     if candidate.plan.is_cut() {

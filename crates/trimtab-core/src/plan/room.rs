@@ -27,7 +27,7 @@ const SPARSE: f64 = 0.7;
 
 /// What the end of a request would like to have brought back.
 #[derive(Default)]
-struct Wishes {
+struct PendingRecall {
     /// An earlier result, for one that says only that nothing has changed.
     repeat: Option<Arc<Addition>>,
     /// Passages that bear on the user's newest message, and the best of them if room were no object.
@@ -51,18 +51,18 @@ pub(super) fn divide(planner: &Planner, reused: Candidate) -> Candidate {
         let passages = middle.take(&planner.estimator, MIDDLE * free(planner, &fitting));
         return adding(planner, fitting, passages);
     }
-    let wishes = Wishes::of(planner, &fitting);
+    let pending = PendingRecall::of(planner, &fitting);
     let is_short_of = |share: f64, wanted: &Addition| {
         !fitting.is_new && free(planner, &fitting) < share * f64::from(wanted.tokens)
     };
-    let roomier = match (&wishes.repeat, &wishes.recall) {
+    let roomier = match (&pending.repeat, &pending.recall) {
         (Some(repeat), _) if is_short_of(1.0, repeat) => cut::further(planner, fitting),
         (_, Some((_, recall))) if is_short_of(SQUEEZE, recall) => make_room(planner, fitting),
-        _ => return wishes.grant(planner, fitting),
+        _ => return pending.apply(planner, fitting),
     };
     // More has been cut, so more may be worth recalling.
-    let Wishes { repeat, recall } = Wishes::of(planner, &roomier);
-    Wishes { repeat, recall: recall.or(wishes.recall) }.grant(planner, roomier)
+    let PendingRecall { repeat, recall } = PendingRecall::of(planner, &roomier);
+    PendingRecall { repeat, recall: recall.or(pending.recall) }.apply(planner, roomier)
 }
 
 /// Starts over, so that an instruction which had to make way is back as soon as it fits.
@@ -105,7 +105,7 @@ fn free(planner: &Planner, candidate: &Candidate) -> f64 {
     (f64::from(planner.budget) - used) / (1.0 + MARGIN)
 }
 
-impl Wishes {
+impl PendingRecall {
     fn of(planner: &Planner, Candidate { plan, .. }: &Candidate) -> Self {
         let Some(most) = planner.most_recalled(plan).filter(|_| plan.is_cut()) else {
             return Self::default();
@@ -119,8 +119,8 @@ impl Wishes {
         }
     }
 
-    /// Adds each wish, or as much of it as there is room for.
-    fn grant(self, planner: &Planner, mut candidate: Candidate) -> Candidate {
+    /// Adds each of them, or as much of it as there is room for.
+    fn apply(self, planner: &Planner, mut candidate: Candidate) -> Candidate {
         let estimator = &planner.estimator;
         if let Some(best) = self.repeat {
             let repeat = best_within(free(planner, &candidate), best, |tokens| {

@@ -38,7 +38,7 @@ pub struct Excerpt {
     pub purpose: Purpose,
     /// The index of the message that it is taken from.
     pub from: usize,
-    /// The index of the message that it rides in.
+    /// The index of the message that it is inserted in.
     pub into: usize,
     /// What it says.
     pub text: String,
@@ -81,8 +81,9 @@ impl Breakdown {
                     .sum::<f64>()
                     .round() as u32
             };
-            let added =
-                additions.iter().filter(|it| message.items.contains(&(lead as u32 + it.carrier)));
+            let added = additions
+                .iter()
+                .filter(|it| message.items.contains(&(transcript.index(it.host) as u32)));
             let first = &transcript[fates[0].0];
             MessageCost {
                 role: first.role,
@@ -129,14 +130,13 @@ fn calls(request: &Request, item: &Item) -> impl Iterator<Item = String> {
 
 fn excerpts(request: &Request, addition: &Addition) -> impl Iterator<Item = Excerpt> {
     let transcript = &request.transcript;
-    let message =
-        |position: u32| transcript[transcript.lead() + position as usize].message as usize;
+    let message = |position| transcript[transcript.index(position)].message as usize;
     addition.pieces.iter().filter(|piece| piece.len() > 0).filter_map(move |piece| {
-        let text = escape::characters(&add::quote(request, piece)?).collect();
+        let text = add::quote(request, piece)?;
         Some(Excerpt {
             purpose: addition.purpose,
-            from: message(piece.item),
-            into: message(addition.carrier),
+            from: message(piece.quote.item),
+            into: message(addition.host),
             text,
         })
     })

@@ -112,7 +112,7 @@ impl ConversationView {
             for at in addition
                 .pieces
                 .iter()
-                .filter_map(|it| (self.lead + it.item as usize).checked_sub(first))
+                .filter_map(|it| it.quote.item.index(self.lead).checked_sub(first))
             {
                 quoted
                     .get_mut(at)

@@ -59,7 +59,7 @@ fn elements<'a>(object: &'a mut Value, key: &str) -> impl Iterator<Item = &'a mu
 mod tests {
     use serde_json::json;
 
-    use crate::types::addition::{Gaps, Piece, Style};
+    use crate::types::addition::{Piece, Style};
 
     #[test]
     fn the_notes_of_an_older_replica_get_their_gaps_marked() {
@@ -67,8 +67,10 @@ mod tests {
         super::record(&mut plan);
         let pieces: Vec<Piece> =
             serde_json::from_value(plan["additions"][0]["pieces"].take()).unwrap();
-        let expected =
-            [(Style::Gap, Gaps::NONE), (Style::Lines, Gaps::BOTH), (Style::Name, Gaps::NONE)];
-        assert_eq!(Vec::from_iter(pieces.iter().map(|it| (it.style, it.gaps))), expected);
+        let expected = [(Style::Gap, false), (Style::Lines, true), (Style::Retired, false)];
+        assert_eq!(
+            Vec::from_iter(pieces.iter().map(|it| (it.style, it.gaps.before && it.gaps.after))),
+            expected
+        );
     }
 }

@@ -1,10 +1,9 @@
-//! Excerpts that ride in a kept message. They are held as offsets, never as text.
-
-use std::ops::Range;
+//! Excerpts that are inserted in a kept message. They are held as offsets, never as text.
 
 use serde::{Deserialize, Serialize};
 
 use crate::base::rates::Compact;
+use crate::types::position::{Position, Quote};
 use crate::types::transcript::{Role, Transcript};
 
 /// Why a block of excerpts is added.
@@ -12,25 +11,25 @@ use crate::types::transcript::{Role, Transcript};
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Purpose {
-    /// Notes of what the user said in turns that were dropped. They ride in a user message.
+    /// Notes of what the user said in turns that were dropped. They are inserted in a user message.
     Words,
-    /// Notes of old calls and results. They ride in a tool result.
+    /// Notes of old calls and results. They are inserted in a tool result.
     Work,
-    /// Dropped passages that bear on the user message that they ride in.
+    /// Dropped passages that bear on the user message that they are inserted in.
     Recall,
     /// An earlier result that was cut, in a result which says only that nothing has changed since.
     Repeat,
-    /// Passages from the clipped middle of the user's newest message, which they ride in.
+    /// Passages from the clipped middle of the user's newest message, which they are inserted in.
     Middle,
 }
 
 impl Purpose {
-    /// Whether it is added between cuts, for the item that it rides in.
+    /// Whether it is added between cuts, for the item that it is inserted in.
     pub(crate) fn is_recall(self) -> bool {
         matches!(self, Self::Recall | Self::Repeat | Self::Middle)
     }
 
-    pub(crate) fn rides_in_result(self) -> bool {
+    pub(crate) fn is_hosted_by_result(self) -> bool {
         matches!(self, Self::Work | Self::Repeat)
     }
 }
@@ -39,9 +38,10 @@ impl Purpose {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Addition {
     pub(crate) purpose: Purpose,
-    /// The position in the history of the item that it rides in.
-    pub(crate) carrier: u32,
-    /// For a recall, the conversation's identity up to the carrier, whose words chose it.
+    /// The item that it is inserted in.
+    #[serde(rename = "carrier")]
+    pub(crate) host: Position,
+    /// For a recall, the conversation's identity up to the host, whose words chose it.
     pub(crate) identity: u64,
     pub(crate) pieces: Vec<Piece>,
     /// Of the text as it is sent, markers included.
@@ -50,15 +50,11 @@ pub(crate) struct Addition {
     pub(crate) tokens: u32,
 }
 
-/// A stretch of one of an item's texts.
+/// One part of a block: a quote, and how it is set apart from the part before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(from = "Stored", into = "Stored")]
 pub(crate) struct Piece {
-    /// The item's position in the history, and which of its texts, not counting reasoning.
-    pub(crate) item: u32,
-    pub(crate) text: u16,
-    pub(crate) start: u32,
-    pub(crate) end: u32,
+    pub(crate) quote: Quote,
     pub(crate) style: Style,
     pub(crate) gaps: Gaps,
 }
@@ -70,85 +66,97 @@ pub(crate) struct Gaps {
     pub(crate) after: bool,
 }
 
-impl Gaps {
-    pub(crate) const NONE: Self = Self { before: false, after: false };
-    pub(crate) const BOTH: Self = Self { before: true, after: true };
-}
-
-/// What a piece is, which decides how it is set apart from the one before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Style {
     /// Part of what the user or the assistant said.
     #[serde(rename = "p")]
     Passage,
-    /// The name of a tool that was called.
+    /// The name of a tool that was called, and that call's main arguments.
     #[serde(rename = "t")]
     Tool,
-    /// That call's main argument.
-    #[serde(rename = "s")]
+    #[serde(rename = "s", alias = "a")]
     Subject,
-    /// The start of its arguments as JSON, if none of them is a text.
-    #[serde(rename = "a")]
-    Arguments,
+    /// A name that the call defined.
+    #[serde(rename = "e")]
+    Defined,
     /// Part of a result, which shows how the call ended.
     #[serde(rename = "r")]
     Result,
     /// The same for a call that failed or was refused.
     #[serde(rename = "f")]
     Failure,
-    /// An empty piece that stands for a message of the user's.
-    #[serde(rename = "u")]
-    Turn,
-    /// An empty piece that stands for steps which are left out.
-    #[serde(rename = "g")]
-    Gap,
-    /// The file or the command that the next lines are from.
+    /// The file that the next lines are from, and the rest of a path after its folder.
     #[serde(rename = "o")]
-    Origin,
-    /// Whole lines.
+    File,
+    #[serde(rename = "/")]
+    InFolder,
+    /// The tool whose output the next lines are.
+    #[serde(rename = "c")]
+    Output,
+    /// Whole lines. Those of `Numbered` are quoted without the numbers before them.
     #[serde(rename = "l")]
     Lines,
-    /// Whole lines of a patch, which are quoted as it leaves them in the file.
-    #[serde(rename = "d")]
-    Patched,
-    /// The file that the next names are from.
-    #[serde(rename = "h")]
-    NamesOrigin,
-    /// A path or an identifier.
-    #[serde(rename = "n")]
-    Name,
-}
+    #[serde(rename = "#")]
+    Numbered,
+    /// More of a line that an edit has put together.
+    #[serde(rename = "+")]
+    SameLine,
 
-impl Style {
-    pub(crate) fn is_lines(self) -> bool {
-        matches!(self, Self::Lines | Self::Patched)
-    }
+    // These quote nothing. They are markers and counts.
+    /// A message of the user's, and steps that are left out.
+    #[serde(rename = "u")]
+    Turn,
+    #[serde(rename = "g")]
+    Gap,
+    /// The tokens that the history may take.
+    Room(u32),
+    /// The first and the last line that a call read, and the same for the lines that follow.
+    Read(u32, u32),
+    Shown(u32, u32),
+    /// Lines that an edit added and removed, and lines that a search found.
+    Edited(u32, u32),
+    Found(u32),
+    ExitCode(i32),
+    Running,
+    /// A piece of a kind that stored plans may hold and that is no longer sent.
+    #[serde(rename = "n", alias = "h", alias = "d")]
+    Retired,
 }
 
 /// Plans hold hundreds of pieces, so they are stored without field names, and the gaps as bits.
 #[derive(Serialize, Deserialize)]
-struct Stored(u32, u16, u32, u32, Style, #[serde(default)] u8);
+struct Stored(Position, u16, u32, u32, Style, #[serde(default)] u8, #[serde(default = "once")] u8);
+
+fn once() -> u8 {
+    1
+}
 
 impl From<Stored> for Piece {
-    fn from(Stored(item, text, start, end, style, gaps): Stored) -> Self {
+    fn from(Stored(item, text, start, end, style, gaps, escapes): Stored) -> Self {
         let gaps = Gaps { before: gaps & 1 != 0, after: gaps & 2 != 0 };
-        Self { item, text, start, end, style, gaps }
+        Self { quote: Quote { item, text, start, end, escapes }, style, gaps }
     }
 }
 
 impl From<Piece> for Stored {
-    fn from(Piece { item, text, start, end, style, gaps }: Piece) -> Self {
-        Self(item, text, start, end, style, u8::from(gaps.before) | u8::from(gaps.after) << 1)
+    fn from(Piece { quote, style, gaps }: Piece) -> Self {
+        let gaps = u8::from(gaps.before) | u8::from(gaps.after) << 1;
+        Self(quote.item, quote.text, quote.start, quote.end, style, gaps, quote.escapes)
     }
 }
 
 impl Piece {
-    pub(crate) fn range(&self) -> Range<usize> {
-        self.start as usize..self.end as usize
+    pub(crate) fn new(quote: Quote, style: Style) -> Self {
+        Self { quote, style, gaps: Gaps::default() }
+    }
+
+    /// A marker or a count, which is about the item that `about` is from.
+    pub(crate) fn marker(about: Quote, style: Style) -> Self {
+        Self::new(Quote { end: about.start, ..about }, style)
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.range().len()
+        self.quote.len()
     }
 }
 
@@ -158,10 +166,10 @@ impl Addition {
         size_of::<Self>() + size_of_val(&self.pieces[..])
     }
 
-    /// Whether this request still has an item for it to ride in.
-    pub(crate) fn has_carrier(&self, transcript: &Transcript) -> bool {
-        let index = transcript.lead() + self.carrier as usize;
-        let role = if self.purpose.rides_in_result() { Role::Tool } else { Role::User };
+    /// Whether this request still has an item to insert it in.
+    pub(crate) fn has_host(&self, transcript: &Transcript) -> bool {
+        let index = transcript.index(self.host);
+        let role = if self.purpose.is_hosted_by_result() { Role::Tool } else { Role::User };
         index < transcript.len()
             && transcript[index].role == role
             && transcript.prose_of(&transcript[index]).next().is_some()

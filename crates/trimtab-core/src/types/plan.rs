@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::rates::Compact;
 use crate::types::addition::Addition;
 use crate::types::folding::Folding;
+use crate::types::position::Position;
 use crate::types::transcript::{Role, Transcript};
 
 /// The plan that changes nothing.
@@ -91,17 +92,17 @@ impl Cuts {
     }
 }
 
-/// Positions are counted from the start of the history, so the system prompt is free to change.
+/// Its methods take and give indexes into a transcript that has `lead` system messages before its history.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Plan {
     /// In order, and none of them `Kept`.
-    runs: Vec<(Range<u32>, Fate)>,
+    runs: Vec<(Range<Position>, Fate)>,
     /// Signed reasoning is taken out of the items before this position.
     #[serde(rename = "unsigned")]
-    stripped_before: u32,
+    stripped_before: Position,
     /// Images and other attachments are taken out of the items before this position.
     #[serde(default, rename = "images_from")]
-    media_from: u32,
+    media_from: Position,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     folding: Option<Arc<Folding>>,
     /// The conversation's identity at the cut.
@@ -119,7 +120,7 @@ pub(crate) struct Plan {
     pub(crate) tokens: Cuts,
     /// All that the plan takes out, less its notes.
     pub(crate) removed: Compact,
-    /// Its notes, and what has been recalled since the cut, in the order of their carriers.
+    /// Its notes, and what has been recalled since the cut, in the order of their hosts.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     additions: Vec<Arc<Addition>>,
     /// How often old recalls have been taken out while the rest of the plan stayed.
@@ -138,7 +139,7 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    /// `fates` has one entry for each item of the history.
+    /// `fates` has one entry for each item.
     pub(crate) fn new(
         transcript: &Transcript,
         fates: &[Fate],
@@ -146,49 +147,52 @@ impl Plan {
         media_from: usize,
         folding: Option<Arc<Folding>>,
     ) -> Self {
-        let lead = transcript.lead();
-        let mut plan = Self { media_from: media_from as u32, folding, ..Self::default() };
+        let position = |index| transcript.position(index);
+        let mut plan = Self { media_from: position(media_from), folding, ..Self::default() };
         plan.messages.folded = plan.folding().map_or(0, |it| it.tools.len() as u32);
         let mut start = 0;
         for run in fates.chunk_by(|a, b| a == b) {
-            let (fate, end) = (run[0], start + run.len() as u32);
+            let (fate, end) = (run[0], start + run.len());
             if fate != Fate::Kept {
-                plan.runs.push((start..end, fate));
-                plan.messages.add(
-                    fate,
-                    touched(transcript, lead + start as usize..lead + end as usize, fate),
-                );
+                plan.runs.push((position(start)..position(end), fate));
+                plan.messages.add(fate, touched(transcript, start..end, fate));
             }
             start = end;
         }
-        let mut pictured: Vec<usize> = transcript.media().map(|(index, ..)| index).collect();
-        pictured.dedup();
-        let loses_image = |index: &&usize| {
-            (lead..lead + media_from).contains(index) && fates[**index - lead] == Fate::Kept
+        let mut with_media: Vec<usize> = transcript.media().map(|(index, ..)| index).collect();
+        with_media.dedup();
+        let loses_media = |&&index: &&usize| {
+            (transcript.lead()..media_from).contains(&index) && fates[index] == Fate::Kept
         };
-        plan.messages.clipped += pictured.iter().filter(loses_image).count() as u32;
-        let last_signed = (0..fates.len()).rfind(|&at| transcript[lead + at].is_signed);
+        plan.messages.clipped += with_media.iter().filter(loses_media).count() as u32;
+        let last_signed = (transcript.lead()..fates.len()).rfind(|&at| transcript[at].is_signed);
         if let Some(last) = last_signed.filter(|_| strips_reasoning) {
-            plan.stripped_before = last as u32 + 1;
+            plan.stripped_before = position(last + 1);
         }
-        plan.identity = transcript.identity(lead + plan.cut());
-        plan.resumes_with_turn = resumes_with_turn(transcript, lead + plan.cut());
+        let cut = transcript.index(plan.cut());
+        (plan.identity, plan.resumes_with_turn) =
+            (transcript.identity(cut), resumes_with_turn(transcript, cut));
         plan
     }
 
     pub(crate) fn is_cut(&self) -> bool {
-        self.cut() > 0
+        self.cut() > Position::START
     }
 
-    /// The position from which all items are sent as they are. A plan that only folds tools is tied
-    /// to its conversation by the first item.
-    pub(crate) fn cut(&self) -> usize {
+    /// From here on, all items are sent as they are. A plan that only folds tools is tied to its
+    /// conversation by the first item.
+    pub(crate) fn cut(&self) -> Position {
+        let least = if self.folding.is_some() { Position::SECOND } else { Position::START };
         self.runs
             .last()
-            .map_or(0, |(range, _)| range.end)
+            .map_or(least, |(range, _)| range.end)
             .max(self.stripped_before)
             .max(self.media_from)
-            .max(self.folding.is_some().into()) as usize
+    }
+
+    /// One for each item.
+    pub(crate) fn all_fates(&self, transcript: &Transcript) -> Vec<Fate> {
+        self.fates(transcript.lead(), 0..transcript.len()).map(|(_, fate)| fate).collect()
     }
 
     pub(crate) fn folding(&self) -> Option<&Folding> {
@@ -199,12 +203,12 @@ impl Plan {
         self.folding.clone()
     }
 
-    pub(crate) fn stripped_before(&self) -> usize {
-        self.stripped_before as usize
+    pub(crate) fn stripped_before(&self) -> Position {
+        self.stripped_before
     }
 
-    pub(crate) fn media_from(&self) -> usize {
-        self.media_from as usize
+    pub(crate) fn media_from(&self) -> Position {
+        self.media_from
     }
 
     pub(crate) fn identity(&self) -> u64 {
@@ -233,7 +237,7 @@ impl Plan {
 
     pub(crate) fn set_additions(&mut self, additions: impl IntoIterator<Item = Arc<Addition>>) {
         self.additions = additions.into_iter().collect();
-        self.additions.sort_by_key(|it| it.carrier);
+        self.additions.sort_by_key(|it| it.host);
     }
 
     /// The revision of a plan that is this one without its recalls.
@@ -244,8 +248,8 @@ impl Plan {
     /// The plan without what was recalled for messages that this request does not have.
     pub(crate) fn for_branch(self: &Arc<Self>, transcript: &Transcript) -> Arc<Self> {
         let mut plan = Arc::clone(self);
-        if !self.recalls().all(|it| it.has_carrier(transcript)) {
-            let valid = self.additions.iter().filter(|it| it.has_carrier(transcript));
+        if !self.recalls().all(|it| it.has_host(transcript)) {
+            let valid = self.additions.iter().filter(|it| it.has_host(transcript));
             Arc::make_mut(&mut plan).set_additions(valid.cloned());
         }
         plan
@@ -269,11 +273,8 @@ impl Plan {
             && self.fates(lead, transcript.ending()..transcript.len()).any(is_clipped)
     }
 
-    /// The edited stretches, as indexes into a transcript with `lead` leading system messages.
     fn runs(&self, lead: usize) -> impl Iterator<Item = (Range<usize>, Fate)> {
-        let shift =
-            move |range: &Range<u32>| lead + range.start as usize..lead + range.end as usize;
-        self.runs.iter().map(move |(range, fate)| (shift(range), *fate))
+        self.runs.iter().map(move |(run, fate)| (run.start.index(lead)..run.end.index(lead), *fate))
     }
 
     /// Splits `indexes` into stretches of one fate each.
@@ -305,8 +306,8 @@ impl Plan {
     }
 
     pub(crate) fn fate(&self, lead: usize, index: usize) -> Fate {
-        let run = self.runs.partition_point(|(range, _)| lead + range.end as usize <= index);
-        let run = self.runs.get(run).filter(|(range, _)| lead + range.start as usize <= index);
+        let run = self.runs.partition_point(|(range, _)| range.end.index(lead) <= index);
+        let run = self.runs.get(run).filter(|(range, _)| range.start.index(lead) <= index);
         run.map_or(Fate::Kept, |&(_, fate)| fate)
     }
 
@@ -314,12 +315,12 @@ impl Plan {
     /// branch can make an edited message the newest one, or continue a turn that was dropped.
     pub(crate) fn applies_to(&self, transcript: &Transcript, may_clip_user: bool) -> bool {
         let (lead, len) = (transcript.lead(), transcript.len());
-        let cut = lead + self.cut();
+        let cut = transcript.index(self.cut());
         if cut == lead || cut > len || transcript.identity(cut) != self.identity() {
             return false;
         }
         let fate_of = |index: usize| self.fate(lead, index);
-        let keeps_ending = lead + self.media_from() <= transcript.ending()
+        let keeps_ending = transcript.index(self.media_from) <= transcript.ending()
             && (transcript.ending()..cut)
                 .all(|at| matches!(fate_of(at), Fate::Kept | Fate::Clipped(_)));
         let keeps_question = transcript.newest_user().is_none_or(|index| match fate_of(index) {
@@ -337,7 +338,7 @@ impl Plan {
             && keeps_question
             && keeps_steps
             && keeps_order
-            && self.notes().all(|it| it.has_carrier(transcript))
+            && self.notes().all(|it| it.has_host(transcript))
     }
 }
 

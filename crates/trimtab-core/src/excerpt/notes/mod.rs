@@ -1,16 +1,11 @@
 //! Notes: excerpts of all that a cut takes out, chosen at the cut and unchanged until the next.
+//!
+//! The user's [`words`] are inserted in a message of theirs. The [`log`] and what is [`in_hand`] are
+//! inserted in a result.
 
-#[cfg(feature = "unstable-notes")]
-pub mod fitting;
-mod history;
+mod in_hand;
 mod log;
-mod rank;
-mod runs;
-mod scan;
-mod usage;
-mod weights;
 mod words;
-mod work;
 
 use std::sync::Arc;
 
@@ -21,87 +16,90 @@ use crate::types::plan::Fate;
 use crate::types::transcript::{Role, Transcript};
 
 /// However large the window, a model gains little from more notes than this.
-pub(crate) const MAX_TOKENS: f64 = 32_000.0;
-/// Beside notes of work, the user's words claim up to this share of the notes first.
-const WORDS_SHARE: f64 = 0.85;
-/// In a chat they take this share of the room at most, or little would be left for its newest turns.
+pub(crate) const MAX_TOKENS: f64 = 48_000.0;
+/// The user's words take up to this share of the room, and beside notes of work up to this share of the notes.
 const WORDS_OF_ROOM: f64 = 0.25;
-/// Notes of work are worth having up to this share of what was cut.
-const WORK_SHARE: f64 = 0.7;
+const WORDS_OF_NOTES: f64 = 0.6;
+const LOG_OF_ROOM: f64 = 0.2;
+/// Beside ordinary history, notes of work are worth having up to this share of what was cut, and of the room.
+const WORK_OF_CUT: f64 = 0.7;
+const WORK_OF_ROOM: f64 = 0.35;
 
-/// About the tokens that notes could put to use. `fates` has one entry for each item of the history.
+/// What a cut has for its notes, in tokens.
+#[derive(Clone, Copy)]
+pub(crate) struct Space {
+    pub(crate) room: f64,
+    pub(crate) most: f64,
+    /// Only what the newest steps have used may take the notes past this.
+    pub(crate) usual: f64,
+    /// The index of the message that states the current task.
+    pub(crate) task: usize,
+}
+
+/// About the tokens that notes could put to use. `fates` has one entry for each item.
 pub(crate) fn demand(estimator: &Estimator, fates: &[Fate], room: f64) -> f64 {
     let (request, transcript) = (estimator.request, &estimator.request.transcript);
     let words =
-        words_carrier(transcript, fates).map_or(0, |at| words::Said::of(request, fates, at).size());
+        words_host(transcript, fates).map_or(0, |at| words::Said::of(request, fates, at).size());
     let mut demand = (words as f64 / USUAL_BYTES_PER_TOKEN).min(WORDS_OF_ROOM * room);
-    if work_carrier(transcript, fates).is_some() {
-        for (index, &fate) in (transcript.lead()..transcript.lead() + fates.len()).zip(fates).rev()
-        {
+    if work_host(transcript, fates).is_some() {
+        for (index, &fate) in fates.iter().enumerate().rev() {
             let is_work = matches!(transcript[index].role, Role::Assistant | Role::Tool);
-            if is_work && fate != Fate::Kept && demand < MAX_TOKENS {
-                demand += WORK_SHARE
+            if is_work && fate != Fate::Kept && demand < WORK_OF_ROOM * room {
+                demand += WORK_OF_CUT
                     * (estimator.item_cost(index, Fate::Kept) - estimator.item_cost(index, fate));
             }
         }
     }
-    if demand > 0.0 { demand + MIN_TOKENS } else { 0.0 }
+    if demand > 0.0 { (demand + MIN_TOKENS).min(WORK_OF_ROOM * room) } else { 0.0 }
 }
 
-/// The notes of a cut, in so many tokens at most.
-pub(crate) fn take(
-    estimator: &Estimator,
-    fates: &[Fate],
-    tokens: f64,
-    room: f64,
-) -> Vec<Arc<Addition>> {
-    if tokens.is_nan() || tokens < MIN_TOKENS {
-        return Vec::new();
-    }
+pub(crate) fn take(estimator: &Estimator, fates: &[Fate], space: Space) -> Vec<Arc<Addition>> {
     let (request, transcript) = (estimator.request, &estimator.request.transcript);
-    let work_carrier = work_carrier(transcript, fates);
-    let block = |purpose, carrier: Option<usize>, tokens| {
-        Some(Block {
-            estimator,
-            purpose,
-            carrier: carrier.filter(|_| tokens >= MIN_TOKENS)?,
-            tokens,
-        })
+    let work_host = work_host(transcript, fates);
+    let block = |purpose, host: Option<usize>, tokens| {
+        Some(Block { estimator, purpose, host: host.filter(|_| tokens >= MIN_TOKENS)?, tokens })
     };
+    let beside_work = if work_host.is_some() { WORDS_OF_NOTES * space.most } else { space.most };
     let for_words =
-        if work_carrier.is_some() { WORDS_SHARE * tokens } else { WORDS_OF_ROOM * room };
-    let for_words = for_words.clamp(MIN_TOKENS, tokens);
-    let words =
-        block(Purpose::Words, words_carrier(transcript, fates), for_words).and_then(|block| {
-            let said = words::Said::of(request, fates, block.carrier);
-            block.fill(|bytes| said.choose(bytes))
-        });
-    let left = tokens - words.as_ref().map_or(0.0, |words| words.tokens.into());
-    let work = block(Purpose::Work, work_carrier, left).and_then(|block| {
-        let work = work::Work::of(request, fates, left);
-        block.fill(|bytes| work.choose(bytes))
+        beside_work.min(WORDS_OF_ROOM * space.room).max(MIN_TOKENS).min(space.most.max(0.0));
+    let words = block(Purpose::Words, words_host(transcript, fates), for_words).and_then(|block| {
+        let said = words::Said::of(request, fates, block.host);
+        block.fill(|bytes| said.choose(bytes))
+    });
+    let taken = words.as_ref().map_or(0.0, |words| words.tokens.into());
+    let work = block(Purpose::Work, work_host, space.most - taken).and_then(|block| {
+        let frame = f64::from(block.of(Vec::new()).tokens);
+        let mut pieces =
+            log::pieces(&block, fates, space, (LOG_OF_ROOM * space.room).min(block.tokens - frame));
+        let taken = taken + frame + block.cost(&pieces);
+        let left = Space { most: space.most - taken, usual: space.usual - taken, ..space };
+        pieces.extend(in_hand::pieces(&block, fates, left));
+        (!pieces.is_empty()).then(|| Arc::new(block.of(pieces)))
     });
     words.into_iter().chain(work).collect()
 }
 
 /// The first user message that is kept after the last that is dropped, so that they stay in order.
-fn words_carrier(transcript: &Transcript, fates: &[Fate]) -> Option<usize> {
-    let is_users = |&at: &usize| transcript[transcript.lead() + at].role == Role::User;
+fn words_host(transcript: &Transcript, fates: &[Fate]) -> Option<usize> {
+    let is_users = |&at: &usize| transcript[at].role == Role::User;
     let last = (0..fates.len()).filter(is_users).rfind(|&at| fates[at] == Fate::Dropped)?;
     (last + 1..fates.len()).filter(is_users).find(|&at| has_prose(transcript, at))
 }
 
 /// The result nearest to the cut, where a change costs the least of the cached prefix.
-fn work_carrier(transcript: &Transcript, fates: &[Fate]) -> Option<usize> {
-    let is_result = |&at: &usize| transcript[transcript.lead() + at].role == Role::Tool;
-    let cut = (0..fates.len()).filter(is_result).rfind(|&at| fates[at] != Fate::Kept)?;
-    let cut =
-        (0..=cut).rfind(|&at| matches!(fates[at], Fate::Cleared | Fate::Dropped)).unwrap_or(cut);
-    let can_carry =
+fn work_host(transcript: &Transcript, fates: &[Fate]) -> Option<usize> {
+    let is_result = |&at: &usize| transcript[at].role == Role::Tool;
+    let cut = (0..fates.len()).filter(is_result).rfind(|&at| is_lost(fates[at]))?;
+    let can_host =
         |at: &usize| is_result(at) && fates[*at] != Fate::Dropped && has_prose(transcript, *at);
-    (cut..fates.len()).find(can_carry).or_else(|| (0..cut).rfind(can_carry))
+    (cut..fates.len()).find(can_host).or_else(|| (0..cut).rfind(can_host))
 }
 
-fn has_prose(transcript: &Transcript, position: usize) -> bool {
-    transcript.prose_of(&transcript[transcript.lead() + position]).next().is_some()
+fn is_lost(fate: Fate) -> bool {
+    matches!(fate, Fate::Cleared | Fate::Dropped)
+}
+
+fn has_prose(transcript: &Transcript, index: usize) -> bool {
+    transcript.prose_of(&transcript[index]).next().is_some()
 }

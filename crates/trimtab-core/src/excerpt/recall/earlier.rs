@@ -2,13 +2,15 @@
 
 use std::ops::Range;
 
-use super::rank::{self, Hit, Passage, Sight};
+use super::rank::{self, Hit, Passage, Visibility};
 use super::terms::Query;
 use super::{MAX_QUESTION_BYTES, passages};
-use crate::content::source::Source;
 use crate::edit::clip;
-use crate::types::addition::{Gaps, Piece, Style};
+use crate::history::{self, source::Source};
+use crate::types::addition::{Piece, Style};
+use crate::types::facts::Speaker;
 use crate::types::plan::{Fate, Plan};
+use crate::types::position::Quote;
 use crate::types::request::Request;
 use crate::types::transcript::Role;
 
@@ -22,17 +24,20 @@ const BYTES_A_MATCH: usize = 320;
 pub(super) struct Earlier<'a> {
     request: &'a Request,
     question: usize,
-    /// The positions of the items that count, newest first, and the fate of each.
+    /// The indexes of the items that count, newest first, and the fate of each.
     items: Vec<(usize, Fate)>,
     /// What notes and earlier recalls quote, in order.
-    quoted: Vec<Piece>,
+    quoted: Vec<Quote>,
 }
 
 impl<'a> Earlier<'a> {
     pub(super) fn new(request: &'a Request, plan: &Plan, question: usize) -> Self {
         let (transcript, lead) = (&request.transcript, request.transcript.lead());
-        let stretches: Vec<(Range<usize>, Fate)> =
-            plan.stretches(lead, lead..lead + question).collect();
+        let stretches: Vec<(Range<usize>, Fate)> = plan.stretches(lead, lead..question).collect();
+        let is_result = |index: usize| match transcript[index].role {
+            Role::User => history::facts(request, index).speaker == Speaker::Tool,
+            role => role == Role::Tool,
+        };
         // A reply can echo what a tool returned, which must never reach a user's message.
         let (mut items, mut turn_start, mut has_results) = (Vec::new(), 0, false);
         let mut end_turn = |items: &mut Vec<(usize, Fate)>, has_results: bool| {
@@ -44,24 +49,23 @@ impl<'a> Earlier<'a> {
         };
         for (indexes, fate) in stretches.into_iter().rev() {
             for index in indexes.rev() {
-                let is_result = Source::is_result(request, index - lead);
-                let role = if is_result { Role::Tool } else { transcript[index].role };
+                let role = if is_result(index) { Role::Tool } else { transcript[index].role };
                 if role == Role::User {
-                    let follows_result =
-                        index > lead && Source::is_result(request, index - lead - 1);
+                    let follows_result = index > lead && is_result(index - 1);
                     end_turn(&mut items, std::mem::take(&mut has_results) || follows_result);
                 }
                 // A server's own tool has its call and its result inside the reply.
                 has_results |=
                     role == Role::Tool || !transcript.calls_of(&transcript[index]).is_empty();
                 if matches!(role, Role::User | Role::Assistant) {
-                    items.push((index - lead, fate));
+                    items.push((index, fate));
                 }
             }
         }
         end_turn(&mut items, has_results);
-        let said = plan.additions().iter().filter(|it| !it.purpose.rides_in_result());
-        let mut quoted: Vec<Piece> = said.flat_map(|it| it.pieces.iter().copied()).collect();
+        let said = plan.additions().iter().filter(|it| !it.purpose.is_hosted_by_result());
+        let mut quoted: Vec<Quote> =
+            said.flat_map(|it| it.pieces.iter().map(|it| it.quote)).collect();
         quoted.sort_unstable();
         Self { request, question, items, quoted }
     }
@@ -75,7 +79,7 @@ impl<'a> Earlier<'a> {
     pub(super) fn has_news(&self) -> bool {
         let is_news = |(source, lost): (Source, Range<usize>)| {
             passages::of(source.bytes)
-                .any(|range| self.sight(&source, &range, &lost) == Sight::Lost)
+                .any(|range| self.visibility(&source, &range, &lost) == Visibility::Lost)
         };
         self.items.iter().any(|&(at, fate)| fate != Fate::Kept && self.texts(at, fate).any(is_news))
     }
@@ -90,14 +94,14 @@ impl<'a> Earlier<'a> {
         let mut matches: foldhash::HashSet<_> =
             asked.filter(|it| it.len() <= MAX_QUESTION_BYTES).collect();
         matches.reserve(self.request.body.len().min(MAX_READ_BYTES) / BYTES_A_MATCH);
-        for &(position, fate) in &self.items {
+        for &(index, fate) in &self.items {
             if left == 0 || passages.len() == MAX_PASSAGES {
                 break;
             }
-            for (source, lost) in self.texts(position, fate) {
+            for (source, lost) in self.texts(index, fate) {
                 let text = &source.bytes[..source.boundary(left)];
                 left = left.saturating_sub(source.bytes.len());
-                let role = transcript[transcript.lead() + position].role;
+                let role = transcript[index].role;
                 let prior = rank::prior(role, text.len());
                 for range in passages::of(text).take(MAX_PASSAGES - passages.len()) {
                     let (passage, own) = (passages.len() as u32, hits.len());
@@ -110,12 +114,12 @@ impl<'a> Earlier<'a> {
                     });
                     let is_repeated = hits.len() > own && !matches.insert(&text[range.clone()]);
                     passages.push(Passage {
-                        sight: if is_repeated {
-                            Sight::Sent
+                        visibility: if is_repeated {
+                            Visibility::Sent
                         } else {
-                            self.sight(&source, &range, &lost)
+                            self.visibility(&source, &range, &lost)
                         },
-                        piece: source.piece(range, Style::Passage, Gaps::NONE),
+                        piece: Piece::new(source.quote(range), Style::Passage),
                         is_users: role == Role::User,
                         prior,
                         words,
@@ -130,23 +134,24 @@ impl<'a> Earlier<'a> {
     }
 
     /// Each with the part of it that is lost.
-    fn texts(
-        &self,
-        position: usize,
-        fate: Fate,
-    ) -> impl Iterator<Item = (Source<'a>, Range<usize>)> {
-        let texts = Source::prose(self.request, position).take(MAX_ITEM_TEXTS);
+    fn texts(&self, index: usize, fate: Fate) -> impl Iterator<Item = (Source<'a>, Range<usize>)> {
+        let texts = Source::prose(self.request, index).take(MAX_ITEM_TEXTS);
         texts.map(move |source| (source, clip::lost(self.request, &source, fate)))
     }
 
-    fn sight(&self, source: &Source, passage: &Range<usize>, lost: &Range<usize>) -> Sight {
+    fn visibility(
+        &self,
+        source: &Source,
+        passage: &Range<usize>,
+        lost: &Range<usize>,
+    ) -> Visibility {
         if passage.end <= lost.start || passage.start >= lost.end {
-            return Sight::Sent;
+            return Visibility::Sent;
         }
         let middle = (source.item, source.text, passage.start.midpoint(passage.end) as u32);
         let next = self.quoted.partition_point(|it| (it.item, it.text, it.end) <= middle);
         let is_quoted =
             self.quoted.get(next).is_some_and(|it| (it.item, it.text, it.start) <= middle);
-        if is_quoted { Sight::Quoted } else { Sight::Lost }
+        if is_quoted { Visibility::Quoted } else { Visibility::Lost }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::rank::{Passage, Sight};
+use super::rank::{Passage, Visibility};
 
 /// So many of the best matches come with what may correct them.
 const MAX_EXCHANGES: usize = 3;
@@ -21,7 +21,8 @@ pub(super) struct Exchanges<'a> {
 
 impl<'a> Exchanges<'a> {
     pub(super) fn of(passages: &'a [Passage]) -> Self {
-        let lengths = passages.chunk_by(|a, b| a.piece.item == b.piece.item).map(<[_]>::len);
+        let lengths =
+            passages.chunk_by(|a, b| a.piece.quote.item == b.piece.quote.item).map(<[_]>::len);
         let messages = lengths.scan(0, |end, length| {
             Some(
                 *end..{
@@ -39,11 +40,11 @@ impl<'a> Exchanges<'a> {
             |&a: &usize, &b: &usize| self.passages[a].score.total_cmp(&self.passages[b].score);
         let best_lead = |(number, message): (usize, &Range<usize>)| {
             let has_lost_reply =
-                || self.reply_to(number).any(|at| self.passages[at].sight == Sight::Lost);
-            let leads = |&at: &usize| match self.passages[at].sight {
-                Sight::Lost => true,
-                Sight::Quoted => has_lost_reply(),
-                Sight::Sent => false,
+                || self.reply_to(number).any(|at| self.passages[at].visibility == Visibility::Lost);
+            let leads = |&at: &usize| match self.passages[at].visibility {
+                Visibility::Lost => true,
+                Visibility::Quoted => has_lost_reply(),
+                Visibility::Sent => false,
             };
             message
                 .clone()
@@ -77,7 +78,7 @@ impl<'a> Exchanges<'a> {
     /// All that is not sent of the reply in a match's exchange.
     pub(super) fn reply(&self, lead: usize) -> Vec<usize> {
         let reply = self.reply_to(self.question_of(lead));
-        reply.filter(|&at| self.passages[at].sight != Sight::Sent).collect()
+        reply.filter(|&at| self.passages[at].visibility != Visibility::Sent).collect()
     }
 
     /// If the match is a short message of the user's, how the talk went on: the start of each of their
@@ -88,7 +89,7 @@ impl<'a> Exchanges<'a> {
         let next = self.messages[..asked].iter().rev().take(if is_short { SEQUEL } else { 0 });
         let telling =
             next.map(|it| if self.passages[it.start].is_users { it.start } else { it.end - 1 });
-        telling.filter(|&at| self.passages[at].sight == Sight::Lost)
+        telling.filter(|&at| self.passages[at].visibility == Visibility::Lost)
     }
 
     /// The number of the user's message that opens a passage's exchange.

@@ -12,13 +12,14 @@ use std::sync::Arc;
 
 use self::earlier::Earlier;
 use self::exchanges::Exchanges;
-use self::rank::{Passage, Sight};
+use self::rank::{Passage, Visibility};
 use self::terms::Query;
 use super::{Block, MIN_TOKENS, size, spend};
-use crate::content::source::Source;
 use crate::estimate::Estimator;
+use crate::history::{self, source::Source};
 use crate::types::addition::{Addition, Piece, Purpose};
 use crate::types::plan::{Fate, Plan};
+use crate::types::position::Quote;
 use crate::types::request::Request;
 use crate::types::transcript::{Role, Transcript};
 
@@ -43,7 +44,7 @@ const SHORT_REPLY: usize = 1_800;
 /// The passages worth recalling.
 pub(crate) struct Matches {
     purpose: Purpose,
-    carrier: usize,
+    host: usize,
     passages: Vec<Passage>,
     /// The best first.
     groups: Vec<Group>,
@@ -63,10 +64,10 @@ impl Matches {
     pub(crate) fn find(request: &Request, plan: &Plan) -> Option<Self> {
         let may_have_any =
             plan.messages.dropped + plan.messages.clipped > 0 && !plan.has_nothing_to_recall;
-        let carrier =
-            question(&request.transcript).filter(|&at| may_have_any && !is_served(plan, at))?;
-        let earlier = Some(Earlier::new(request, plan, carrier)).filter(Earlier::has_news)?;
-        let mut query = Some(query(request, carrier, ends)).filter(|it| it.len() > 0)?;
+        let host = question(&request.transcript)
+            .filter(|&at| may_have_any && !is_served(request, plan, at))?;
+        let earlier = Some(Earlier::new(request, plan, host)).filter(Earlier::has_news)?;
+        let mut query = Some(query(request, host, ends)).filter(|it| it.len() > 0)?;
         let (mut passages, hits) = earlier.read(&mut query);
         let whole_weight = rank::score(&mut passages, &hits, query.len());
         let exchanges = Exchanges::of(&passages);
@@ -74,7 +75,7 @@ impl Matches {
         let best = &passages[*leads.first()?];
         let best_sent = passages
             .iter()
-            .filter(|it| it.sight != Sight::Lost)
+            .filter(|it| it.visibility != Visibility::Lost)
             .map(|it| it.score)
             .fold(0.0, f32::max);
         let mean = passages.iter().map(|it| it.score).sum::<f32>() / passages.len() as f32;
@@ -98,34 +99,36 @@ impl Matches {
             .chain(exchanges.sequel(leads[0]).map(Group::One))
             .chain(rank::best_first(&passages).into_iter().map(group))
             .collect();
-        Some(Self { purpose: Purpose::Recall, carrier, passages, groups })
+        Some(Self { purpose: Purpose::Recall, host, passages, groups })
     }
 
     /// If the user's newest message is itself clipped, what is lost of it. The passages that bear on
     /// its own question come first, and then others from all over it.
     pub(crate) fn within_newest(request: &Request, plan: &Plan) -> Option<Self> {
-        let (lead, newest) = (request.transcript.lead(), request.transcript.newest_user()?);
-        let (_, fate) = plan.fates(lead, newest..newest + 1).next()?;
-        let carrier = Some(newest - lead)
-            .filter(|&at| matches!(fate, Fate::Clipped(_)) && !is_served(plan, at))?;
-        let mut query = query(request, carrier, outer_lines);
-        let (mut passages, hits) = Earlier::within(request, carrier, fate).read(&mut query);
+        let host = request.transcript.newest_user().filter(|&at| !is_served(request, plan, at))?;
+        let fate = Some(plan.fate(request.transcript.lead(), host))
+            .filter(|it| matches!(it, Fate::Clipped(_)))?;
+        let mut query = query(request, host, outer_lines);
+        let (mut passages, hits) = Earlier::within(request, host, fate).read(&mut query);
         rank::score(&mut passages, &hits, query.len());
         // The question matches itself best.
-        passages.iter_mut().filter(|it| it.sight != Sight::Lost).for_each(|it| it.score = 0.0);
+        passages
+            .iter_mut()
+            .filter(|it| it.visibility != Visibility::Lost)
+            .for_each(|it| it.score = 0.0);
         let mut spread: Vec<usize> =
-            (0..passages.len()).filter(|&at| passages[at].sight == Sight::Lost).collect();
+            (0..passages.len()).filter(|&at| passages[at].visibility == Visibility::Lost).collect();
         spread.sort_unstable_by_key(|at| at.reverse_bits());
         let mut singles = rank::best_first(&passages);
         singles
             .retain(|&at| passages[at].score > 0.0 || passages[at.saturating_sub(1)].score > 0.0);
         let groups = singles.into_iter().chain(spread).map(Group::One).collect();
-        Some(Self { purpose: Purpose::Middle, carrier, passages, groups })
+        Some(Self { purpose: Purpose::Middle, host, passages, groups })
     }
 
     /// The best of them in their original order, in so many tokens at most.
     pub(crate) fn take(&self, estimator: &Estimator, tokens: f64) -> Option<Arc<Addition>> {
-        let block = Block { estimator, purpose: self.purpose, carrier: self.carrier, tokens };
+        let block = Block { estimator, purpose: self.purpose, host: self.host, tokens };
         (tokens >= MIN_TOKENS).then(|| block.fill(|bytes| self.choose(estimator.request, bytes)))?
     }
 
@@ -150,21 +153,21 @@ impl Matches {
             }
         }
         chosen.sort_unstable();
-        let runs = chosen.chunk_by(|a, b| (a.item, a.text, a.end) == (b.item, b.text, b.start));
+        let runs = chosen
+            .chunk_by(|a, b| Quote { start: a.quote.end, end: b.quote.end, ..a.quote } == b.quote);
         let quote = |run: &[Piece]| {
-            let (source, range) = (
-                Source::of(request, &run[0])?,
-                run[0].start as usize..run[run.len() - 1].end as usize,
-            );
-            Some(source.part(range, source.whole(), run[0].style)).filter(|it| it.len() > 0)
+            let (first, last) = (run[0].quote, run[run.len() - 1].quote);
+            let source = Source::of(request, &first)?;
+            Some(source.part(first.range().start..last.range().end, source.whole()))
+                .filter(|it| it.len() > 0)
         };
         let mut pieces: Vec<Piece> = runs.filter_map(quote).collect();
         // Messages that are left out are a gap too, or the last that is quoted would seem the last word.
+        let index = |piece: &Piece| request.transcript.index(piece.quote.item);
         for at in 0..pieces.len() {
-            let next = pieces
-                .get(at + 1)
-                .map_or((self.carrier as u32, false), |it| (it.item, it.gaps.before));
-            pieces[at].gaps.after |= next.0 > pieces[at].item + 1 && !next.1;
+            let next =
+                pieces.get(at + 1).map_or((self.host, false), |it| (index(it), it.gaps.before));
+            pieces[at].gaps.after |= next.0 > index(&pieces[at]) + 1 && !next.1;
         }
         pieces
     }
@@ -172,30 +175,26 @@ impl Matches {
 
 /// Whether any question could recall something under a new plan.
 pub(crate) fn is_possible(request: &Request, plan: &Plan) -> bool {
-    Earlier::new(request, plan, request.transcript.len() - request.transcript.lead()).has_news()
+    Earlier::new(request, plan, request.transcript.len()).has_news()
 }
 
-fn is_served(plan: &Plan, carrier: usize) -> bool {
-    plan.recalls().any(|recall| recall.carrier as usize == carrier)
+fn is_served(request: &Request, plan: &Plan, host: usize) -> bool {
+    plan.recalls().any(|recall| request.transcript.index(recall.host) == host)
 }
 
-/// The position in the history of the user's message that the request ends with.
+/// The index of the user's message that the request ends with.
 fn question(transcript: &Transcript) -> Option<usize> {
     let last =
         (transcript.lead()..transcript.len()).rfind(|&at| transcript[at].role != Role::System)?;
     let item = &transcript[last];
-    (item.role == Role::User && transcript.prose_of(item).next().is_some())
-        .then(|| last - transcript.lead())
+    (item.role == Role::User && transcript.prose_of(item).next().is_some()).then_some(last)
 }
 
 /// `asking` picks the parts of a text that the question may be in.
-fn query<'a>(
-    request: &'a Request,
-    position: usize,
-    asking: fn(Source<'a>) -> Vec<&'a [u8]>,
-) -> Query {
-    let typed: Vec<Source> = Source::typed(request, position).collect();
-    Query::new(typed.into_iter().rev().take(MAX_QUESTION_TEXTS).flat_map(asking))
+fn query<'a>(request: &'a Request, index: usize, asking: fn(Source<'a>) -> Vec<&'a [u8]>) -> Query {
+    let typed =
+        history::facts(request, index).typed.iter().filter_map(|it| Source::of(request, it));
+    Query::new(typed.rev().take(MAX_QUESTION_TEXTS).flat_map(asking))
 }
 
 fn ends(source: Source<'_>) -> Vec<&[u8]> {

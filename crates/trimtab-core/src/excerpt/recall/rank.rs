@@ -23,7 +23,7 @@ pub(super) struct Passage {
     /// How much a match in it counts.
     pub(super) prior: f32,
     pub(super) is_users: bool,
-    pub(super) sight: Sight,
+    pub(super) visibility: Visibility,
     pub(super) words: u32,
     /// A bit for each of the question's terms that it has.
     pub(super) terms: u64,
@@ -34,7 +34,7 @@ pub(super) struct Passage {
 
 /// Whether the model sees a passage without a recall.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Sight {
+pub(super) enum Visibility {
     Sent,
     /// It is cut, but notes or an earlier recall have it.
     Quoted,
@@ -76,7 +76,8 @@ pub(super) fn score(passages: &mut [Passage], hits: &[Hit], terms: usize) -> f32
 /// The indexes of those that are lost. An answer often stands beside the words that match, so a passage gains
 /// from its neighbours. `passages` has the newest message first.
 pub(super) fn best_first(passages: &[Passage]) -> Vec<usize> {
-    let messages: Vec<_> = passages.chunk_by(|a, b| a.piece.item == b.piece.item).collect();
+    let messages: Vec<_> =
+        passages.chunk_by(|a, b| a.piece.quote.item == b.piece.quote.item).collect();
     let bests: Vec<f32> =
         messages.iter().map(|it| it.iter().map(|it| it.score).fold(0.0, f32::max)).collect();
     let (mut scored, mut first) = (Vec::new(), 0);
@@ -84,7 +85,9 @@ pub(super) fn best_first(passages: &[Passage]) -> Vec<usize> {
         let best = |by| bests.get(number.wrapping_add_signed(by)).copied().unwrap_or(0.0);
         let around = EARLIER * best(1) + LATER * best(-1) + BEYOND * (best(2) + best(-2));
         let shared = OWN * best(0) + around / (message.len() as f32).sqrt();
-        for (at, passage) in message.iter().enumerate().filter(|(_, it)| it.sight == Sight::Lost) {
+        for (at, passage) in
+            message.iter().enumerate().filter(|(_, it)| it.visibility == Visibility::Lost)
+        {
             let beside = |by| message.get(at.wrapping_add_signed(by)).map_or(0.0, |it| it.score);
             scored.push((passage.score + BESIDE * (beside(-1) + beside(1)) + shared, first + at));
         }

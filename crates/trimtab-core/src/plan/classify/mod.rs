@@ -5,19 +5,21 @@ mod tools;
 
 use foldhash::HashSet;
 
-use super::entry::{Entry, Position, Priority};
+use super::entry::{Entry, Priority, Standing};
+use crate::history::{self, source::Source};
+use crate::types::facts::Facts;
 use crate::types::plan::{Fate, Plan};
 use crate::types::policy::Policy;
 use crate::types::request::Request;
 use crate::types::transcript::{Item, Landmark, Nature, Role, Transcript};
 
-/// Finds the positions that a rule is about, the most important first.
+/// Finds the indexes of the items that a rule is about, the most important first.
 type Rule = fn(&History) -> Vec<usize>;
 
 /// Each rule with the priority that it gives, and the share of the room that it may claim. What a
 /// rule finds beyond its share is ordinary history, so that no kind of item can starve the rest.
 /// An item that several rules claim has the highest of their priorities.
-const RULES: [(Rule, Priority, f64); 11] = [
+const RULES: [(Rule, Priority, f64); 12] = [
     (needed_now, Priority::Needed, f64::INFINITY),
     (brief_instructions, Priority::Needed, f64::INFINITY),
     (instructions, Priority::InForce, f64::INFINITY),
@@ -26,6 +28,7 @@ const RULES: [(Rule, Priority, f64); 11] = [
     (cited_sources, Priority::InForce, f64::INFINITY),
     (task::statement, Priority::Task, f64::INFINITY),
     (task::follow_ups, Priority::Task, f64::INFINITY),
+    (tools::running_jobs, Priority::InForce, 0.1),
     (tools::decisions, Priority::Decision, 0.35),
     (task::opening, Priority::Opening, f64::INFINITY),
     (unknown, Priority::Unknown, 0.5),
@@ -41,7 +44,7 @@ const SOURCES: f64 = 0.6;
 /// A marker in place of a result of fewer tokens would save next to nothing.
 const MIN_CLEARED: f64 = 40.0;
 
-/// All that the rules see. Positions count from the start of the history.
+/// All that the rules see.
 pub(super) struct History<'a> {
     request: &'a Request,
     policy: &'a Policy,
@@ -51,7 +54,7 @@ pub(super) struct History<'a> {
     price: &'a dyn Fn(usize, Fate) -> f64,
     room: f64,
     strips_reasoning: bool,
-    /// The first position that the model sees.
+    /// The first item that the model sees.
     first_shown: usize,
     /// The user's own messages, oldest first.
     typed: Vec<task::Typed>,
@@ -66,9 +69,8 @@ impl<'a> History<'a> {
         room: f64,
         strips_reasoning: bool,
     ) -> Self {
-        let (transcript, lead) = (&request.transcript, request.transcript.lead());
-        let fates = plan.fates(lead, lead..transcript.len()).map(|(_, fate)| fate).collect();
-        let first_shown = transcript.first_shown() - lead;
+        let (fates, first_shown) =
+            (plan.all_fates(&request.transcript), request.transcript.first_shown());
         let mut history = Self {
             request,
             policy,
@@ -85,7 +87,7 @@ impl<'a> History<'a> {
 
     pub(super) fn entries(&self) -> Vec<Entry> {
         let mut entries: Vec<Entry> = (0..self.len()).map(|at| self.entry(at)).collect();
-        self.typed.iter().for_each(|typed| entries[typed.at].position.opens_turn = true);
+        self.typed.iter().for_each(|typed| entries[typed.at].standing.opens_turn = true);
         for (rule, priority, share) in RULES {
             let (mut left, mut paid) = (share * self.room, HashSet::default());
             for at in rule(self) {
@@ -103,6 +105,11 @@ impl<'a> History<'a> {
         entries
     }
 
+    /// The index of the message that states the current task.
+    pub(super) fn task(&self) -> usize {
+        task::current(self).first().map_or(0, |it| it.at)
+    }
+
     /// Whether these entries have dropped an instruction that the last plan kept.
     pub(super) fn loses_instruction(&self, entries: &[Entry]) -> bool {
         let is_lost =
@@ -111,21 +118,18 @@ impl<'a> History<'a> {
     }
 
     fn entry(&self, at: usize) -> Entry {
-        let (item, lead, fate) = (self.item(at), self.transcript().lead(), self.fates[at]);
+        let (item, fate) = (self.item(at), self.fates[at]);
         let cost = (self.price)(at, fate);
         let has_text = !item.value.is_empty() || self.transcript().prose_of(item).next().is_some();
         Entry {
             role: item.role,
-            position: Position {
+            standing: Standing {
                 opens_turn: false,
                 shares_message: at > 0 && self.item(at - 1).message == item.message,
-                is_before_reply: item.is_before_reply,
+                is_before_reply: item.is_before_reply && at >= self.transcript().lead(),
             },
-            step: item.step as usize - lead,
-            call: self
-                .transcript()
-                .call_of(item)
-                .and_then(|call| (call.item as usize).checked_sub(lead)),
+            step: item.step as usize,
+            call: self.transcript().call_of(item).map(|call| call.item as usize),
             priority: Priority::History,
             may_clear: item.role == Role::Tool
                 && has_text
@@ -138,7 +142,7 @@ impl<'a> History<'a> {
 
     /// A result cannot stay without its call, so that counts too.
     fn cost_of_keeping(&self, at: usize) -> f64 {
-        let step = self.item(at).step as usize - self.transcript().lead();
+        let step = self.item(at).step as usize;
         let others = (step..at).filter(|&it| self.item(it).role != Role::Tool);
         others.chain([at]).map(|it| self.whole_cost(it)).sum()
     }
@@ -156,7 +160,7 @@ impl<'a> History<'a> {
     }
 
     fn item(&self, at: usize) -> &'a Item {
-        &self.transcript()[self.transcript().lead() + at]
+        &self.transcript()[at]
     }
 
     /// Of the items that the model sees.
@@ -164,24 +168,22 @@ impl<'a> History<'a> {
         (self.first_shown..self.len()).rev().map(|at| (at, self.item(at)))
     }
 
+    fn facts(&self, at: usize) -> &'a Facts {
+        history::facts(self.request, at)
+    }
+
     /// An item's texts that may be edited, as they stand inside their JSON strings.
     fn texts(&self, at: usize) -> impl Iterator<Item = &'a [u8]> {
-        let request = self.request;
-        request
-            .transcript
-            .prose_of(self.item(at))
-            .map(|text| &request.body[request.span(&text.place)])
+        Source::prose(self.request, at).map(|it| it.bytes)
     }
 }
 
-/// The final step, results that the model has not read, and the newest user message. What a summary
-/// hides costs nothing, and so stays too.
+/// The final step, results that the model has not read, and the newest user message. The system prompt
+/// and what a summary hides cost the history nothing, and so stay too.
 fn needed_now(history: &History) -> Vec<usize> {
-    let (transcript, lead) = (history.transcript(), history.transcript().lead());
-    let ending = transcript.ending().max(lead)..transcript.len();
-    ending
+    let transcript = history.transcript();
+    (transcript.ending()..transcript.len())
         .chain(transcript.newest_user())
-        .map(|index| index - lead)
         .chain(0..history.first_shown)
         .collect()
 }
@@ -212,12 +214,12 @@ fn brief_instructions(history: &History) -> Vec<usize> {
     instructions(history).into_iter().take_while(is_brief).collect()
 }
 
-/// Without the system messages that have lapsed, or that a later one repeats word for word, as reminders do.
+/// Without the system messages that have lapsed, or that a later one repeats, as reminders do.
 fn distinct_instructions(history: &History) -> Vec<usize> {
     let (transcript, mut said) = (history.transcript(), HashSet::default());
     let is_instruction = |&(at, item): &(usize, &Item)| match (item.nature, item.role) {
         (Nature::Setting, _) => true,
-        (_, Role::System) if transcript.has_lapsed(transcript.lead() + at) => false,
+        (_, Role::System) if transcript.has_lapsed(at) => false,
         (Nature::Plain, Role::System) => said.insert(Vec::from_iter(history.texts(at))),
         _ => false,
     };
@@ -239,24 +241,21 @@ fn first_thought(history: &History) -> Vec<usize> {
     let transcript = history.transcript();
     let is_needed = history.request.needs_first_thought && !history.strips_reasoning;
     let first = is_needed.then(|| transcript.first_reply_of_turn()).flatten();
-    Vec::from_iter(
-        first.filter(|&index| transcript[index].is_signed).map(|index| index - transcript.lead()),
-    )
+    Vec::from_iter(first.filter(|&index| transcript[index].is_signed))
 }
 
 /// Citations count sources from the first, so a reply that is still sent needs all before it.
 fn cited_sources(history: &History) -> Vec<usize> {
     let transcript = history.transcript();
-    let position =
-        |landmark: &Landmark| transcript.item_at(landmark).checked_sub(transcript.lead());
+    let index = |landmark: &Landmark| transcript.item_at(landmark);
     let is_citing = |landmark: &Landmark| {
         matches!(landmark, Landmark::Citations(_))
-            && position(landmark).is_some_and(|at| history.fates[at] != Fate::Dropped)
+            && history.fates[index(landmark)] != Fate::Dropped
     };
     let before =
         &transcript.landmarks()[..transcript.landmarks().iter().rposition(is_citing).unwrap_or(0)];
     let sources: Vec<usize> =
-        before.iter().filter(|it| matches!(it, Landmark::Source(_))).filter_map(position).collect();
+        before.iter().filter(|it| matches!(it, Landmark::Source(_))).map(index).collect();
     // It is all or none, because once one is gone the citations after it are taken out.
     let cost: f64 = sources.iter().map(|&at| history.whole_cost(at)).sum();
     if cost <= SOURCES * history.room { sources } else { Vec::new() }

@@ -3,8 +3,7 @@
 use std::ops::Range;
 
 use super::{History, tools};
-use crate::content::markup;
-use crate::content::source::Source;
+use crate::types::facts::Speaker;
 use crate::types::transcript::Role;
 
 /// A typed message of fewer bytes leans on what came before it, as "Do B." and "go on" do.
@@ -36,7 +35,7 @@ const MAX_ACKNOWLEDGED: usize = 4;
 /// A message that holds the user's own words, and the turn that it opens.
 pub(super) struct Typed {
     pub(super) at: usize,
-    /// Of the user's own words, in bytes.
+    /// Of the user's own prose, in bytes. What they pasted states no task.
     size: usize,
     /// It can stand by itself as a task.
     is_substantial: bool,
@@ -49,14 +48,16 @@ pub(super) struct Typed {
 pub(super) fn typed(history: &History) -> Vec<Typed> {
     let (mut all, mut end) = (Vec::new(), history.len());
     for (at, _) in history.newest_first().filter(|(_, item)| item.role == Role::User) {
-        let (own, markup) = history
-            .texts(at)
-            .map(markup::split)
-            .fold((0, 0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
-        let is_result = Source::is_result(history.request, at);
-        if (own > 0 || markup == 0) && !is_result && !tools::is_skill_text(history, at) {
+        let facts = history.facts(at);
+        if facts.speaker == Speaker::User && !tools::is_skill_text(history, at) {
             let rest = at + 1..std::mem::replace(&mut end, at);
-            all.push(Typed { at, size: own, is_substantial: false, has_markup: markup > 0, rest });
+            all.push(Typed {
+                at,
+                size: facts.prose,
+                is_substantial: false,
+                has_markup: facts.has_markup,
+                rest,
+            });
         }
     }
     all.reverse();
@@ -76,6 +77,14 @@ impl Typed {
         self.rest.clone().any(|at| history.item(at).role == role)
     }
 
+    /// Whether the model called a tool for it.
+    fn is_work(&self, history: &History) -> bool {
+        let is_result = |at: usize| {
+            history.item(at).role == Role::User && history.facts(at).speaker == Speaker::Tool
+        };
+        self.has(history, Role::Tool) || self.rest.clone().any(is_result)
+    }
+
     /// Whether it only hands over material, as a message with files does in aider.
     fn is_material(&self, history: &History) -> bool {
         let reply = || self.rest.clone().map(|at| history.whole_cost(at)).sum::<f64>();
@@ -87,11 +96,11 @@ impl Typed {
 
 /// The typed messages from the newest substantial one on, or all if none is substantial. Only
 /// the latest, if the conversation has moved on from that one.
-fn current<'a>(history: &'a History) -> &'a [Typed] {
+pub(super) fn current<'a>(history: &'a History) -> &'a [Typed] {
     let all = &history.typed;
     let current = &all[all.iter().rposition(|it| it.is_substantial).unwrap_or(0)..];
     let follow_ups = current.get(1..).unwrap_or_default();
-    let is_work = current.iter().any(|it| it.has(history, Role::Tool));
+    let is_work = current.iter().any(|it| it.is_work(history));
     let beyond_nudges = follow_ups.iter().filter(|it| it.size > NUDGE).count();
     let kept = match is_work {
         true if beyond_nudges > MAX_WORK_FOLLOW_UPS => LATEST_WORK,
@@ -145,10 +154,10 @@ pub(super) fn opening(history: &History) -> Vec<usize> {
     let cost = |typed: &Typed| history.whole_cost(typed.at);
     let is_greeted = matches!(start, [first, second, ..] if cost(first) < ACKNOWLEDGEMENT.min(cost(second) / GREETING));
     // For an agent, the first task is the first message that leads to a call.
-    let worked_on = start.iter().position(|it| it.has(history, Role::Tool));
+    let worked_on = start.iter().position(|it| it.is_work(history));
     let (own, later) = typed.split_at(start.len().min(1 + worked_on.unwrap_or(is_greeted.into())));
     let is_finished = |it: &Typed| {
-        !it.has_markup && it.has(history, Role::Tool) && later.iter().any(|it| it.is_substantial)
+        !it.has_markup && it.is_work(history) && later.iter().any(|it| it.is_substantial)
     };
     let mut material: Vec<&Typed> =
         later.iter().filter(|it| it.is_material(history)).take(MAX_ACKNOWLEDGED + 1).collect();

@@ -1,88 +1,104 @@
-//! Finds the results that a tool could not give again: what the user decided, skills, and the plan.
+//! Finds the results that a tool could not give again: what the user decided, skills, the plan, and running jobs.
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
 use super::History;
-use crate::content::source::Source;
-use crate::content::{markup, outcome};
-use crate::types::transcript::Role;
+use crate::types::facts::{Action, Kind, Outcome, Speaker};
+use crate::types::transcript::{Call, Role};
 
-#[derive(Clone, Copy, PartialEq)]
-enum Purpose {
-    /// It asks the user something.
-    Question,
-    /// It loads instructions.
-    Skill,
-    /// It holds the agent's todo list or plan, so only its newest call counts.
-    Plan,
-}
-
-/// Agents name their tools in many ways, so a tool is known by a word in its name: `AskUserQuestion`,
-/// `ask_followup_question` and `request_user_input` are all questions. The first row that fits counts.
-const TOOLS: [(&str, Option<Purpose>); 4] = [
-    ("list search create manage", None),
-    (
-        "ask question questions clarify input confirm approval human elicit respond",
-        Some(Purpose::Question),
-    ),
-    ("skill skills", Some(Purpose::Skill)),
-    ("todo todos todowrite plan", Some(Purpose::Plan)),
-];
+/// A larger result than this share of the room does not stay just for words of the user's in it, since
+/// the notes quote those.
+const MAX_BESIDE_WORDS: f64 = 0.03;
 
 /// Newest first.
 pub(super) fn decisions(history: &History) -> Vec<usize> {
     let mut planners = HashSet::default();
-    let is_decision = |&at: &usize| match tool_name(history, at) {
-        _ if relays_user(history, at) => true,
-        None => is_skill_text(history, at),
-        Some(_) if is_refusal(history, at) => true,
-        Some(name) if is_kept_tool(history, name) || purpose(name) == Some(Purpose::Plan) => {
-            planners.insert(name)
+    let is_decision = |&at: &usize| match history.item(at).role {
+        Role::User => relays_user(history, at) || is_skill_text(history, at),
+        Role::Tool
+            if is_kept_tool(history, at)
+                || any_action(history, at, |it| it.kind == Kind::Plans) =>
+        {
+            planners.insert(tool(history, at)) || is_users_answer(history, at)
         }
-        Some(name) => purpose(name).is_some(),
+        Role::Tool => {
+            is_users_answer(history, at)
+                || any_action(history, at, |it| it.kind == Kind::LoadsSkill)
+        }
+        _ => false,
     };
     history.newest_first().map(|(at, _)| at).filter(is_decision).collect()
 }
 
-/// Without its result, such a call would look as if it had simply been carried out.
-pub(super) fn is_never_cleared(history: &History, at: usize) -> bool {
-    let is_kept = |name| is_kept_tool(history, name) || purpose(name) == Some(Purpose::Question);
-    tool_name(history, at).is_some_and(is_kept)
-        || is_refusal(history, at)
-        || relays_user(history, at)
+/// The results that started jobs which have not been seen to end, newest first.
+pub(super) fn running_jobs(history: &History) -> Vec<usize> {
+    let mut started = HashMap::default();
+    for at in (history.first_shown..history.len())
+        .filter(|&at| matches!(history.item(at).role, Role::Tool | Role::User))
+    {
+        let facts = history.facts(at);
+        let running = || {
+            facts.actions.iter().filter_map(|it| {
+                if let Outcome::Running(job) = it.outcome { Some(job) } else { None }
+            })
+        };
+        let ended =
+            facts.jobs.iter().filter(|job| facts.ends_jobs && running().all(|it| it != **job));
+        // A job that another has handed on to was started by that one's call.
+        let starter = ended.filter_map(|job| started.remove(job)).min().unwrap_or(at);
+        running().for_each(|job| _ = started.entry(job).or_insert(starter));
+    }
+    let mut starters = Vec::from_iter(started.into_values());
+    starters.sort_unstable_by(|a, b| b.cmp(a));
+    starters
 }
 
-fn relays_user(history: &History, at: usize) -> bool {
-    Source::is_result(history.request, at) && history.texts(at).take(2).any(markup::relays_user)
+/// Without its result, such a call would look as if it had simply been carried out.
+pub(super) fn is_never_cleared(history: &History, at: usize) -> bool {
+    is_kept_tool(history, at) || is_users_answer(history, at)
 }
 
 /// Claude Code puts a skill's instructions in the user's role, right after the result of loading it.
 pub(super) fn is_skill_text(history: &History, at: usize) -> bool {
-    let follows_skill = || tool_name(history, at.checked_sub(1)?).and_then(purpose);
-    let is_longer = || history.whole_cost(at) > 4.0 * history.whole_cost(at - 1);
-    history.item(at).role == Role::User && follows_skill() == Some(Purpose::Skill) && is_longer()
+    let follows_skill = || {
+        at > 0
+            && history.item(at - 1).role == Role::Tool
+            && any_action(history, at - 1, |it| it.kind == Kind::LoadsSkill)
+    };
+    history.item(at).role == Role::User
+        && follows_skill()
+        && history.whole_cost(at) > 4.0 * history.whole_cost(at - 1)
 }
 
-/// The name of the tool that a result is from.
-fn tool_name<'a>(history: &History<'a>, at: usize) -> Option<&'a [u8]> {
-    let (request, transcript) = (history.request, history.transcript());
-    let call = transcript.call_of(history.item(at))?;
-    let name = transcript.texts_of(&transcript[call.item as usize]).get(usize::from(call.name?))?;
-    Some(&request.body[request.span(&name.place)])
+fn is_users_answer(history: &History, at: usize) -> bool {
+    any_action(history, at, |it| it.kind == Kind::Asks || it.outcome == Outcome::Refused)
+        || relays_user(history, at)
 }
 
-fn is_kept_tool(history: &History, name: &[u8]) -> bool {
-    history.policy.keep_tools.iter().any(|kept| kept.as_bytes() == name)
+fn relays_user(history: &History, at: usize) -> bool {
+    let facts = history.facts(at);
+    let is_quoted = history.policy.notes > 0.0 && history.item(at).role == Role::Tool;
+    let is_mostly_output = || {
+        let words: usize = facts.typed.iter().map(|it| it.len()).sum();
+        history.whole_cost(at) > MAX_BESIDE_WORDS * history.room
+            && 2 * words < history.texts(at).map(<[u8]>::len).sum()
+    };
+    facts.speaker == Speaker::Tool && !facts.typed.is_empty() && !(is_quoted && is_mostly_output())
 }
 
-fn purpose(name: &[u8]) -> Option<Purpose> {
-    let words = name.chunk_by(|last, next| last.is_ascii_alphabetic() && next.is_ascii_lowercase());
-    let has = |known: &str| words.clone().any(|word| word.eq_ignore_ascii_case(known.as_bytes()));
-    let fits = |(known, _): &&(&str, _)| known.split(' ').any(has);
-    // `update_todo_list` writes the list, and lists nothing.
-    TOOLS.iter().skip(usize::from(has("todo"))).find(fits)?.1
+fn any_action(history: &History, at: usize, holds: fn(&Action) -> bool) -> bool {
+    history.facts(at).actions.iter().any(holds)
 }
 
-fn is_refusal(history: &History, at: usize) -> bool {
-    history.texts(at).next().is_some_and(outcome::is_refusal)
+/// The tool that a result is from, by the hash of its name.
+fn tool(history: &History, at: usize) -> Option<u32> {
+    history.transcript().call_of(history.item(at)).map(|call| call.tool)
+}
+
+fn is_kept_tool(history: &History, at: usize) -> bool {
+    history
+        .policy
+        .keep_tools
+        .iter()
+        .any(|kept| tool(history, at) == Some(Call::short_hash(kept.as_bytes())))
 }

@@ -42,7 +42,7 @@ impl Steps {
         }
         all.reverse();
 
-        let opens_turn = |&at: &usize| entries[all[at].entries.start].position.opens_turn;
+        let opens_turn = |&at: &usize| entries[all[at].entries.start].standing.opens_turn;
         let starts: Vec<usize> = (0..all.len()).filter(opens_turn).chain([all.len()]).collect();
         for turn in starts.windows(2).map(|pair| pair[0]..pair[1]) {
             all[turn.clone()].iter_mut().for_each(|step| step.turn = Some(turn.clone()));
@@ -192,8 +192,8 @@ impl Step {
             entries: range,
             priority: own.iter().map(|entry| entry.priority).max().unwrap_or_default(),
             speakers: roles.clone().next().zip(roles.next_back()),
-            shares_message: own[0].position.shares_message,
-            is_before_reply: own[0].position.is_before_reply,
+            shares_message: own[0].standing.shares_message,
+            is_before_reply: own[0].standing.is_before_reply,
             turn: None,
             linked: Vec::new(),
         }

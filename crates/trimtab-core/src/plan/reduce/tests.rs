@@ -1,5 +1,5 @@
 use super::*;
-use crate::plan::entry::Position;
+use crate::plan::entry::Standing;
 use crate::types::transcript::Role;
 
 const CLEARED: f64 = 10.0;
@@ -18,9 +18,9 @@ fn history(messages: impl IntoIterator<Item = (char, u32)>) -> Vec<Entry> {
             _ => (Role::Tool, Priority::History),
         };
         step = if role == Role::Tool { step } else { index };
-        let position = Position { opens_turn: "uo".contains(initial), ..Position::default() };
+        let standing = Standing { opens_turn: "uo".contains(initial), ..Standing::default() };
         let (may_clear, cost) = (initial == 't', cost.into());
-        Entry { role, position, step, call: None, priority, may_clear, fate: Fate::Kept, cost }
+        Entry { role, standing, step, call: None, priority, may_clear, fate: Fate::Kept, cost }
     };
     let mut entries: Vec<Entry> = messages.into_iter().enumerate().map(entry).collect();
     let newest_user = entries.iter().rposition(|entry| entry.role == Role::User);

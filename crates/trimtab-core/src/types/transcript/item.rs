@@ -1,11 +1,13 @@
 //! The blocks that a transcript is made of.
 
 use std::ops::Range;
+use std::sync::{Arc, OnceLock};
 
 use serde::Serialize;
 
 use crate::base::hash;
 use crate::base::text::{Counts, Packed};
+use crate::types::facts::Facts;
 
 /// Bytes of a body, counted from the start of its list of messages.
 pub(crate) type Place = Range<u32>;
@@ -80,6 +82,8 @@ pub(crate) struct Item {
     pub(super) calls: Range<u32>,
     pub(super) texts: Range<u32>,
     pub(crate) counts: Packed,
+    /// What it means. `history/` fills this in when it is first needed.
+    pub(crate) facts: OnceLock<Arc<Facts>>,
 }
 
 impl Item {

@@ -12,6 +12,7 @@ pub(crate) use item::{
 
 use crate::base::hash::join;
 use crate::base::text::Packed;
+use crate::types::position::Position;
 
 /// Longer conversations are left unread.
 pub(crate) const MAX_ITEMS: usize = 100_000;
@@ -23,6 +24,9 @@ const MAX_STEP: usize = 256;
 
 /// How far back the previous request of a conversation is looked for.
 const MAX_EARLIER_ENDS: usize = 48;
+
+/// About what the facts of a call take, once they have been read.
+const FACTS_BYTES: usize = 512;
 
 /// The fewest items that a full transcript grows by.
 const MIN_GROWTH: usize = 8;
@@ -47,6 +51,14 @@ impl Transcript {
     /// The number of system messages at the start. The *history* is all that follows them.
     pub(crate) fn lead(&self) -> usize {
         self.lead
+    }
+
+    pub(crate) fn position(&self, index: usize) -> Position {
+        Position::of(index, self.lead)
+    }
+
+    pub(crate) fn index(&self, position: Position) -> usize {
+        position.index(self.lead)
     }
 
     pub(crate) fn last(&self) -> Option<&Item> {
@@ -140,6 +152,7 @@ impl Transcript {
             + of(&self.calls)
             + of(&self.texts)
             + of(&self.landmarks)
+            + self.calls.len() * FACTS_BYTES
     }
 
     pub(crate) fn newest_user(&self) -> Option<usize> {
@@ -255,6 +268,7 @@ impl Transcript {
             calls: self.last().map_or(0, |last| last.calls.end)..(calls + draft.ends.0) as u32,
             texts: self.last().map_or(0, |last| last.texts.end)..(texts + draft.ends.1) as u32,
             counts: Packed::from(&draft.counts),
+            facts: Default::default(),
         };
         let calls = item.calls.start as usize..item.calls.end as usize;
         self.calls[calls].iter_mut().for_each(|call| call.item = index as u32);
