@@ -132,7 +132,7 @@ async fn run_stops_where_a_credential_is_missing_or_the_destination_is_unclear()
         (hosted(), "claude", login, "--forward-login"),
         (hosted(), "codex", (".codex/config.toml", provider), "--api-key-env"),
         (following(), "codex", (".codex/config.toml", "model_provider = 'x'"), "--upstream"),
-        (elsewhere, "claude", (".claude/settings.json", gateway), "does not trust this folder"),
+        (elsewhere, "claude", (".claude/settings.json", gateway), "does not trust yet"),
         (following(), "qwen", (".qwen/settings.json", oauth), "--upstream"),
         (
             following(),

@@ -194,6 +194,14 @@ fn an_edit_shows_the_new_text_or_nothing() {
 }
 
 #[test]
+fn a_relative_path_starts_from_the_folder_that_the_system_prompt_names() {
+    let opening = [message("system", "Working directory: /p\n"), message("user", "Mend it.")];
+    let steps = messages(&[read("/p/cfg.py"), edit("cfg.py", "TIMEOUT = 5", "TIMEOUT = 30")]);
+    let all = grow(&Bench::new(8_192), &[], &[&opening[..], &steps, &thoughts(10..16)].concat());
+    assert!(all.last().unwrap().1.says("import os\nTIMEOUT = 30\nNAME"));
+}
+
+#[test]
 fn a_write_counts_only_if_it_is_known_to_have_succeeded() {
     let write = |result: &str| {
         ("Write", json!({"file_path": "/p/cfg.py", "content": "FRESH = 1\n"}), result.to_owned())

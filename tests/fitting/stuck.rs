@@ -138,7 +138,7 @@ fn a_history_that_is_sent_as_one_message_for_a_summary_gets_all_that_fits() {
                 Err(format!("prompt is too long: {tokens} tokens > 32768 maximum"))
             }
         });
-        assert!(sent.sample.is_some() && tries.get() == 1);
+        assert!(sent.sample.is_some() && tries.get() == 1, "{system}: {:?}", sent.events);
         assert!(
             sent.prompt.tokens() > sent.budget.effective_budget * 8 / 10,
             "{}",

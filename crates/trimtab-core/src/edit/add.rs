@@ -137,7 +137,8 @@ fn without_forgeries(text: &str, is_lines: bool) -> String {
             end = text[end..].find('\n').map_or(text.len(), |at| end + at);
         }
         clean.extend([&text[done..start], if start < end { GAP } else { "" }]);
-        done = end;
+        done = if is_lines { end } else { text.len() - text[end..].trim_start().len() };
+        clean.extend((done > end).then_some(' '));
     }
     clean + &text[done..]
 }

@@ -66,7 +66,7 @@ fn call_of(request: &Request, result: &Item) -> Option<(Text, Option<Text>)> {
             &transcript.texts_of(&transcript[call.item as usize]).get(usize::from(ordinal?))?.place;
         let source = Source::all(request, call.item as usize)
             .find(|it| it.offset == request.span(place).start)?;
-        Text::of(request, &source.quote(source.whole()))
+        Text::within(&source, source.whole())
     };
     Some((text(call.name)?, text(call.arguments)))
 }

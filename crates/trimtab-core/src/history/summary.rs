@@ -17,16 +17,16 @@ pub(crate) fn is_asked_for(request: &Request) -> bool {
     if request.offers_tools() {
         let last_typed = || Source::of(request, super::facts(request, newest).typed.last()?);
         let is_new = transcript.has_calls() && newest >= transcript.settled();
-        return is_new && last_typed().is_some_and(|it| orders_summary(request, it));
+        return is_new && last_typed().is_some_and(|it| orders_summary(it));
     }
     // A shorter request fits any window, so it is not worth reading.
     let items = 0..transcript.len();
     request.body.len() > ORDER_WITHIN
         && items.clone().all(|at| matches!(transcript[at].role, Role::System | Role::User))
-        && items.flat_map(|at| Source::prose(request, at)).any(|it| orders_summary(request, it))
+        && items.flat_map(|at| Source::prose(request, at)).any(|it| orders_summary(it))
 }
 
-fn orders_summary(request: &Request, source: Source) -> bool {
+fn orders_summary(source: Source) -> bool {
     let ends = [
         source.start_of(source.whole(), ORDER_WITHIN),
         source.end_of(source.whole(), ORDER_WITHIN),
@@ -34,9 +34,7 @@ fn orders_summary(request: &Request, source: Source) -> bool {
     // Nearly all texts lack the word, which is far quicker to tell.
     let likely =
         ends.into_iter().filter(|end| memchr::memmem::find(&source[end], b"ummar").is_some());
-    likely
-        .filter_map(|end| Text::of(request, &source.quote(end)))
-        .any(|it| Sign::SummaryOrder.is_in(&it))
+    likely.filter_map(|end| Text::within(&source, end)).any(|it| Sign::SummaryOrder.is_in(&it))
 }
 
 #[cfg(test)]

@@ -35,15 +35,24 @@ enum Origin {
 impl Text {
     /// `None` unless the request has such a text, and the quote splits no character or escape of it.
     pub(crate) fn of(request: &Request, quote: &Quote) -> Option<Self> {
-        let string = str::from_utf8(&Source::of(request, quote)?.bytes[quote.range()]).ok()?;
-        let raw =
-            Self::new(string.into(), Vec::new(), Origin::Body(Quote { escapes: 0, ..*quote }));
-        (0..quote.escapes.min(MAX_ESCAPES)).try_fold(raw, |text, _| text.unescaped())
+        Self::decode(&Source::of(request, quote)?, quote)
+    }
+
+    /// A stretch of a source. That may be the system prompt, which can be read but never quoted.
+    pub(super) fn within(source: &Source, range: Range<usize>) -> Option<Self> {
+        Self::decode(source, &source.quote(range))
     }
 
     /// An item's texts that are neither a call's name nor its arguments.
-    pub(crate) fn prose(request: &Request, index: usize) -> impl Iterator<Item = Self> {
-        Source::prose(request, index).filter_map(|it| Self::of(request, &it.quote(it.whole())))
+    pub(super) fn prose(request: &Request, index: usize) -> impl Iterator<Item = Self> {
+        Source::prose(request, index).filter_map(|it| Self::within(&it, it.whole()))
+    }
+
+    fn decode(source: &Source, quote: &Quote) -> Option<Self> {
+        let string = str::from_utf8(source.bytes.get(quote.range())?).ok()?;
+        let raw =
+            Self::new(string.into(), Vec::new(), Origin::Body(Quote { escapes: 0, ..*quote }));
+        (0..quote.escapes.min(MAX_ESCAPES)).try_fold(raw, |text, _| text.unescaped())
     }
 
     fn new(string: String, shifts: Vec<(u32, u32)>, origin: Origin) -> Self {

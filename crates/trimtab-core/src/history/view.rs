@@ -8,8 +8,8 @@ use crate::types::facts::{Action, File};
 
 /// Text of fewer bytes, such as a closing brace, stands in too many places to tell where an edit was.
 const TELLING: usize = 16;
-/// A longer line is data, and some tools cut it short without a word.
-const MAX_LINE: usize = 1_000;
+/// Tools that number lines cut those of this many bytes short, some without a word.
+const LONG_LINE: usize = 2_000;
 
 pub(crate) struct View<'a> {
     pub(crate) origin: Origin<'a>,
@@ -50,7 +50,7 @@ pub(super) struct Splice {
 impl Line {
     pub(super) fn new(text: Text, is_numbered: bool) -> Self {
         Self {
-            parts: Vec::from_iter(Some(text).filter(|it| it.len() <= MAX_LINE)),
+            parts: Vec::from_iter(Some(text).filter(|it| !is_numbered || it.len() < LONG_LINE)),
             is_numbered,
             used: None,
         }
@@ -127,7 +127,14 @@ impl View<'_> {
         );
         // Tools differ on whether a deleted line leaves its break behind.
         let is_deletion = *has_loose_ends && matches!(&new[..], [only] if only.is_empty());
-        let is_sure = !is_all && !is_deletion && (self.is_whole || wanted.trim().len() >= TELLING);
+        // A patch goes to the first place that matches, which may lie outside the view.
+        let mut telling = old.iter().map(|it| it.trim()).filter(|it| it.len() >= TELLING);
+        let is_unique = if *has_loose_ends {
+            wanted.trim().len() >= TELLING
+        } else {
+            telling.next().is_some_and(|first| telling.any(|it| it != first))
+        };
+        let is_sure = !is_all && !is_deletion && (self.is_whole || is_unique);
         let is_exact =
             if *has_loose_ends { found.matches(&wanted).count() == 1 } else { found == wanted };
         let Some(start) = found.find(&wanted).filter(|_| is_sure && is_exact) else { return false };
