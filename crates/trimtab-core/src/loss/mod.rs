@@ -67,7 +67,8 @@ impl<'a> History<'a> {
         used.any(|name| !sent.iter().any(|it| it.names.contains(name)))
     }
 
-    fn lacks_line(&self, sent: &[&Words], reply: &[Words]) -> bool {
+    /// Whether a reply repeats a long line that it has, and that was not `sent`.
+    pub fn lacks_line(&self, sent: &[&Words], reply: &[Words]) -> bool {
         let mut used =
             reply.iter().flat_map(|it| &it.lines).filter(|it| self.lines.contains(&***it));
         used.any(|line| {

@@ -1,6 +1,7 @@
 //! Finds the lines that an edit quotes, and the lines that a prompt shows.
 
 use std::hash::BuildHasher;
+use std::str::Chars;
 
 use foldhash::HashSet;
 use foldhash::quality::FixedState;
@@ -8,21 +9,65 @@ use serde_json::Value;
 
 /// Shorter pairs of lines, such as two closing braces, are found everywhere.
 const MIN_PAIR: usize = 24;
-const PATCH: &str = "*** Begin Patch";
+/// The line that opens a patch.
+pub const PATCH: &str = "*** Begin Patch\n";
+/// A script can print JSON that holds the text of a JSON file. Nothing is nested more deeply.
+const MAX_NESTING: usize = 3;
 
 /// The hashes of neighbouring lines that are not blank, without line numbers and indents.
 pub type Pairs = HashSet<u64>;
 
-/// Every string in a value, and in the JSON that a call's arguments are written as.
+/// Every string in a value, each followed by the texts that are [`nested`] in it.
 pub fn strings(value: &Value, found: &mut Vec<String>) {
     match value {
-        Value::String(text) => match serde_json::from_str(text) {
-            Ok(inner @ Value::Object(_)) => strings(&inner, found),
-            _ => found.push(text.clone()),
-        },
+        Value::String(text) => found.extend([text.clone()].into_iter().chain(nested(text))),
         Value::Array(values) => values.iter().for_each(|it| strings(it, found)),
         Value::Object(members) => members.values().for_each(|it| strings(it, found)),
         _ => {}
+    }
+}
+
+/// The texts of several lines that stand in a text: the string literals of JSON or of a script,
+/// and a patch that does not open it.
+pub fn nested(text: &str) -> Vec<String> {
+    let (mut found, mut level) = (Vec::new(), literals(text));
+    for _ in 0..MAX_NESTING {
+        let deeper = level.iter().flat_map(|it| literals(it)).collect();
+        found.extend(std::mem::replace(&mut level, deeper));
+    }
+    found
+}
+
+/// Lines are split at their quotes and not parsed, so that truncated JSON is read too.
+fn literals(text: &str) -> Vec<String> {
+    let patch = text.find(PATCH).filter(|&at| at > 0).map(|at| text[at..].to_owned());
+    let mut parts = Vec::from_iter(patch);
+    for line in text.lines().filter(|line| line.contains("\\n")) {
+        let quote = if line.contains("'*** Begin Patch") { '\'' } else { '"' };
+        let (mut characters, mut part) = (line.chars(), String::new());
+        while let Some(character) = characters.next() {
+            match character {
+                '\\' => part.extend(unescape(&mut characters)),
+                _ if character == quote => parts.push(std::mem::take(&mut part)),
+                _ => part.push(character),
+            }
+        }
+        parts.push(part);
+    }
+    parts.retain(|part| part.contains('\n') || part.contains("\\n"));
+    parts
+}
+
+/// Takes what follows a backslash.
+fn unescape(characters: &mut Chars) -> Option<char> {
+    match characters.next()? {
+        'n' => Some('\n'),
+        'r' => Some('\r'),
+        't' => Some('\t'),
+        'u' => {
+            char::from_u32(u32::from_str_radix(&String::from_iter(characters.take(4)), 16).ok()?)
+        }
+        other => Some(other),
     }
 }
 
@@ -39,11 +84,20 @@ pub fn shown(text: &str) -> Pairs {
 pub fn edits(reply: &Value) -> Vec<Pairs> {
     match reply {
         Value::String(text) if text.starts_with(PATCH) => hunks(text, '-'),
-        Value::Array(values) => values.iter().flat_map(edits).collect(),
-        Value::Object(members) => match members.get("old_string").and_then(Value::as_str) {
-            Some(old) => vec![pairs(old.lines())],
-            None => members.values().flat_map(edits).collect(),
+        Value::String(text) => match serde_json::from_str(text) {
+            Ok(arguments @ Value::Object(_)) => edits(&arguments),
+            _ => {
+                let patches = nested(text).into_iter().filter(|it| it.starts_with(PATCH));
+                patches.flat_map(|patch| hunks(&patch, '-')).collect()
+            }
         },
+        Value::Array(values) => values.iter().flat_map(edits).collect(),
+        Value::Object(members) => {
+            match reply["old_string"].as_str().or(reply["oldString"].as_str()) {
+                Some(old) => vec![pairs(old.lines())],
+                None => members.values().flat_map(edits).collect(),
+            }
+        }
         _ => Vec::new(),
     }
 }
@@ -62,7 +116,7 @@ fn pairs<'a>(lines: impl Iterator<Item = &'a str>) -> Pairs {
 }
 
 /// A line without its number and its indent.
-pub(super) fn bare(line: &str) -> &str {
+pub fn bare(line: &str) -> &str {
     let line = line.trim_start();
     let rest = line.trim_start_matches(|it: char| it.is_ascii_digit());
     let unnumbered = rest.strip_prefix(['→', '\t', ':', '-']).filter(|_| rest.len() < line.len());
@@ -75,15 +129,40 @@ mod tests {
 
     use super::*;
 
+    const FILE: &str = "func total(a, b int) int {\n\n\treturn a + \"b\"";
+    const CHANGE: &str =
+        "*** Begin Patch\n@@\n func total(a, b int) int {\n+\treturn b\n-\treturn a + \"b\"";
+
     #[test]
-    fn an_edit_and_a_patch_quote_what_a_numbered_listing_shows() {
-        let listing =
-            shown("    7→func total(a, b int) int {\n    8→\n    9→\treturn a + b\n   10→}");
-        let edit = json!({"input": {"old_string": "func total(a, b int) int {\n\n  return a + b"}});
-        let patch =
-            json!("*** Begin Patch\n@@\n func total(a, b int) int {\n+\treturn b\n-\treturn a + b");
-        assert_eq!(listing.len(), 1);
-        assert_eq!(edits(&edit), std::slice::from_ref(&listing));
-        assert_eq!(edits(&patch).last(), Some(&listing));
+    fn an_edit_is_found_in_each_agents_shape() {
+        for reply in [
+            json!({"input": {"old_string": FILE}}),
+            json!({"arguments": json!({"oldString": FILE}).to_string()}),
+            json!({"input": CHANGE}),
+            json!({"arguments": json!({"patchText": CHANGE}).to_string()}),
+            json!({"input": format!("const patch = {};\ntext(patch);", json!(CHANGE))}),
+            json!({"input": format!("apply('{}');", CHANGE.replace('\n', "\\n"))}),
+            json!({"input": format!("apply(`{CHANGE}\n*** End Patch`);")}),
+        ] {
+            let mut found = edits(&reply);
+            found.retain(|it| !it.is_empty());
+            assert_eq!(found, [shown(FILE)], "{reply}");
+        }
+    }
+
+    #[test]
+    fn lines_are_shown_by_a_listing_and_inside_json() {
+        let output = json!({"exit_code": 0, "output": FILE}).to_string();
+        assert_eq!(shown(FILE).len(), 1);
+        for result in [
+            "    7→func total(a, b int) int {\n    8→\n    9→\treturn a + \"b\"",
+            &output,
+            &format!("Output:\n{}", output.trim_end_matches('}')),
+            &json!([{"text": output}]).to_string(),
+        ] {
+            let mut texts = Vec::new();
+            strings(&json!(result), &mut texts);
+            assert!(texts.iter().any(|it| shown(it) == shown(FILE)), "{result}");
+        }
     }
 }

@@ -30,7 +30,8 @@ impl Words {
     pub fn of(message: &Value) -> Self {
         let mut text = String::new();
         add_text(message, &mut text);
-        let words = text
+        let readable = [text.clone(), quotes::nested(&text).join("\n")].concat();
+        let words = readable
             .split(|it: char| !it.is_ascii_alphanumeric() && !matches!(it, '_' | '.' | '/' | '-'));
         let words =
             words.map(|word| word.trim_start_matches('-').trim_end_matches(['.', '/', '-']));
@@ -48,7 +49,7 @@ impl Words {
             .map(str::to_owned)
             .collect();
         let is_long = |line: &&str| line.chars().nth(MIN_LINE - 1).is_some();
-        let lines = text.lines().map(quotes::bare).filter(is_long).map(Box::from).collect();
+        let lines = readable.lines().map(quotes::bare).filter(is_long).map(Box::from).collect();
         let mut strings = Vec::new();
         quotes::strings(message, &mut strings);
         let shown = strings.iter().flat_map(|it| quotes::shown(it)).collect();
