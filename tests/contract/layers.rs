@@ -12,7 +12,7 @@ const CORE: &str = "base::simd base::hash base::cache base::unreadable base::esc
     store report exchange::context exchange::attempt exchange::compaction exchange::receipt exchange fitter loss";
 
 const SIMULATOR: &str = "quantile api http proxy corpus upstream::tokenizer upstream::prompt upstream::counter \
-    upstream::blocks upstream demo soak priors scoreboard loss agents bench";
+    upstream::blocks upstream demo soak priors replay::tape replay::sliding replay scoreboard loss agents bench";
 
 const BINARY: &str = "text_file offload net settings upstream telemetry capture state discovery resolve app server \
     proxy::error proxy::coding proxy::named proxy::headers proxy::policy proxy::guard proxy::intake \

@@ -81,6 +81,20 @@ async fn an_agent_keeps_its_question_and_its_replies_behind_a_full_prompt() {
 
 #[tokio::test]
 #[ignore = "needs TRIMTAB_CORPUS"]
+async fn the_notes_show_no_stale_line_in_any_agents_sessions() {
+    let corpus = corpus::Options { corpus: trimtab_tests::corpus(), half: None };
+    let options = agents::Options { corpus, ..Default::default() };
+    let mut stale = Vec::new();
+    for agent in agents::Agent::ALL {
+        let score = agents::score(&options, agent, 32_768).await.unwrap();
+        assert!(score.file_lines > 0, "the notes show no file of {agent}");
+        stale.extend(score.stale);
+    }
+    assert!(stale.is_empty(), "{}", stale.join("\n"));
+}
+
+#[tokio::test]
+#[ignore = "needs TRIMTAB_CORPUS"]
 async fn a_cap_lowers_the_bill_at_either_price_of_a_write() {
     let corpus = corpus::Options { corpus: trimtab_tests::corpus(), half: Some(corpus::Half::Odd) };
     let options = agents::Options {
@@ -88,14 +102,15 @@ async fn a_cap_lowers_the_bill_at_either_price_of_a_write() {
         flags: vec!["--max-prompt-tokens=80k".into()],
         ..Default::default()
     };
-    let bills = agents::score(&options, agents::Agent::Claude, 1_000_000).await.unwrap().bills;
-    let [brief, long] = bills.simulated_hits.map(|it| it.percent());
+    let agents::Score { bills, reported_hits, .. } =
+        agents::score(&options, agents::Agent::Claude, 1_000_000).await.unwrap();
+    let [brief, long] = bills.direct_hits.map(|it| it.percent());
     assert!(
         bills.against_direct.iter().all(|it| it.percent() < 95.0),
         "{:?}",
         bills.against_direct
     );
-    assert!((brief..long).contains(&bills.reported_hits.percent()));
+    assert!((brief..long).contains(&reported_hits.percent()));
 }
 
 #[tokio::test]

@@ -9,6 +9,7 @@ pub mod http;
 pub mod loss;
 pub mod priors;
 pub mod proxy;
+pub mod replay;
 pub mod scoreboard;
 pub mod soak;
 pub mod upstream;

@@ -4,11 +4,12 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use super::Agent;
-
-const FIELDS: [&str; 5] = ["system", "instructions", "tools", "max_tokens", "max_output_tokens"];
+use super::agent::Agent;
+use super::session::Session;
+use crate::corpus::restate;
+use crate::replay::Tape;
 
 /// Each stand-in tool's name, and the sentences of its description.
 const CLAUDE_TOOLS: [(&str, usize); 16] = [
@@ -38,33 +39,65 @@ const CODEX_TOOLS: [(&str, usize); 6] = [
     ("view_image", 3),
 ];
 
+const CODE_MODE_TOOLS: [(&str, usize); 3] = [("exec", 130), ("wait", 10), ("spawn_agent", 70)];
+const OPENCODE_TOOLS: [(&str, usize); 8] = [
+    ("bash", 70),
+    ("read", 14),
+    ("edit", 18),
+    ("write", 8),
+    ("grep", 10),
+    ("glob", 8),
+    ("task", 45),
+    ("todowrite", 40),
+];
+
 pub(super) struct Preamble {
-    /// Of a body, without the braces.
-    pub(super) members: String,
-    /// The part of the system prompt that stands in the list, and its place there.
-    pub(super) message: Option<(usize, Value)>,
+    agent: Agent,
+    request: Value,
 }
 
-pub(super) fn of(agent: Agent, recorded: Option<&Path>) -> Result<Preamble> {
-    let request = match recorded {
-        Some(folder) => {
-            let path = folder.join(format!("{agent:?}.json").to_lowercase());
-            let text =
-                fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
-            serde_json::from_slice(&text).with_context(|| path.display().to_string())?
+impl Preamble {
+    pub(super) fn of(agent: Agent, recorded: Option<&Path>) -> Result<Self> {
+        let Some(folder) = recorded else { return Ok(Self { agent, request: stand_in(agent) }) };
+        let path = folder.join(format!("{agent}.json"));
+        let text = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        let request = serde_json::from_slice(&text).with_context(|| path.display().to_string())?;
+        Ok(Self { agent, request })
+    }
+
+    /// The tools and the system prompt where they stand in the list, each with its place there.
+    /// Logs have the instructions that follow them.
+    fn placed(&self) -> impl Iterator<Item = (usize, &Value)> {
+        let list =
+            || self.request[self.agent.api().list()].as_array().into_iter().flatten().enumerate();
+        let is_tools = |item: &Value| item.get("tools").is_some();
+        let is_system = |item: &Value| item["role"] == "system" || item["role"] == "developer";
+        let system = list().find(|(_, item)| is_system(item) && !is_tools(item));
+        list().find(|(_, item)| is_tools(item)).into_iter().chain(system)
+    }
+
+    pub(super) fn items(&self) -> Vec<Value> {
+        self.placed().map(|(_, item)| item.clone()).collect()
+    }
+
+    /// Inserts its items in the session, and returns the requests of that.
+    pub(super) fn put_before(&self, session: &mut Session) -> Tape {
+        self.placed().for_each(|(at, item)| session.insert(at, item.clone()));
+        let mut fields = json!({"model": "sim"});
+        for name in ["system", "instructions", "tools"] {
+            self.request.get(name).inspect(|&value| fields[name] = value.clone());
         }
-        None => stand_in(agent),
-    };
-    let field = |name: &str| Some((name.to_owned(), request.get(name)?.clone()));
-    let mut fields: Map<String, Value> = FIELDS.into_iter().filter_map(field).collect();
-    fields.insert("model".into(), "sim".into());
-    let text = Value::Object(fields).to_string();
-    let list = request[agent.api().list()].as_array().cloned().unwrap_or_default();
-    let is_system = |(_, it): &(usize, Value)| it["role"] == "system" || it["role"] == "developer";
-    Ok(Preamble {
-        members: text[1..text.len() - 1].to_owned(),
-        message: list.into_iter().enumerate().find(is_system),
-    })
+        let allowance =
+            self.request["max_tokens"].as_u64().or(self.request["max_output_tokens"].as_u64());
+        Tape {
+            api: self.agent.api(),
+            fields,
+            allowance: allowance.map(|it| it as u32),
+            items: session.input.clone(),
+            replies: session.replies(),
+            has_marks: self.agent == Agent::Claude,
+        }
+    }
 }
 
 fn stand_in(agent: Agent) -> Value {
@@ -76,14 +109,26 @@ fn stand_in(agent: Agent) -> Value {
     let parameter = json!({"type": "string", "description": prose(2)});
     let schema =
         json!({"type": "object", "properties": {"a": parameter, "b": parameter, "c": parameter}});
+    let tools = |tools: &[(&str, usize)]| -> Value {
+        let tool = |&(name, size): &(&str, usize)| {
+            let function = json!({"name": name, "description": prose(size), "parameters": schema});
+            restate::tool(&json!({"type": "function", "function": function}), agent.api())
+        };
+        tools.iter().map(tool).collect()
+    };
     match agent {
         Agent::Claude => {
-            let tool = |(name, size)| json!({"name": name, "description": prose(size), "input_schema": schema});
-            json!({"system": prose(130), "tools": CLAUDE_TOOLS.map(tool), "max_tokens": 32_000})
+            json!({"system": prose(130), "tools": tools(&CLAUDE_TOOLS), "max_tokens": 32_000})
         }
-        Agent::Codex => {
-            let tool = |(name, size)| json!({"type": "function", "name": name, "description": prose(size), "parameters": schema});
-            json!({"instructions": prose(270), "tools": CODEX_TOOLS.map(tool)})
-        }
+        Agent::Codex => json!({"instructions": prose(270), "tools": tools(&CODEX_TOOLS)}),
+        Agent::CodeMode => json!({"input": [
+            {"type": "additional_tools", "role": "developer", "tools": tools(&CODE_MODE_TOOLS)},
+            {"type": "message", "role": "developer", "content": prose(230)},
+        ]}),
+        Agent::Opencode => json!({
+            "messages": [{"role": "system", "content": prose(130)}],
+            "tools": tools(&OPENCODE_TOOLS),
+            "max_tokens": 32_000,
+        }),
     }
 }

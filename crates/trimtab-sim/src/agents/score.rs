@@ -1,30 +1,37 @@
-//! Sends each request of each session, and scores what arrives.
+//! Adds up what an agent would have had to work without.
 
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::rc::Rc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::Value;
 use trimtab_core::loss::{History, Words, quotes};
 
-use super::bill::{Bills, Caches};
-use super::preamble::{self, Preamble};
-use super::session::{Session, is_reply};
-use super::{Agent, Options};
-use crate::api::{Api, marked};
-use crate::http::Client;
-use crate::proxy::Proxy;
-use crate::scoreboard::Share;
-use crate::upstream::{Behaviour, COMPLETION_TOKENS, Counter, Prompt, Seen, Tokenizer, Upstream};
+use super::session::Session;
+use super::stale::{Files, Notes};
+use crate::replay::bill::{Bills, Caches};
+use crate::replay::{Played, Share, Stage, Tape};
 
 #[derive(Default)]
 pub struct Score {
+    /// With a request's number, it names that request.
+    name: String,
+    /// Where to write each request that follows a cut.
+    folder: Option<PathBuf>,
     /// Of the system prompt and tools, as the agent sends them.
     pub fixed_tokens: u32,
+    /// These two are of all requests.
     pub refused: Share,
+    pub resent: Share,
     /// Of the edits that quote the history, those that quote something which was not sent.
     pub blind_edits: Share,
-    /// Of the requests that were cut, those whose reply uses a name that is in the history and was not sent.
+    /// How many lines the notes show as a file's, and a report on each that is stale.
+    pub file_lines: usize,
+    pub stale: Vec<String>,
+    /// Of the requests that were cut, those whose reply repeats a line of the history that was not sent.
+    pub lacking_line: Share,
+    /// The same for a path or an identifier.
     pub lacking_name: Share,
     /// Of the requests that follow a short answer to a question, those without the question.
     pub question_lost: Share,
@@ -32,157 +39,169 @@ pub struct Score {
     pub typed_lost: Share,
     /// Replies that are longer than the allowance that was sent, or than what the window has left.
     pub cut_off: Share,
+    /// These two are of the requests that were cut.
+    pub window_used: Share,
+    pub prefix_reused: Share,
     /// Tokens after the part that repeats the request before, for each request.
     pub prefill: Share,
     /// Requests that do not extend the one before.
     pub cuts: u32,
     pub bills: Bills,
+    /// The share of tokens that the real provider read from its cache.
+    pub reported_hits: Share,
 }
 
-struct Stage {
-    api: Api,
-    window: u32,
-    preamble: String,
-    counter: Arc<Counter>,
-    upstream: Upstream,
-    /// `None` for a sliding window.
-    proxy: Option<Proxy>,
-    client: Client,
-    save: Option<PathBuf>,
+/// An item of a request, which is read once however often it is sent.
+struct Item {
+    words: Words,
+    /// The indexes of the sought texts that it holds.
+    holds: Vec<usize>,
+    notes: Vec<Notes>,
 }
 
-pub async fn score(options: &Options, agent: Agent, window: u32) -> Result<Score> {
-    let counter = Arc::new(Counter::new(Tokenizer::default()));
-    let behaviour =
-        Behaviour { counter: Arc::clone(&counter), is_strict: false, ..Behaviour::new(window) };
-    let (upstream, window_flag) = (Upstream::start(behaviour, 0)?, format!("--window={window}"));
-    let flags: Vec<&str> = options.flags.iter().chain([&window_flag]).map(String::as_str).collect();
-    let proxy = (!options.sliding).then(|| Proxy::start(&upstream.url(), &flags)).transpose()?;
-    let Preamble { members: preamble, message } = preamble::of(agent, options.prompts.as_deref())?;
-    let stage = Stage {
-        api: agent.api(),
-        window,
-        preamble,
-        counter,
-        upstream,
-        proxy,
-        client: Client::default(),
-        save: options.save.clone(),
-    };
-    let fixed_tokens =
-        stage.read(&Vec::from_iter(message.iter().map(|(_, it)| it.to_string())))?.tokens();
-    let mut score = Score { fixed_tokens, ..Score::default() };
-    for mut session in agent.sessions(&options.corpus)? {
-        if let Some((at, message)) = message.clone().filter(|(at, _)| *at <= session.input.len()) {
-            session.insert(at, message);
-        }
-        score.play(&stage, &session).await?;
+/// The items of one session, by their JSON.
+struct Items {
+    /// The texts whose loss is counted: what the user typed, and the questions that they answered.
+    sought: Vec<String>,
+    read: HashMap<String, Rc<Item>>,
+}
+
+impl Items {
+    fn new(session: &Session, tape: &Tape) -> Self {
+        let typed = session.typed(tape.items.len()).map(|(_, text)| text.to_owned());
+        let questions = tape.replies.iter().filter_map(|reply| session.question(reply.start));
+        let sought: HashSet<String> = typed.chain(questions).collect();
+        Self { sought: sought.into_iter().collect(), read: HashMap::new() }
     }
-    Ok(score)
+
+    fn get(&mut self, json: &str) -> Rc<Item> {
+        if let Some(known) = self.read.get(json) {
+            return Rc::clone(known);
+        }
+        let (value, mut texts) = (json.parse::<Value>().unwrap_or_default(), Vec::new());
+        quotes::strings(&value, &mut texts);
+        let is_held = |&at: &usize| texts.iter().any(|it| it.contains(&self.sought[at]));
+        let holds = (0..self.sought.len()).filter(is_held).collect();
+        let item = Rc::new(Item { words: Words::of(&value), holds, notes: Notes::all_in(&value) });
+        self.read.insert(json.to_owned(), Rc::clone(&item));
+        item
+    }
 }
 
 impl Score {
-    async fn play(&mut self, stage: &Stage, session: &Session) -> Result<()> {
-        let items: Vec<String> = session.input.iter().map(Value::to_string).collect();
-        let (mut read, mut previous) = (0, Prompt::default());
-        let (words, mut said) =
-            (Vec::from_iter(session.input.iter().map(Words::of)), History::default());
-        let mut caches = Caches::default();
-        for reply in session.replies() {
-            words[std::mem::replace(&mut read, reply.start)..reply.start]
-                .iter()
-                .for_each(|it| said.push(it));
-            let counted = stage.read(&items[reply.clone()])?;
-            let reply_tokens = counted.tokens() - counted.fixed_tokens;
-            let request = stage.marked(&session.input[..reply.start], &items[..reply.start]);
-            let seen = stage.send(&session.input[..reply.start], &request, reply_tokens).await?;
-            let direct = stage.read(&request)?;
-            self.bills.add(&mut caches, &seen.prompt, &direct, session.measured(reply.start));
-            let body: Value = serde_json::from_slice(&seen.body)?;
-            let sent = if seen.is_accepted { texts(&body[stage.api.list()]) } else { Vec::new() };
-            let lacks = |text: &str| !sent.iter().any(|it| it.contains(text));
+    pub(super) const HEADER: &str = "prompt and tools | requests | refused | resent | blind edits | stale lines | \
+        lacking a line | lacking a name | question lost | typed text lost | replies cut off | window used | \
+        prefix reused | prefill | cuts | bill, writes at 1.25 / 2 | direct: cached for 5m / 1h / as reported";
 
-            self.refused.count(!seen.is_accepted);
-            session.question(reply.start).inspect(|it| self.question_lost.count(lacks(it)));
-            session.typed(reply.start).for_each(|(_, text)| self.typed_lost.count(lacks(text)));
-            let list = body[stage.api.list()].as_array().filter(|_| seen.is_accepted);
-            let list: Vec<Words> = list.into_iter().flatten().map(Words::of).collect();
-            let (list, reply) = (Vec::from_iter(&list), &words[reply]);
-            if seen.prompt.tokens() != direct.tokens() {
-                self.lacking_name.count(said.lacks_name(&list, reply));
+    pub(super) fn new(name: String, folder: Option<PathBuf>) -> Self {
+        Self { name, folder, ..Self::default() }
+    }
+
+    pub(super) async fn play(
+        &mut self,
+        stage: &mut Stage,
+        tape: &Tape,
+        session: &Session,
+    ) -> Result<()> {
+        let (window, scale) = (stage.behaviour.window, stage.behaviour.scale);
+        let (mut items, mut files) = (Items::new(session, tape), Files::of(&tape.items));
+        let all: Vec<Rc<Item>> = tape.items.iter().map(|it| items.get(&it.to_string())).collect();
+        let (mut history, mut known, mut caches) = (History::default(), 0, Caches::default());
+        let judge = |played: &Played| {
+            let length = played.reply.start;
+            all[std::mem::replace(&mut known, length)..length]
+                .iter()
+                .for_each(|it| history.push(&it.words));
+            let measured = session.measured(length);
+            self.bills.add(&mut caches, played, measured.seconds, scale);
+            self.reported_hits.add(measured.cached_tokens, measured.prompt_tokens);
+            self.add_traffic(played, window, scale)?;
+
+            let sent: Vec<Rc<Item>> = played.items()?.into_iter().map(|it| items.get(it)).collect();
+            let held: HashSet<&usize> = sent.iter().flat_map(|it| &it.holds).collect();
+            let lacks = |text: &str| !held.iter().any(|&&at| items.sought[at] == text);
+            session.question(length).inspect(|it| self.question_lost.count(lacks(it)));
+            session.typed(length).for_each(|(_, text)| self.typed_lost.count(lacks(text)));
+
+            for notes in sent.iter().flat_map(|it| &it.notes) {
+                let (lines, stale) = files.judge(notes, &played.original, &played.sent.prompt);
+                let place = format!("{}-{} ({})", self.name, self.refused.whole, session.id);
+                self.file_lines += lines;
+                self.stale.extend(stale.iter().map(|it| format!("{place}: {it}")));
             }
-            said.blind_edits(&list, reply).for_each(|is_blind| self.blind_edits.count(is_blind));
-            if seen.is_accepted {
-                let left = stage.window - seen.tokens;
-                let allowance = Some(seen.prompt.allowance).filter(|&it| it > 0).unwrap_or(left);
-                self.cut_off.count(reply_tokens > allowance);
-                let is_alike = seen.prompt.fixed_hash == previous.fixed_hash;
-                let reused = if is_alike { seen.prompt.tokens_shared_with(&previous) } else { 0 };
-                self.prefill.add(seen.tokens - reused, 1);
-                self.cuts += u32::from(reused < previous.tokens());
-                if let Some(folder) = stage.save.as_ref().filter(|_| reused < previous.tokens()) {
-                    let name =
-                        format!("{:?}-{}-{}.json", stage.api, stage.window, self.refused.whole);
-                    std::fs::write(folder.join(name), &seen.body)?;
-                }
-                previous = seen.prompt;
+
+            let sent: Vec<&Words> = sent.iter().map(|it| &it.words).collect();
+            let reply: Vec<Words> =
+                tape.items[played.reply.clone()].iter().map(Words::of).collect();
+            history
+                .blind_edits(&sent, &reply)
+                .for_each(|is_blind| self.blind_edits.count(is_blind));
+            if is_cut(played) {
+                self.lacking_line.count(history.lacks_line(&sent, &reply));
+                self.lacking_name.count(history.lacks_name(&sent, &reply));
+            }
+            Ok(())
+        };
+        stage.play(tape, judge).await
+    }
+
+    fn add_traffic(&mut self, played: &Played, window: u32, scale: f64) -> Result<()> {
+        self.refused.count(!played.is_served);
+        self.resent.count(played.attempts > 1);
+        if !played.is_served {
+            return Ok(());
+        }
+        let (sent, reused) = (&played.sent, played.reused());
+        let allowance = Some(sent.prompt.allowance).filter(|&it| it > 0);
+        self.cut_off.count(played.reply_tokens > allowance.unwrap_or(window - sent.tokens));
+        self.prefill.add(scale * f64::from(sent.prompt.tokens() - reused), 1);
+        if is_cut(played) {
+            self.window_used.add(sent.tokens, window);
+            self.prefix_reused.add(reused, sent.prompt.tokens());
+        }
+        if played.previous.is_some_and(|it| reused < it.tokens()) {
+            self.cuts += 1;
+            if let Some(folder) = &self.folder {
+                let name = format!("{}-{}.json", self.name, self.refused.whole);
+                std::fs::write(folder.join(name), &sent.body)?;
             }
         }
         Ok(())
     }
-}
 
-fn texts(value: &Value) -> Vec<String> {
-    let mut texts = Vec::new();
-    quotes::strings(value, &mut texts);
-    texts
-}
-
-impl Stage {
-    fn body(&self, items: &[String]) -> String {
-        format!(r#"{{{},"{}":[{}]}}"#, self.preamble, self.api.list(), items.join(","))
-    }
-
-    fn read(&self, items: &[String]) -> Result<Prompt> {
-        self.counter.read(self.api, self.body(items).as_bytes())
-    }
-
-    /// `items` is `history` as JSON. Claude Code puts a cache mark on the last.
-    fn marked(&self, history: &[Value], items: &[String]) -> Vec<String> {
-        let mut items = items.to_vec();
-        if let (Some(last), Some(item), Api::Messages) =
-            (history.last(), items.last_mut(), self.api)
-        {
-            *item = marked(last).to_string();
-        }
-        items
-    }
-
-    async fn send(&self, history: &[Value], items: &[String], reply_tokens: u32) -> Result<Seen> {
-        let Some(proxy) = &self.proxy else { return self.slide(history, items) };
-        let (url, told) = (format!("{}{}", proxy.url, self.api.path()), reply_tokens.to_string());
-        self.client.post(&url, &[(COMPLETION_TOKENS, &told)], self.body(items)).await?;
-        self.upstream.take_seen().pop().context("nothing reached the upstream")
-    }
-
-    /// The first message and the newest whole steps that fit in seven eighths of the window.
-    fn slide(&self, history: &[Value], items: &[String]) -> Result<Seen> {
-        let starts_step = |&at: &usize| is_reply(&history[at]) && !is_reply(&history[at - 1]);
-        let starts: Vec<usize> = (1..history.len()).filter(starts_step).collect();
-        let opening = &items[..starts.first().copied().unwrap_or(items.len())];
-        let from = |start: usize| [opening, &items[start..]].concat();
-        let is_over = |&start: &usize| {
-            self.read(&from(start)).is_ok_and(|it| it.tokens() > self.window - self.window / 8)
+    pub(super) fn row(&self) -> String {
+        let cases = |it: Share| match it.whole > 0.0 {
+            true => format!("{:.2}% of {}", it.percent(), it.whole),
+            false => "no cases".into(),
         };
-        let start = starts.get(starts.partition_point(is_over)).or(starts.last());
-        let kept = from(start.copied().unwrap_or(items.len()));
-        let prompt = Prompt { allowance: 0, ..self.read(&kept)? };
-        let tokens = prompt.tokens();
-        Ok(Seen {
-            body: self.body(&kept).into(),
-            prompt,
-            tokens,
-            is_accepted: tokens < self.window,
-        })
+        let mean =
+            |it: Share| if it.whole > 0.0 { format!("{:.1}%", it.percent()) } else { "-".into() };
+        let [cheap, dear] = self.bills.against_direct.map(|it| it.part / it.whole);
+        let [brief, long] = self.bills.direct_hits;
+        let lost = [
+            self.lacking_line,
+            self.lacking_name,
+            self.question_lost,
+            self.typed_lost,
+            self.cut_off,
+        ];
+        [
+            self.fixed_tokens.to_string(),
+            [self.refused.whole, self.refused.part, self.resent.part]
+                .map(|it| it.to_string())
+                .join(" | "),
+            cases(self.blind_edits),
+            format!("{} of {}", self.stale.len(), self.file_lines),
+            lost.map(cases).join(" | "),
+            [self.window_used, self.prefix_reused].map(mean).join(" | "),
+            format!("{:.0} | {}", self.prefill.part / self.prefill.whole, self.cuts),
+            format!("{cheap:.3} / {dear:.3}"),
+            [brief, long, self.reported_hits].map(mean).join(" / "),
+        ]
+        .join(" | ")
     }
+}
+
+fn is_cut(played: &Played) -> bool {
+    played.sent.prompt.tokens() != played.original.tokens()
 }

@@ -1,25 +1,27 @@
 //! What a session's prompts cost at providers' prices, through the proxy and direct.
 
-use super::session::Measured;
-use crate::scoreboard::Share;
+use super::{Played, Share};
 use crate::upstream::{Cache, Prompt};
 
 const READ_PRICE: f64 = 0.1;
 /// The price of writing a token to the cache, and the seconds for which that buys it.
 const TARIFFS: [(f64, u32); 2] = [(1.25, 300), (2.0, 3_600)];
 
+/// In tokens at the full price, if `read` of the prompt's tokens come from the cache.
+pub(crate) fn price(prompt: &Prompt, read: u32, write_price: f64) -> f64 {
+    READ_PRICE * f64::from(read) + write_price * f64::from(prompt.tokens() - read)
+}
+
+/// For each tariff.
 #[derive(Default)]
 pub struct Bills {
-    /// For each tariff, as a share of going direct.
     pub against_direct: [Share; 2],
-    /// The share of tokens that is read from the cache when going direct: as simulated for each
-    /// tariff, and as the provider really reported it.
-    pub simulated_hits: [Share; 2],
-    pub reported_hits: Share,
+    /// The share of tokens that is read from the cache when going direct.
+    pub direct_hits: [Share; 2],
 }
 
 /// The caches of one session: for each tariff, that of the proxy's requests and that of the client's own.
-pub(super) struct Caches([[Cache; 2]; 2]);
+pub(crate) struct Caches([[Cache; 2]; 2]);
 
 impl Default for Caches {
     fn default() -> Self {
@@ -28,26 +30,15 @@ impl Default for Caches {
 }
 
 impl Bills {
-    pub(super) fn add(
-        &mut self,
-        Caches(caches): &mut Caches,
-        sent: &Prompt,
-        direct: &Prompt,
-        measured: Measured,
-    ) {
-        for (at, ((write_price, _), [sent_cache, direct_cache])) in
-            TARIFFS.into_iter().zip(caches).enumerate()
-        {
-            let price = |prompt: &Prompt, read: u32| {
-                READ_PRICE * f64::from(read) + write_price * f64::from(prompt.tokens() - read)
-            };
-            let (read, read_direct) = (
-                sent_cache.serve(sent, measured.seconds),
-                direct_cache.serve(direct, measured.seconds),
-            );
+    /// `now` is in seconds, and `scale` multiplies every count.
+    pub(crate) fn add(&mut self, caches: &mut Caches, played: &Played, now: u32, scale: f64) {
+        let (sent, direct) = (&played.sent.prompt, &played.original);
+        for (at, [sent_cache, direct_cache]) in caches.0.iter_mut().enumerate() {
+            let price = |prompt, read| scale * price(prompt, read, TARIFFS[at].0);
+            let (read, read_direct) =
+                (sent_cache.serve(sent, now), direct_cache.serve(direct, now));
             self.against_direct[at].add(price(sent, read), price(direct, read_direct));
-            self.simulated_hits[at].add(read_direct, direct.tokens());
+            self.direct_hits[at].add(read_direct, direct.tokens());
         }
-        self.reported_hits.add(measured.cached_tokens, measured.prompt_tokens);
     }
 }

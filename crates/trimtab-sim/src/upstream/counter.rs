@@ -171,6 +171,8 @@ impl Counter {
                 if arguments.is_object() { arguments.to_string() } else { text_of(arguments) };
             texts.extend([text_of(&function["name"]), arguments]);
         }
+        // In Codex's code mode, an item holds the tools.
+        texts.extend(message.get("tools").map(Value::to_string));
         let images = content
             .as_array()
             .into_iter()
@@ -211,10 +213,7 @@ impl Counter {
             } else {
                 calls.iter().map(id).collect()
             },
-            is_empty: texts[0].is_empty()
-                && calls.is_empty()
-                && images == 0
-                && kind != Kind::Reasoning,
+            is_empty: texts == [""] && images == 0 && kind != Kind::Reasoning,
             says_done: texts[0].ends_with("DONE") || texts[0].contains("<summary>"),
         })
     }

@@ -93,6 +93,16 @@ impl Prompt {
         self.fixed_tokens + self.messages.iter().map(|message| message.tokens).sum::<u32>()
     }
 
+    /// The same with the messages of these others after its own.
+    pub fn and<'a>(&self, others: impl IntoIterator<Item = &'a Self>) -> Self {
+        let mut longer = self.clone();
+        for other in others {
+            longer.messages.extend_from_slice(&other.messages);
+            longer.blocks.extend_from_slice(&other.blocks);
+        }
+        longer
+    }
+
     /// The tokens of tools and of the leading messages that are the same in both.
     pub fn tokens_shared_with(&self, previous: &Self) -> u32 {
         let alike = self
