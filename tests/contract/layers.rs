@@ -12,13 +12,16 @@ const CORE: &str = "base::simd base::hash base::cache base::unreadable base::esc
     store report exchange::context exchange::attempt exchange::compaction exchange::receipt exchange fitter loss";
 
 const SIMULATOR: &str = "quantile api http proxy corpus upstream::tokenizer upstream::prompt upstream::counter \
-    upstream::blocks upstream demo soak priors replay::tape replay::sliding replay scoreboard loss agents bench";
+    upstream::blocks upstream demo soak priors replay::tape replay::sliding replay scoreboard chats \
+    agents::agent agents::session agents::steps agents::stale agents::score agents::preamble agents bench";
 
 const BINARY: &str = "text_file offload net settings upstream telemetry capture state discovery resolve app server \
     proxy::error proxy::coding proxy::named proxy::headers proxy::policy proxy::guard proxy::intake \
     proxy::answer proxy::in_flight proxy::tap proxy::relay proxy::unfitted proxy::call proxy::confine \
     proxy::cap proxy::pass proxy::fit proxy::dispatch proxy \
-    offline admin commands";
+    offline::is_reply offline::is_unprintable offline::saved \
+    offline::replay::chains offline::replay::script offline::replay::bill offline::replay::sent offline::replay::play \
+    offline::replay::advice offline::replay::text offline::replay offline admin commands";
 
 fn sources(folder: &Path) -> Vec<PathBuf> {
     let entries = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());

@@ -2,26 +2,33 @@
 
 use std::sync::Arc;
 
-use trimtab_sim::agents;
 use trimtab_sim::corpus::{self, read_lines};
-use trimtab_sim::loss::{self, AgentLoss, ChatLoss, Way};
-use trimtab_sim::scoreboard::{self, Score, estimates, sessions};
-use trimtab_sim::upstream::{Api, Tokenizer};
+use trimtab_sim::scoreboard::{self, Score, estimates};
+use trimtab_sim::upstream::{Api, Counter, Tokenizer};
+use trimtab_sim::{agents, chats};
 
 use crate::support::*;
 
 /// The half that the priors were not fitted on.
-fn held_out() -> Vec<corpus::Conversation> {
+fn odd_half() -> corpus::Options {
     corpus::Options { corpus: trimtab_tests::corpus(), half: Some(corpus::Half::Odd) }
-        .load()
-        .unwrap()
 }
 
 async fn score(options: scoreboard::Options) -> Score {
-    let board = scoreboard::score(&held_out(), &Tokenizer::default(), &options).await.unwrap();
-    assert!(board.total.accepted.whole > 3_000.0);
-    assert_eq!((board.failed, board.total.broken), (0, 0));
-    board.total
+    let (conversations, counter) = (odd_half().load().unwrap(), Counter::new(Tokenizer::default()));
+    let score = scoreboard::score(&conversations, &counter.into(), &options).await.unwrap().total;
+    assert!(score.accepted.whole > 3_000.0);
+    assert_eq!(score.broken, 0);
+    score
+}
+
+async fn claude(window: u32, options: agents::Options) -> agents::Score {
+    let options = agents::Options { corpus: odd_half(), ..options };
+    agents::score(&options, agents::Agent::Claude, window).await.unwrap()
+}
+
+fn with_flag(flag: &str) -> agents::Options {
+    agents::Options { flags: vec![flag.into()], ..Default::default() }
 }
 
 #[tokio::test]
@@ -50,27 +57,29 @@ async fn the_scoreboard_holds_in_both_apis() {
 
 #[tokio::test]
 #[ignore = "needs TRIMTAB_CORPUS"]
-async fn the_model_still_sees_what_it_needs() {
-    let corpus = corpus::Options { corpus: trimtab_tests::corpus(), half: Some(corpus::Half::Odd) };
-    let options = loss::Options { corpus, ..Default::default() };
-    let agents = AgentLoss::measure(&options, 16_384, Way::Proxy(&[])).await.unwrap();
-    let lost = [agents.lost.names, agents.lost.lines, agents.lost.words].map(|it| it.percent());
-    assert!(lost[0] <= 6.0 && lost[1] <= 17.0 && lost[2] <= 1.0, "{lost:?}");
-    assert!(agents.traffic.failed == 0 && agents.traffic.prefix_reused.percent() >= 83.0);
-    let chats = ChatLoss::measure(&options, 8_192, Way::Proxy(&[])).await.unwrap();
-    assert_eq!(chats.len(), 2);
-    for (chats, (seen, reused)) in chats.values().zip([(45.0, 50.0), (66.0, 85.0)]) {
-        assert!(chats.evidence.percent() >= seen && chats.traffic.failed == 0);
-        assert!(chats.traffic.prefix_reused.percent() >= reused);
+async fn a_question_about_a_long_chat_is_sent_with_its_evidence() {
+    let options = chats::Options { corpus: odd_half(), ..Default::default() };
+    let sets = chats::score(&options, 8_192).await.unwrap();
+    assert_eq!(sets.len(), 2);
+    for (set, (seen, reused)) in sets.values().zip([(45.0, 50.0), (66.0, 85.0)]) {
+        assert!(set.evidence.percent() >= seen && set.failed == 0);
+        assert!(set.prefix_reused.percent() >= reused);
     }
 }
 
 #[tokio::test]
 #[ignore = "needs TRIMTAB_CORPUS"]
-async fn an_agent_keeps_its_question_and_its_replies_behind_a_full_prompt() {
-    let corpus = corpus::Options { corpus: trimtab_tests::corpus(), half: Some(corpus::Half::Odd) };
-    let options = agents::Options { corpus, ..Default::default() };
-    let score = agents::score(&options, agents::Agent::Claude, 32_768).await.unwrap();
+async fn an_agent_keeps_what_it_needs_behind_a_full_prompt_and_would_not_without_notes() {
+    let score = claude(32_768, Default::default()).await;
+    let without_notes = claude(32_768, with_flag("--notes=0")).await;
+    // Each limit lies between the two, or it would not show that the notes work.
+    let [lines, typed] = [
+        [score.lacking_line, without_notes.lacking_line],
+        [score.typed_lost, without_notes.typed_lost],
+    ]
+    .map(|shares| shares.map(|it| it.percent()));
+    assert!(lines[0] <= 6.5 && 6.5 < lines[1], "{lines:?}");
+    assert!(typed[0] <= 2.0 && 2.0 < typed[1], "{typed:?}");
     let shares = [score.refused, score.question_lost, score.cut_off, score.blind_edits]
         .map(|it| it.percent());
     assert!(
@@ -96,14 +105,8 @@ async fn the_notes_show_no_stale_line_in_any_agents_sessions() {
 #[tokio::test]
 #[ignore = "needs TRIMTAB_CORPUS"]
 async fn a_cap_lowers_the_bill_at_either_price_of_a_write() {
-    let corpus = corpus::Options { corpus: trimtab_tests::corpus(), half: Some(corpus::Half::Odd) };
-    let options = agents::Options {
-        corpus,
-        flags: vec!["--max-prompt-tokens=80k".into()],
-        ..Default::default()
-    };
     let agents::Score { bills, reported_hits, .. } =
-        agents::score(&options, agents::Agent::Claude, 1_000_000).await.unwrap();
+        claude(1_000_000, with_flag("--max-prompt-tokens=80k")).await;
     let [brief, long] = bills.direct_hits.map(|it| it.percent());
     assert!(
         bills.against_direct.iter().all(|it| it.percent() < 95.0),
@@ -163,7 +166,7 @@ async fn no_request_fails_when_redis_is_killed_in_the_middle_of_the_scoreboard()
 #[tokio::test]
 #[ignore = "needs TRIMTAB_CORPUS"]
 async fn estimates_match_what_deepseek_reported() {
-    let errors = estimates::measure(&held_out(), "deepseek").await.unwrap();
+    let errors = estimates::measure(&odd_half().load().unwrap(), "deepseek").await.unwrap();
     let quantile = trimtab_sim::quantile;
     assert!(quantile(&errors.anchored, 0.5) <= 0.0005 && quantile(&errors.anchored, 0.99) <= 0.019);
     assert!(quantile(&errors.unseen, 0.5) <= 0.03);
@@ -245,15 +248,10 @@ async fn recorded_traffic_passes_unchanged_and_its_usage_is_found() {
 #[tokio::test]
 #[ignore = "needs TRIMTAB_CORPUS"]
 async fn sessions_are_served_by_an_upstream_that_binds_signatures() {
-    let corpus = corpus::Options { corpus: trimtab_tests::corpus(), half: Some(corpus::Half::Odd) };
-    let score =
-        sessions::score(&sessions::Options { corpus, ..Default::default() }, 32_768).await.unwrap();
-    let figures = [score.served, score.first_time, score.budget_used, score.prefix_reused]
-        .map(|it| it.percent());
-    assert!(
-        figures.iter().zip([100.0, 98.0, 78.0, 87.0]).all(|(&it, least)| it >= least),
-        "{figures:?}"
-    );
+    let score = claude(32_768, agents::Options { signatures: true, ..Default::default() }).await;
+    let [refused, resent, reused] =
+        [score.refused, score.resent, score.prefix_reused].map(|it| it.percent());
+    assert!(refused == 0.0 && resent <= 2.0 && reused >= 87.0, "{refused} {resent} {reused}");
 }
 
 #[tokio::test]

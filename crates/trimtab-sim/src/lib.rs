@@ -3,10 +3,10 @@
 pub mod agents;
 mod api;
 pub mod bench;
+pub mod chats;
 pub mod corpus;
 pub mod demo;
 pub mod http;
-pub mod loss;
 pub mod priors;
 pub mod proxy;
 pub mod replay;

@@ -1,6 +1,6 @@
 use anyhow::Result;
 use clap::Parser;
-use trimtab_sim::{agents, bench, loss, priors, scoreboard, soak, upstream};
+use trimtab_sim::{agents, bench, chats, priors, scoreboard, soak, upstream};
 
 /// Development tools for trimtab. All traffic stays on loopback.
 #[derive(Parser)]
@@ -9,12 +9,10 @@ enum Command {
     Serve(upstream::ServeOptions),
     /// Replay conversations through the proxy and score what it sends
     Scoreboard(scoreboard::Options),
-    /// Replay agents' sessions as Messages, against an upstream that binds signatures
-    Sessions(scoreboard::sessions::Options),
     /// Replay agents behind their own prompts and tools, and measure what they would work without
     Agents(agents::Options),
-    /// Measure what the model no longer sees after a cut
-    Loss(loss::Options),
+    /// Measure whether a question about a long chat is sent with its evidence
+    Chats(chats::Options),
     /// Compare estimates with the counts that a provider reported
     Estimates(scoreboard::estimates::Options),
     /// Fit the estimator's priors, and print them as Rust
@@ -30,9 +28,8 @@ async fn main() -> Result<()> {
     match Command::parse() {
         Command::Serve(options) => upstream::serve(options).await,
         Command::Scoreboard(options) => scoreboard::run(&options).await,
-        Command::Sessions(options) => scoreboard::sessions::run(&options).await,
         Command::Agents(options) => agents::run(&options).await,
-        Command::Loss(options) => loss::run(&options).await,
+        Command::Chats(options) => chats::run(&options).await,
         Command::Estimates(options) => scoreboard::estimates::run(&options).await,
         Command::FitPriors(options) => priors::run(&options),
         Command::Bench(options) => bench::run(&options).await,

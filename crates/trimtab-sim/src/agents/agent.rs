@@ -18,7 +18,7 @@ pub enum Agent {
 impl Agent {
     pub const ALL: [Self; 4] = [Self::Claude, Self::Codex, Self::CodeMode, Self::Opencode];
 
-    pub(crate) fn api(self) -> Api {
+    pub(super) fn api(self) -> Api {
         match self {
             Self::Claude => Api::Messages,
             Self::Codex | Self::CodeMode => Api::Responses,

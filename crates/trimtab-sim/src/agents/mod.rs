@@ -4,7 +4,7 @@
 mod agent;
 mod preamble;
 mod score;
-pub(crate) mod session;
+mod session;
 mod stale;
 mod steps;
 
@@ -35,6 +35,9 @@ pub struct Options {
     pub agents: Vec<Agent>,
     #[arg(long, value_delimiter = ',', default_value = "16384,32768,65536")]
     pub windows: Vec<u32>,
+    /// o200k, cl100k, r50k or the path of a tokenizer.json
+    #[arg(long, default_value = "o200k")]
+    pub tokenizer: Tokenizer,
     /// Score a sliding window, which knows every size exactly, in place of the proxy
     #[arg(long)]
     pub sliding: bool,
@@ -60,7 +63,7 @@ pub async fn run(options: &Options) -> Result<()> {
         println!("The system prompts and tools are stand-ins.\n");
     }
     println!("| agent | window | {} |", Score::HEADER);
-    let counter = Arc::new(Counter::new(Tokenizer::default()));
+    let counter = Arc::new(Counter::new(options.tokenizer.clone()));
     let (mut pooled, mut stale) = (BTreeMap::<u32, [Share; 2]>::new(), Vec::new());
     for &agent in &options.agents {
         for &window in &options.windows {
@@ -85,7 +88,7 @@ pub async fn run(options: &Options) -> Result<()> {
 }
 
 pub async fn score(options: &Options, agent: Agent, window: u32) -> Result<Score> {
-    score_with(&Arc::new(Counter::new(Tokenizer::default())), options, agent, window).await
+    score_with(&Arc::new(Counter::new(options.tokenizer.clone())), options, agent, window).await
 }
 
 async fn score_with(

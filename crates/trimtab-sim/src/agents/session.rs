@@ -18,11 +18,11 @@ const SHORT_ANSWER: usize = 80;
 const QUESTION: usize = 400;
 
 #[derive(Deserialize)]
-pub(crate) struct Session {
+pub(super) struct Session {
     #[serde(default)]
     pub(super) id: String,
     #[serde(alias = "messages")]
-    pub(crate) input: Vec<Value>,
+    pub(super) input: Vec<Value>,
     #[serde(default)]
     measured: Vec<Measured>,
 }
@@ -39,7 +39,7 @@ pub(super) struct Measured {
 }
 
 impl Agent {
-    pub(crate) fn sessions(self, corpus: &corpus::Options) -> Result<Vec<Session>> {
+    pub(super) fn sessions(self, corpus: &corpus::Options) -> Result<Vec<Session>> {
         let file =
             if self == Self::Claude { "sessions".into() } else { self.to_string() } + ".jsonl.gz";
         let mut sessions: Vec<Session> = match self {
@@ -141,7 +141,7 @@ impl Session {
     }
 
     /// The items of each reply. Its request holds all before them.
-    pub(crate) fn replies(&self) -> Vec<Range<usize>> {
+    pub(super) fn replies(&self) -> Vec<Range<usize>> {
         let (mut replies, mut start) = (Vec::new(), 0);
         for run in self.input.chunk_by(|a, b| is_reply(a) == is_reply(b)) {
             replies.extend((start > 0 && is_reply(&run[0])).then_some(start..start + run.len()));
@@ -151,7 +151,7 @@ impl Session {
     }
 
     /// All that the user typed in the first `length` items, with the item that holds each text.
-    pub(crate) fn typed(&self, length: usize) -> impl Iterator<Item = (usize, &str)> {
+    pub(super) fn typed(&self, length: usize) -> impl Iterator<Item = (usize, &str)> {
         let messages =
             self.input[..length].iter().enumerate().filter(|(_, it)| it["role"] == "user");
         messages.flat_map(|(at, message)| {
@@ -163,7 +163,7 @@ impl Session {
     }
 
     /// The end of the reply that the user's newest message answers, if that is short and it asks something.
-    pub(crate) fn question(&self, length: usize) -> Option<String> {
+    pub(super) fn question(&self, length: usize) -> Option<String> {
         let (at, _) =
             self.typed(length).last().filter(|(_, it)| it.chars().count() <= SHORT_ANSWER)?;
         let reply = self.input[..at].last().filter(|it| it["role"] == "assistant")?;
@@ -175,7 +175,7 @@ impl Session {
     }
 }
 
-pub(crate) fn is_reply(item: &Value) -> bool {
+pub(super) fn is_reply(item: &Value) -> bool {
     item["role"] == "assistant" || item["type"].as_str().is_some_and(|it| it.ends_with("_call"))
 }
 

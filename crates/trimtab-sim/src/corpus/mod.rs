@@ -111,17 +111,6 @@ impl Script {
         Self { api, messages: conversation.messages.iter().map(message).collect(), tools }
     }
 
-    /// The same with one more message, which is given in the API's own terms.
-    pub fn and(&self, message: &Value) -> Self {
-        let mut longer = self.clone();
-        longer.messages.push(vec![message.to_string()]);
-        longer
-    }
-
-    pub fn items_in(&self, message: usize) -> usize {
-        self.messages[message].len()
-    }
-
     /// The items of these messages, separated by commas.
     pub fn items(&self, messages: Range<usize>) -> String {
         self.messages[messages].iter().flatten().map(String::as_str).collect::<Vec<_>>().join(",")

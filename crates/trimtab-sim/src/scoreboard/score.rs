@@ -1,21 +1,8 @@
 //! Adds up how well requests were fitted.
 
-use trimtab_core::loss::Share;
-
-use super::case::{self, Case};
 use crate::quantile;
+use crate::replay::{Played, Share, bill};
 use crate::upstream::{Kind, Prompt, structure};
-
-const CACHED_PRICE: f64 = 0.1;
-
-/// What came of one request.
-pub(super) struct Outcome {
-    /// The last thing that was sent for it.
-    pub(super) sent: Prompt,
-    pub(super) is_accepted: bool,
-    pub(super) attempts: usize,
-    pub(super) estimate: f64,
-}
 
 #[derive(Clone, Default)]
 pub struct Score {
@@ -37,39 +24,31 @@ pub struct Score {
 impl Score {
     pub(super) const HEADER: &str = "oversized | accepted | first time | broken | needless | budget used | prefix reused | first kept | input cost | error p50 | error p99";
 
-    pub(super) fn add(
-        &mut self,
-        case: &Case,
-        original: &Prompt,
-        outcome: &Outcome,
-        previous: Option<&Prompt>,
-    ) {
-        let (sent, budget) = (&outcome.sent, case.budget());
+    pub(super) fn add(&mut self, played: &Played, budget: u32) {
+        let (original, sent) = (&played.original, &played.sent.prompt);
         let (size, tokens) = (original.tokens(), sent.tokens());
-        let is_under = |tokens: u32| f64::from(tokens) < 0.9 * f64::from(budget);
         self.broken += u32::from(!structure::damage(original, sent).is_empty());
-        if is_under(size) {
+        if 10 * size < 9 * budget {
             self.needless.count(tokens != size);
         }
-        if outcome.is_accepted {
-            self.errors.push((outcome.estimate / f64::from(tokens) - 1.0).abs());
+        if played.is_served {
+            self.errors.push((played.estimate / f64::from(tokens) - 1.0).abs());
         }
         if size <= budget {
             return;
         }
-        if is_under(case::indispensable(original)) {
+        if played.can_fit(budget) {
             let first = |prompt: &Prompt| {
                 prompt.messages.iter().find(|it| it.kind == Kind::User).map(|it| it.hash)
             };
-            self.accepted.count(outcome.is_accepted);
-            self.first_time.count(outcome.is_accepted && outcome.attempts == 1);
+            self.accepted.count(played.is_served);
+            self.first_time.count(played.is_served && played.attempts == 1);
             self.first_kept.count(first(original) == first(sent));
         }
-        if outcome.is_accepted {
-            let reused = previous.map_or(0, |previous| sent.tokens_shared_with(previous));
+        if played.is_served {
             self.budget_used.add(f64::from(tokens) / f64::from(budget), 1);
-            self.prefix_reused.add(reused, tokens);
-            self.cost.add(f64::from(tokens - reused) + CACHED_PRICE * f64::from(reused), budget);
+            self.prefix_reused.add(played.reused(), tokens);
+            self.cost.add(bill::price(sent, played.reused(), 1.0), budget);
         }
     }
 

@@ -1,6 +1,6 @@
 //! Which of the settings that were replayed to recommend.
 
-use super::Replay;
+use super::play::Replay;
 
 /// A smaller saving is not worth any loss.
 const MIN_SAVING: f64 = 0.03;

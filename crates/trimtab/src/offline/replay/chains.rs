@@ -1,11 +1,11 @@
 //! Finds the requests in a file that belong to one conversation, by the identity that the proxy uses.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result};
-use trimtab_core::{Caller, Fitter};
+use serde_json::value::RawValue;
+use trimtab_core::{Caller, Fitter, Format};
 
-use super::script::messages_of;
 use crate::offline::is_reply;
 use crate::offline::saved::{self, Document};
 
@@ -24,6 +24,17 @@ pub(super) struct Logged {
 
 /// Claude Code opens its system prompt with a line that can change, and that its provider passes over.
 const UNCACHED_LINE: &str = "x-anthropic-billing-header";
+
+pub(super) type Fields<'a> = BTreeMap<String, &'a RawValue>;
+
+/// The elements of a body's list.
+pub(super) fn messages_of(format: Format, body: &[u8]) -> serde_json::Result<Vec<&str>> {
+    let fields: Fields = serde_json::from_slice(body)?;
+    let list = fields.get(format.list()).map_or("[]", |list| list.get());
+    let list: Vec<&RawValue> =
+        if list.starts_with('[') { serde_json::from_str(list)? } else { Vec::new() };
+    Ok(list.into_iter().map(RawValue::get).collect())
+}
 
 pub(super) fn of(documents: &[Document]) -> Result<Vec<Chain<'_>>> {
     let (fitter, mut chains) = (Fitter::new(0), Vec::<(&Document, Vec<Logged>)>::new());

@@ -6,12 +6,11 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
-use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use trimtab_core::loss::Words;
-use trimtab_core::{Caller, Fitter, Format, Policy, Source, Target, Window};
+use trimtab_core::{Caller, Fitter, Policy, Source, Target, Window};
 
-use super::chains::{self, Chain};
+use super::chains::{self, Chain, Fields, messages_of};
 use crate::offline::is_reply;
 use crate::offline::saved::{self, Count, Document};
 
@@ -56,17 +55,6 @@ pub(super) struct Turn {
     pub(super) seconds: Option<f64>,
     /// Its system prompt is not that of the request before.
     pub(super) has_new_system: bool,
-}
-
-type Fields<'a> = BTreeMap<String, &'a RawValue>;
-
-/// The elements of a body's list.
-pub(super) fn messages_of(format: Format, body: &[u8]) -> serde_json::Result<Vec<&str>> {
-    let fields: Fields = serde_json::from_slice(body)?;
-    let list = fields.get(format.list()).map_or("[]", |list| list.get());
-    let list: Vec<&RawValue> =
-        if list.starts_with('[') { serde_json::from_str(list)? } else { Vec::new() };
-    Ok(list.into_iter().map(RawValue::get).collect())
 }
 
 impl<'a> Script<'a> {

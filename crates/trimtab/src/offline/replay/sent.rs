@@ -5,9 +5,12 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use anyhow::Result;
+use trimtab_core::Format;
 use trimtab_core::loss::Words;
 
-use super::script::{self, Script};
+use super::bill::Sizes;
+use super::chains::messages_of;
+use super::script::{Script, Turn};
 use crate::offline::saved;
 
 /// A message as it is sent.
@@ -70,7 +73,7 @@ impl<'a> Catalogue<'a> {
 
     pub(super) fn find(&mut self, body: &[u8]) -> Result<Vec<Rc<Sent>>> {
         let mut before = std::mem::take(&mut self.edited);
-        let messages = script::messages_of(self.script.document.format, body)?.into_iter();
+        let messages = messages_of(self.script.document.format, body)?.into_iter();
         let find = |json: &str| {
             if let Some(known) = self.by_bytes.get(json).or(self.edited.get(json)) {
                 return Rc::clone(known);
@@ -83,5 +86,49 @@ impl<'a> Catalogue<'a> {
             Rc::clone(self.edited.entry(json).or_insert(sent))
         };
         Ok(messages.map(find).collect())
+    }
+}
+
+/// The messages that are sent, and the tokens that folding takes off the tools.
+type Prompt = (Vec<Rc<Sent>>, u32);
+
+/// By the messages' own sizes. Unlike a log's counts, these never fall as a conversation grows.
+pub(super) fn size(script: &Script, messages: &[Rc<Sent>], folded: u32) -> u32 {
+    (script.fixed_tokens + messages.iter().map(|it| it.tokens(script)).sum::<f64>()
+        - f64::from(folded)) as u32
+}
+
+pub(super) fn sizes(
+    script: &Script,
+    turn: &Turn,
+    whole: &[Rc<Sent>],
+    sent: &Prompt,
+    previous: &Prompt,
+    window: u32,
+) -> Sizes {
+    let fixed = script.fixed_tokens + script.unlogged_tokens;
+    let history = |messages: &[Rc<Sent>]| {
+        (messages.iter().map(|it| it.tokens(script)).sum::<f64>() - script.unlogged_tokens).max(0.0)
+    };
+    let all = history(whole);
+    // Whatever the count holds beyond the messages' own sizes is spread over them.
+    let counted = turn.count.map_or(fixed + all, |it| it.prompt_tokens.into());
+    let cost = |messages| {
+        let share = if all > 0.0 { history(messages) / all } else { 1.0 };
+        (counted - (counted - fixed).max(0.0) * (1.0 - share) - f64::from(sent.1)).round()
+    };
+    let alike = sent.0.iter().zip(&previous.0).take_while(|(a, b)| Rc::ptr_eq(a, b)).count();
+    let shared = match script.document.format {
+        _ if sent.1 != previous.1 => Some(0.0),
+        _ if alike == previous.0.len() => None,
+        // Only a prefix that ends at a cache mark is found, and after a cut that is the system prompt.
+        Format::Messages => Some(cost(&[])),
+        _ => Some(cost(&sent.0[..alike])),
+    };
+    Sizes {
+        whole: counted.round(),
+        sent: cost(&sent.0),
+        shared,
+        overflows: [size(script, whole, 0), size(script, &sent.0, sent.1)].map(|it| it > window),
     }
 }

@@ -6,7 +6,7 @@ use trimtab_core::Source;
 use trimtab_core::loss::Share;
 
 use super::advice::{self, MAX_LOSS};
-use super::{Conversation, Replay};
+use super::play::{Conversation, Replay};
 use crate::offline::is_unprintable;
 
 const MAX_LISTED: usize = 5;
