@@ -104,14 +104,18 @@ impl View<'_> {
                 (false, false) => text == wanted,
             }
         };
-        let place = |end: usize| {
-            let range = end.saturating_sub(lines.len())..end.min(texts.len());
-            let own = |at: usize| at + lines.len() - end;
-            let known = range.clone().filter(|&at| !self.lines[at].is_gap());
-            let is_there = known.clone().all(|at| fits(at, own(at)));
-            is_there.then(|| (range.clone(), known.count() == lines.len()))
-        };
-        (1..texts.len() + lines.len()).filter_map(place).collect()
+        // A gap stands for any number of lines, so each run between gaps is searched by itself.
+        let (mut places, mut start) = (Vec::new(), 0);
+        for run in self.lines.split(Line::is_gap) {
+            for end in (start + 1..start + run.len() + lines.len()).filter(|_| !run.is_empty()) {
+                let range = end.saturating_sub(lines.len()).max(start)..end.min(start + run.len());
+                if range.clone().all(|at| fits(at, at + lines.len() - end)) {
+                    places.push((range.clone(), range.len() == lines.len()));
+                }
+            }
+            start += run.len() + 1;
+        }
+        places
     }
 
     /// Makes the edit, if there is no doubt where. Returns whether it did.
