@@ -7,7 +7,7 @@ const CORE: &str = "base::simd base::hash base::cache base::unreadable base::esc
     types::policy types::budget types::target types::event types::warning types::position types::facts types::transcript types::request types::usage \
     types::addition types::folding types::plan \
     wire::vocabulary wire::media wire::builder wire::content wire read overflow reply history::source history::text history::conventions history::syntax history::path history::view history edit estimate excerpt \
-    plan::depth plan::planner plan::entry plan::fold plan::classify plan::reduce plan::reuse plan::cut plan::media plan::room plan \
+    plan::depth plan::planner plan::entry plan::fold plan::classify plan::reduce plan::lean plan::reuse plan::cut plan::media plan::room plan \
     learn::sample learn::evidence learn::sent learn::observation learn::explanation learn::trust learn::knowledge learn \
     store report exchange::context exchange::attempt exchange::compaction exchange::receipt exchange fitter loss";
 

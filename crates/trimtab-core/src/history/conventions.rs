@@ -67,6 +67,8 @@ pub(super) enum Sign {
     /// How tools that change a file say that they did, and that they did not.
     Changed,
     NotChanged,
+    /// An edit was turned down before anything was written.
+    Mismatch,
     Unchanged,
     /// Anywhere in what would be a file's text: a part is missing, or the tool has added words.
     NotVerbatim,
@@ -290,6 +292,10 @@ const ANY: &[(Sign, &str)] = &[
     (
         Changed,
         r"\b(?:success\w*|updated|created|wrote|written|applied|edited|replaced|saved|modified|done|ok)\b",
+    ),
+    (
+        Mismatch,
+        r"not (?:found|find|been read)|failed to find|found (?:\d+|multiple) matches|must read|no changes to (?:make|apply)",
     ),
     (
         NotChanged,

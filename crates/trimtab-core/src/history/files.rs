@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 
+use super::conventions::Sign;
 use super::text::{Text, numbered};
 use super::view::{Line, Origin, Splice, View};
 use super::{edits, facts, path};
@@ -85,7 +86,7 @@ impl<'a> Pass<'a, '_> {
             for change in &action.changes {
                 match change {
                     Change::Edits(edit) if index >= self.scope.from => {
-                        self.edit(index, action.outcome, edit)
+                        self.edit(index, action, edit)
                     }
                     _ => unspelled.push(change),
                 }
@@ -209,7 +210,8 @@ impl<'a> Pass<'a, '_> {
         }
     }
 
-    fn edit(&mut self, index: usize, outcome: Outcome, Edit { file, text, .. }: &'a Edit) {
+    fn edit(&mut self, index: usize, action: &Action, Edit { file, text, .. }: &'a Edit) {
+        let outcome = action.outcome;
         let fresh = |lines: &[Text]| {
             Vec::from_iter(
                 lines.iter().map(|it| Line { used: Some(index), ..Line::new(it.clone(), false) }),
@@ -237,14 +239,21 @@ impl<'a> Pass<'a, '_> {
             }
         };
         // A part of a failed call may have been carried out, and a tool that matches loosely may have changed more.
+        let is_rejected = outcome == Outcome::Failed
+            && action
+                .evidence
+                .iter()
+                .filter_map(|it| Text::of(self.request, it))
+                .any(|it| Sign::Mismatch.is_in(&it));
         let is_placed = |it: &Splice| it.old.iter().any(|line| !line.trim().is_empty());
-        let Some(splice) = splice.filter(|it| outcome == Outcome::Succeeded && is_placed(it))
+        let Some(splice) =
+            splice.filter(|it| (outcome == Outcome::Succeeded || is_rejected) && is_placed(it))
         else {
             return self.forget(Some(file));
         };
         self.spend(splice.old.len());
         let (request, folder, mut is_shown) = (self.request, self.working_folder.clone(), false);
-        let is_before = index <= self.scope.host;
+        let is_before = index <= self.scope.host && !is_rejected;
         self.views.retain_mut(|view| {
             match view.origin {
                 _ if !may_show(request, view, Some(file)) => return true,

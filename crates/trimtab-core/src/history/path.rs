@@ -30,12 +30,13 @@ pub(super) fn file(folders: &[Text], path: &Text) -> File {
     file
 }
 
-/// The folder that relative paths start from, if the client names it before the first reply.
+/// The folder that relative paths start from, as the client last named it before the first reply.
 pub(super) fn working_folder(request: &Request) -> Option<File> {
     let transcript = &request.transcript;
     let opening = (0..transcript.len()).take_while(|&at| transcript[at].role != Role::Assistant);
-    opening.flat_map(|at| Text::prose(request, at)).find_map(|text| {
+    let named = opening.flat_map(|at| Text::prose(request, at)).filter_map(|text| {
         let folder = Sign::WorkingFolder.groups(&text).next()?;
         Some(file(&[], &text.part(folder.trim())))
-    })
+    });
+    named.last()
 }

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use super::classify::History;
 use super::entry::{Entry, Priority};
-use super::fold;
+use super::lean::Lean;
 use super::planner::{Candidate, Planner, Risk, UserText};
 use super::reduce::{Limits, reduce};
+use super::{depth, fold};
 use crate::base::rates::Vector;
 use crate::base::text::Feature;
 use crate::edit::{self, Recounts};
@@ -80,22 +81,34 @@ impl Cut<'_> {
             limits.room,
             estimator.strips_reasoning,
         );
-        let start = self.starting_point(&history, limits.room);
+        let mut start = self.starting_point(&history, limits.room);
         let most_notes = (policy.notes * limits.room).min(notes::MAX_TOKENS);
-        limits.notes = if most_notes < excerpt::MIN_TOKENS {
-            0.0
-        } else {
-            most_notes.min(self.demand(&start, limits))
-        };
+        let lean = Lean::of(self.planner, &start, limits.room);
+        if let Some(lean) = &lean {
+            let turns = start.iter().filter(|it| it.role == Role::User).count();
+            lean.mark(&mut start, most_notes, turns >= policy.clear_after_turns as usize, &price);
+            limits.is_lean = true;
+        } else if most_notes >= excerpt::MIN_TOKENS {
+            limits.notes = most_notes.min(self.demand(&start, limits));
+        }
 
         let (mut made, mut may_relax) = (None, true);
         for _ in 0..MAX_ROUNDS {
             let mut entries = start.clone();
-            let most = reduce(&mut entries, limits, policy, &price).min(most_notes);
+            let left = reduce(&mut entries, limits, policy, &price);
+            let kept: f64 = entries.iter().map(|entry| entry.cost).sum();
+            let (most, usual) = lean.as_ref().map_or((left, left), |it| it.for_notes(kept, limits));
+            let most = most.min(most_notes);
             let plan = self.plan(
                 &history,
                 &entries,
-                Space { room: limits.room, most, usual: most, task: history.task() },
+                Space {
+                    room: limits.room,
+                    most,
+                    usual,
+                    task: history.task(),
+                    lingers: depth::lingering_steps(limits.room),
+                },
             );
             let noted = self.correction * f64::from(plan.as_ref().map_or(0, Plan::notes_tokens));
             // What is lost can be mostly repeats. Room that notes have no use for goes back.
@@ -107,7 +120,7 @@ impl Cut<'_> {
                 continue;
             }
             made = plan.map(|it| self.planner.finish(self.from, self.before, it)).or(made);
-            let sent = noted + entries.iter().map(|entry| entry.cost).sum::<f64>();
+            let sent = kept + noted;
             let excess = made.as_ref().unwrap_or(self.from).basis.estimate.upper(policy.margin)
                 - limits.budget;
             if excess <= 0.0 || sent > limits.ceiling {
@@ -144,6 +157,7 @@ impl Cut<'_> {
             room,
             ceiling,
             beyond_cap: planner.is_capped().then(|| f64::from(planner.derived_budget) - fixed),
+            is_lean: false,
             notes: 0.0,
             user_clip: match planner.user_text {
                 UserText::Forward => None,

@@ -20,6 +20,36 @@ pub(super) fn share_kept(room: f64, is_capped: bool) -> f64 {
     (kept / room.max(1.0)).clamp(DEEPEST, SHALLOWEST)
 }
 
+/// Up to this many tokens of room, an agent keeps only what it has in hand. With more, cuts are far
+/// apart anyway, and it keeps more.
+const TIGHT: f64 = 32_000.0;
+/// The share of the room that a lean cut fills: the first if it is tight, and the second from `ROOMY` up.
+const FILLED: (f64, f64) = (0.45, 0.7);
+const ROOMY: f64 = 44_000.0;
+/// The newest steps stay in place in this share of the room beyond `TIGHT`.
+const IN_PLACE: f64 = 0.5;
+/// What a finished task used stays for this many steps, and one more for each so many tokens beyond `TIGHT`.
+const LINGERING: (usize, f64) = (8, 125.0);
+
+/// The share of the room that a lean cut fills at most, apart from what the newest steps have used.
+pub(super) fn share_filled(room: f64, is_capped: bool) -> f64 {
+    let roominess = (spare(room) / spare(ROOMY)).min(1.0);
+    (FILLED.0 + roominess * (FILLED.1 - FILLED.0)).min(share_kept(room, is_capped))
+}
+
+/// The tokens of the newest steps that a lean cut leaves in place.
+pub(super) fn newest_steps(room: f64) -> f64 {
+    IN_PLACE * spare(room)
+}
+
+pub(super) fn lingering_steps(room: f64) -> usize {
+    LINGERING.0 + (spare(room) / LINGERING.1) as usize
+}
+
+fn spare(room: f64) -> f64 {
+    (room - TIGHT).max(0.0)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -8,6 +8,8 @@ use crate::types::transcript::Role;
 pub(super) enum Priority {
     #[default]
     History,
+    /// The dialogue and the newest steps, which a lean cut leaves in place.
+    Recent,
     /// History that holds something which is not understood.
     Unknown,
     /// The rules, environment and files that the conversation was set up with.

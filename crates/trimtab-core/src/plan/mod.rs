@@ -13,6 +13,7 @@ mod cut;
 mod depth;
 mod entry;
 mod fold;
+mod lean;
 mod media;
 mod planner;
 mod reduce;

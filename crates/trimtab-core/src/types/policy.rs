@@ -19,9 +19,9 @@ pub struct Policy {
     /// The window assumed when none is known.
     pub fallback_window: u32,
     /// The share of its room that the history takes after a cut, above 0 and at most 1.
-    /// Unset, it falls from 0.75 to 0.35 as the room grows.
+    /// Unset, a chat keeps from 0.75 to 0.35 as the room grows, and an agent what it has in hand.
     pub trim_to: Option<f64>,
-    /// The share of its room that may go to excerpts of what a cut takes out; 0 for none.
+    /// The most of its room that may go to excerpts of what a cut takes out; 0 for none.
     pub notes: f64,
     /// The share of that room that may go to dropped passages that bear on the user's newest
     /// message; 0 for none.
@@ -54,7 +54,7 @@ impl Default for Policy {
             max_prompt_tokens: None,
             fallback_window: 200_000,
             trim_to: None,
-            notes: 0.35,
+            notes: 0.85,
             recall: 0.2,
             oversize: None,
             keep_first: true,

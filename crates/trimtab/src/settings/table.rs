@@ -67,8 +67,8 @@ settings! {
         reserve "N" = "", "Tokens kept for the reply if a request sets no limit, or one of over 8192 or half the window [default: an eighth to a quarter of the window, and more after a reply is cut off]";
         max_prompt_tokens "N" = "", "A cap on the prompt, whatever the window";
         fallback_window "N" = "200000", "The window assumed when none is known";
-        trim_to "F" = "", "The share of its room that history takes after a cut [default: 0.75, falling to 0.35 as the room grows]";
-        notes "F" = "0.35", "The share of that room for excerpts of what is cut; 0 for none";
+        trim_to "F" = "", "The share of its room that history takes after a cut [default: by the room, and for an agent by what it has in hand]";
+        notes "F" = "0.85", "The most of that room for excerpts of what is cut; 0 for none";
         recall "F" = "0.2", "The share of that room for dropped passages that bear on the newest message; 0 for none";
         oversize "forward|clip|reject" = "", "If what is always kept does not fit; `reject` also makes a cap strict [default: forward; clip after a refusal, or where the server would truncate]";
         mode "trim|observe" = "trim", "`observe` reports what it would cut and cuts nothing";

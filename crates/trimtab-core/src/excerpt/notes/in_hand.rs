@@ -14,12 +14,9 @@ use crate::types::transcript::Role;
 
 /// Ages are in steps. What is this fresh may take more than the usual space.
 const FRESH: usize = 2;
-/// A file is in use for this long after it was read or edited, or for the second age once its task is finished.
-const MAX_AGE: usize = 40;
-const MAX_AGE_WHEN_FINISHED: usize = 8;
 /// A search has soon served its purpose.
 const MAX_AGE_OF_SEARCH: usize = 6;
-/// A file may have been read this long ago, and edited since.
+/// Files are followed through this many steps.
 const FOLLOWED: usize = 120;
 /// Of a file that does not fit, this many lines are kept on each side of those that were edited or read again.
 const CONTEXT: usize = 15;
@@ -45,10 +42,10 @@ pub(super) fn pieces(block: &Block, fates: &[Fate], space: Space) -> Vec<Piece> 
                 usize::from(action.outcome == Outcome::Failed) * FRESH
             }
             Origin::Output(action) if action.kind == Kind::Searches => MAX_AGE_OF_SEARCH,
-            _ => MAX_AGE,
+            Origin::Output(action) if action.kind == Kind::Other => space.lingers,
+            _ => FOLLOWED,
         };
-        age(used)
-            <= for_its_kind.min(if used < space.task { MAX_AGE_WHEN_FINISHED } else { MAX_AGE })
+        age(used) <= for_its_kind && (used >= space.task || age(used) <= space.lingers)
     };
     let bytes =
         |view: &View| view.lines.iter().flat_map(|it| &it.parts).map(|it| it.len()).sum::<usize>();

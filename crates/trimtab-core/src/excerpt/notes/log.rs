@@ -20,7 +20,7 @@ const MAX_TOOL: usize = 80;
 const MAX_SUBJECT: usize = 200;
 const MAX_EVIDENCE: usize = 200;
 const MAX_SAID: usize = 300;
-const MAX_CONCLUSION: usize = 800;
+const MAX_CONCLUSION: usize = 500;
 const MAX_RELAYED: usize = 4_000;
 const MAX_SUBJECT_LINES: usize = 4;
 const MAX_DEFINED: usize = 12;
@@ -32,9 +32,9 @@ const ROUNDING: u32 = 500;
 enum Weight {
     /// A read, a search or a remark.
     Passing,
-    /// A command and its verdict.
+    /// A command and its verdict, or the last reply of a turn.
     Verdict,
-    /// A change to a file, or the last reply of a turn.
+    /// A change to a file.
     Lasting,
     /// Words of the user's that a result passed on, or their refusal.
     Users,
@@ -46,8 +46,8 @@ const PASSES: [(Weight, usize, f64); 5] = [
     (Weight::Users, usize::MAX, 0.5),
     (Weight::Passing, 8, 0.6),
     (Weight::Lasting, usize::MAX, 0.8),
-    (Weight::Verdict, 60, 0.95),
-    (Weight::Passing, 30, 1.0),
+    (Weight::Verdict, 30, 0.95),
+    (Weight::Passing, 16, 1.0),
 ];
 
 /// In order, and in this many tokens at most.
@@ -137,7 +137,8 @@ impl Event<'_> {
             {
                 Weight::Users
             }
-            Self::Asked(_) | Self::Said { ends_turn: true, .. } => Weight::Lasting,
+            Self::Asked(_) => Weight::Lasting,
+            Self::Said { ends_turn: true, .. } => Weight::Verdict,
             Self::Did(action)
                 if action.kind == Kind::Changes && action.outcome != Outcome::Failed =>
             {

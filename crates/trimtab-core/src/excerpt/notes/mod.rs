@@ -34,6 +34,8 @@ pub(crate) struct Space {
     pub(crate) usual: f64,
     /// The index of the message that states the current task.
     pub(crate) task: usize,
+    /// What a finished task used stays in hand for this many steps.
+    pub(crate) lingers: usize,
 }
 
 /// About the tokens that notes could put to use. `fates` has one entry for each item.
@@ -70,8 +72,8 @@ pub(crate) fn take(estimator: &Estimator, fates: &[Fate], space: Space) -> Vec<A
     let taken = words.as_ref().map_or(0.0, |words| words.tokens.into());
     let work = block(Purpose::Work, work_host, space.most - taken).and_then(|block| {
         let frame = f64::from(block.of(Vec::new()).tokens);
-        let mut pieces =
-            log::pieces(&block, fates, space, (LOG_OF_ROOM * space.room).min(block.tokens - frame));
+        let for_log = (LOG_OF_ROOM * space.room).min(space.usual.max(2.0 * MIN_TOKENS));
+        let mut pieces = log::pieces(&block, fates, space, for_log.min(block.tokens - frame));
         let taken = taken + frame + block.cost(&pieces);
         let left = Space { most: space.most - taken, usual: space.usual - taken, ..space };
         pieces.extend(in_hand::pieces(&block, fates, left));

@@ -28,15 +28,21 @@ const RULES: [(Rule, Priority, f64); 12] = [
     (cited_sources, Priority::InForce, f64::INFINITY),
     (task::statement, Priority::Task, f64::INFINITY),
     (task::follow_ups, Priority::Task, f64::INFINITY),
-    (tools::running_jobs, Priority::InForce, 0.1),
-    (tools::decisions, Priority::Decision, 0.35),
     (task::opening, Priority::Opening, f64::INFINITY),
+    (tools::running_jobs, Priority::InForce, 0.05),
+    (tools::decisions, Priority::Decision, 0.35),
     (unknown, Priority::Unknown, 0.5),
 ];
 
 /// Once instructions take this share of the room, the oldest may go, down to the second share.
 const CROWDED: f64 = 0.75;
 const THINNED: f64 = 0.5;
+/// More instructions than this are reminders that pile up, and they get only half of those shares.
+const FEW: usize = 8;
+/// Rules with a share get no more than all rules before them leave of this share of the room, so that
+/// ordinary history has a floor. Each still gets the second share.
+const ALL_RULES: f64 = 0.5;
+const LEAST: f64 = 0.1;
 /// Instructions of up to this many tokens in all are less than any margin, so dropping them gains nothing.
 const BRIEF: f64 = 200.0;
 /// The share of the room that cited sources may take.
@@ -89,7 +95,12 @@ impl<'a> History<'a> {
         let mut entries: Vec<Entry> = (0..self.len()).map(|at| self.entry(at)).collect();
         self.typed.iter().for_each(|typed| entries[typed.at].standing.opens_turn = true);
         for (rule, priority, share) in RULES {
-            let (mut left, mut paid) = (share * self.room, HashSet::default());
+            let is_claimed =
+                |it: &&Entry| it.priority > Priority::History && it.priority < Priority::Needed;
+            let unclaimed = ALL_RULES * self.room
+                - entries.iter().filter(is_claimed).map(|it| it.cost).sum::<f64>();
+            let (mut left, mut paid) =
+                ((share * self.room).min(unclaimed.max(LEAST * self.room)), HashSet::default());
             for at in rule(self) {
                 let is_paid = share.is_infinite()
                     || entries[at].priority > priority
@@ -194,12 +205,16 @@ fn instructions(history: &History) -> Vec<usize> {
     let mut all = distinct_instructions(history);
     all.retain(|&at| history.fates[at] != Fate::Dropped);
     let costs = all.iter().scan(0.0, |total, &at| {
-        *total += history.cost_of_keeping(at);
+        // One that must stand before a reply keeps a reply too.
+        let reply =
+            Some(at + 1).filter(|&next| history.item(at).is_before_reply && next < history.len());
+        *total += history.cost_of_keeping(at) + reply.map_or(0.0, |it| history.whole_cost(it));
         Some(*total)
     });
     let totals: Vec<f64> = costs.collect();
-    if totals.last().is_some_and(|&total| total > CROWDED * history.room) {
-        all.truncate(totals.partition_point(|&total| total <= THINNED * history.room).max(1));
+    let room = if all.len() > FEW { history.room / 2.0 } else { history.room };
+    if totals.last().is_some_and(|&total| total > CROWDED * room) {
+        all.truncate(totals.partition_point(|&total| total <= THINNED * room).max(1));
     }
     all
 }

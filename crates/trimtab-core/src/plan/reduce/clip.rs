@@ -7,6 +7,12 @@ use crate::types::transcript::Role;
 
 /// Text is uneven, so a clip is measured and tightened up to this many times.
 const CLIP_ATTEMPTS: usize = 4;
+/// A page fills the room up to this share, so that a small step can follow it without another cut.
+const PAGE: f64 = 0.88;
+/// Fresh results leave this share of the room for the log of a lean cut.
+const LOG: f64 = 0.04;
+/// They make way for an opening that takes, with all above it, no more than this share of the room.
+const OPENING: f64 = 0.5;
 
 impl Reducer<'_> {
     /// What is needed now, apart from the results.
@@ -14,19 +20,26 @@ impl Reducer<'_> {
         self.cost_of(self.matching(|it| it.priority == Priority::Needed && it.role != Role::Tool))
     }
 
+    pub(super) fn for_log(&self) -> f64 {
+        if self.limits.is_lean { LOG * self.limits.room } else { 0.0 }
+    }
+
     /// Clips fresh results, which can be read again in parts, so that they do not push out the task,
     /// the decisions or the instructions. The user's newest text is clipped last, if that is allowed.
     pub(super) fn clip_needed(&mut self) {
         let Limits { budget, room, ceiling, user_clip, .. } = self.limits;
         let results = self.matching(|it| it.priority == Priority::Needed && it.role == Role::Tool);
-        let (staying, own) =
-            (self.cost_without(Priority::Opening), self.cost_of(results.iter().copied()));
-        if staying > ceiling {
-            let (others, left) = (staying - own, ceiling - self.unclippable_cost());
-            // Half the room is enough for them, and leaves some for the steps before and after.
-            let half = (room / 2.0 - others).max((ceiling - others) / 2.0).max(room / 4.0);
+        let own = self.cost_of(results.iter().copied());
+        let with_opening =
+            Some(self.cost_without(Priority::Unknown) - own).filter(|&it| it <= OPENING * room);
+        let others = with_opening.unwrap_or_else(|| self.cost_without(Priority::Opening) - own)
+            + self.for_log();
+        if own + others > ceiling {
+            let page =
+                ((PAGE * room).min(ceiling) - others).max((ceiling - others) / 2.0).max(room / 4.0);
+            let left = ceiling - self.unclippable_cost();
             // With no room at all, clipping to nothing would not make the request fit, only useless.
-            self.level(results, if left > 0.0 { half.min(left) } else { budget / 8.0 });
+            self.level(results, if left > 0.0 { page.min(left) } else { budget / 8.0 });
         }
         let Some((_, goal)) =
             user_clip.filter(|&(above, _)| self.cost_at(Priority::Needed) > above)

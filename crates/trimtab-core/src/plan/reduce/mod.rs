@@ -24,7 +24,7 @@ const USUAL_DEVIATION: f64 = 0.005;
 const RISKED: f64 = 0.95;
 /// Notes take at most this share of what the higher priorities leave of the target.
 const NOTES_OF_SPARE: f64 = 0.7;
-/// Only so much of the room beyond the target counts as left for them, or they would undo a deep cut.
+/// Only this much of the room beyond the target counts as left for them, or they would undo a deep cut.
 const OVERSHOOT: f64 = 0.25;
 /// A priority that does not fit is reduced to this share of what there is for it.
 const SHRUNK: f64 = 0.8;
@@ -54,7 +54,7 @@ pub(super) fn reduce(
         reducer.limits.ceiling = floor.midpoint(limits.room);
     }
     let ceiling = reducer.limits.ceiling;
-    if floor > ceiling {
+    if floor > ceiling - reducer.for_log() {
         reducer.clip_needed();
     }
     if reducer.total > ceiling {
@@ -67,10 +67,15 @@ pub(super) fn reduce(
     }
 
     let goal = target - limits.notes.min(NOTES_OF_SPARE * (target - floor).max(0.0));
-    reducer.clip_oversized(goal);
-    reducer.clear(goal, policy.clear_after_turns);
-    reducer.drop(Priority::History, goal);
+    if limits.is_lean {
+        reducer.drop(Priority::History, f64::NEG_INFINITY);
+    } else {
+        reducer.clip_oversized(goal);
+        reducer.clear(goal, policy.clear_after_turns);
+        reducer.drop(Priority::History, goal);
+    }
     for priority in [
+        Priority::Recent,
         Priority::Unknown,
         Priority::Opening,
         Priority::Decision,

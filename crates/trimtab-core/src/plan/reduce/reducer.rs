@@ -16,6 +16,8 @@ pub(crate) struct Limits {
     pub(crate) ceiling: f64,
     /// Under a cap, the room that there would be without it.
     pub(crate) beyond_cap: Option<f64>,
+    /// All ordinary history goes, whatever `trim_to` says.
+    pub(crate) is_lean: bool,
     /// What notes would like of the target.
     pub(crate) notes: f64,
     /// If the user's newest text may be clipped: above what size of all that is needed, and to what.

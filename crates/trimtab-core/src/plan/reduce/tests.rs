@@ -56,6 +56,7 @@ fn cut_in_turn(mut entries: Vec<Entry>, budgets: &[u32], policy: &Policy) -> Str
             room: budget,
             ceiling: budget,
             beyond_cap: None,
+            is_lean: false,
             notes: 0.0,
             user_clip: None,
             may_risk: false,
