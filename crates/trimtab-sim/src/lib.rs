@@ -7,6 +7,7 @@ pub mod chats;
 pub mod corpus;
 pub mod demo;
 pub mod http;
+pub mod live;
 pub mod priors;
 pub mod proxy;
 pub mod replay;

@@ -1,8 +1,8 @@
 use anyhow::Result;
 use clap::Parser;
-use trimtab_sim::{agents, bench, chats, priors, scoreboard, soak, upstream};
+use trimtab_sim::{agents, bench, chats, live, priors, scoreboard, soak, upstream};
 
-/// Development tools for trimtab. All traffic stays on loopback.
+/// Development tools for trimtab. All traffic stays on loopback, except in `live`.
 #[derive(Parser)]
 enum Command {
     /// Run the simulated upstream
@@ -11,6 +11,9 @@ enum Command {
     Scoreboard(scoreboard::Options),
     /// Replay agents behind their own prompts and tools, and measure what they would work without
     Agents(agents::Options),
+    /// Have a real agent do real work, and measure what that takes
+    #[command(subcommand)]
+    Live(live::Command),
     /// Measure whether a question about a long chat is sent with its evidence
     Chats(chats::Options),
     /// Compare estimates with the counts that a provider reported
@@ -29,6 +32,7 @@ async fn main() -> Result<()> {
         Command::Serve(options) => upstream::serve(options).await,
         Command::Scoreboard(options) => scoreboard::run(&options).await,
         Command::Agents(options) => agents::run(&options).await,
+        Command::Live(command) => live::run(command).await,
         Command::Chats(options) => chats::run(&options).await,
         Command::Estimates(options) => scoreboard::estimates::run(&options).await,
         Command::FitPriors(options) => priors::run(&options),
