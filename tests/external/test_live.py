@@ -54,7 +54,9 @@ def read(agent, desk):
             whole.append(shown := with_pages(live("show", desk).stdout))
         number = int(re.match(r"PROMPT (\d+)", shown)[1])
         if number == 1:
-            assert "4 calls are more than the 3 allowed" in live("answer", desk, 1, typed=calls(agent, READS[:4])).stderr
+            assert (
+                "4 calls are more than the 3 allowed" in live("answer", desk, 1, typed=calls(agent, READS[:4])).stderr
+            )
         wants_summary = "Call no tool" in shown and len(steps) > 1
         result = live("answer", desk, number, typed=SUMMARY if wants_summary else steps.pop(0))
         assert result.returncode == 0, result.stderr
@@ -114,3 +116,9 @@ def test_a_server_answers_and_the_agent_is_kept_from_the_hidden_tests(start, spa
     _, sums = figures(start("claude", "--arm", "direct", "--server", url, "--model", "sim"), tmp_path)
     assert (sums["requests"], sums["tests_passed"]) == (2, 0) and sums["output"] > 0
     assert "cache: links: lo end" in (tmp_path / "run/requests/002.txt").read_text()
+
+
+def test_a_desk_may_not_lead_to_the_project(tmp_path):
+    flags = ["--agent", "claude", "--task", "click", "--arm", "direct", "--desk", tmp_path / "desk"]
+    result = live("run", tmp_path, *flags)
+    assert result.returncode == 1 and "must lie apart" in result.stderr

@@ -3,11 +3,13 @@
 
 use std::process::Command;
 
+use anyhow::Result;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::sandbox::MODEL_ADDRESS;
+use super::sandbox::{MODEL_ADDRESS, Sandbox};
+use super::shell::execute;
 
 /// A reader may take far longer over an answer than an agent waits by default.
 const PATIENCE_MS: u32 = 86_400_000;
@@ -30,6 +32,17 @@ pub(super) struct Launch<'a> {
 }
 
 impl Agent {
+    pub(super) fn check_installed(self, sandbox: &Sandbox) -> Result<()> {
+        let programs: &[&str] = match self {
+            Self::Claude => &["claude"],
+            // Its searches fail without ripgrep, which it cannot download in the sandbox.
+            Self::Opencode => &["opencode", "rg"],
+            Self::Codex => &["codex"],
+        };
+        let script = r#"for name; do command -v "$name" || { echo "$name is not installed" >&2; exit 1; }; done"#;
+        execute(sandbox.command().args(["sh", "-c", script, "sh"]).args(programs))
+    }
+
     pub(super) fn add_to(self, command: &mut Command, launch: &Launch) {
         match self {
             Self::Claude => claude(command, launch),

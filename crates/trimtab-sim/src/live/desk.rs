@@ -43,9 +43,10 @@ pub(super) struct Desk {
 impl Desk {
     pub(super) fn open(folder: &Path) -> Result<Self> {
         fs::create_dir_all(folder)?;
-        ensure!(fs::read_dir(folder)?.next().is_none(), "{} is not empty", folder.display());
+        let is_empty = fs::read_dir(folder)?.flatten().all(|it| it.file_name() == LOCK);
+        ensure!(is_empty, "{} is not empty", folder.display());
         let lock = File::create(folder.join(LOCK))?;
-        lock.lock()?;
+        lock.try_lock().with_context(|| format!("another trial uses {}", folder.display()))?;
         Ok(Self { folder: folder.into(), _lock: lock })
     }
 

@@ -23,7 +23,7 @@ use super::reply;
 use super::report::Record;
 use super::server::{ModelServer, output_tokens};
 use crate::http::{self, Body, Client, Server};
-use crate::upstream::{Behaviour, Prompt, Seen, Tokenizer, Upstream};
+use crate::upstream::{Behaviour, Message, Prompt, Seen, Tokenizer, Upstream};
 
 /// A request without tools that is longer than this asks for a summary, which the model must write.
 const MAX_SIDE_REQUEST_TOKENS: u32 = 1_500;
@@ -132,8 +132,8 @@ impl Gateway {
     }
 
     fn measure(&self, prompt: &Prompt, rendered: &Rendered) -> Record {
-        let alike = self.answered.iter().filter(|it| it.prompt.fixed_hash == prompt.fixed_hash);
-        let repeated = alike.map(|it| prompt.tokens_shared_with(&it.prompt)).max().unwrap_or(0);
+        let repeated =
+            self.answered.iter().map(|it| shared_tokens(prompt, &it.prompt)).max().unwrap_or(0);
         // A request for a summary may come without tools. The cut is the request after it.
         let last_step = self.answered.iter().rfind(|it| !it.rendered.tools.is_empty());
         Record {
@@ -187,4 +187,43 @@ async fn handle(
 
 fn relay(reply: http::Answer) -> Response<Body> {
     http::respond(reply.status, reply.header("content-type"), http::whole(reply.body.clone()))
+}
+
+/// Compares what the model reads and not the bytes, because Codex gives its opening messages new
+/// ids when it compacts.
+fn shared_tokens(prompt: &Prompt, earlier: &Prompt) -> u32 {
+    if prompt.fixed_hash != earlier.fixed_hash {
+        return 0;
+    }
+    let read = |message: &Message| (message.kind, message.said_hash, message.tokens);
+    let pairs = prompt.messages.iter().zip(&earlier.messages);
+    let alike = pairs.take_while(|(now, then)| read(now) == read(then));
+    prompt.fixed_tokens + alike.map(|(message, _)| message.tokens).sum::<u32>()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+    use crate::upstream::{Api, Counter};
+
+    #[test]
+    fn a_new_id_keeps_the_prefix_and_a_new_text_ends_it() {
+        let counter = Counter::new(Tokenizer::default());
+        let prompt = |id: &str, texts: &[&str]| {
+            let input = texts.iter().map(|text| json!({"id": id, "role": "user", "content": text}));
+            counter
+                .read(
+                    Api::Responses,
+                    json!({"input": Value::from_iter(input)}).to_string().as_bytes(),
+                )
+                .unwrap()
+        };
+        let shared = shared_tokens(
+            &prompt("b", &["one", "six", "three"]),
+            &prompt("a", &["one", "two", "three"]),
+        );
+        assert_eq!(shared, prompt("a", &["one"]).tokens());
+    }
 }

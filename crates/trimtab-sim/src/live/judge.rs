@@ -9,8 +9,8 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::copy_folder;
 use super::sandbox::{Sandbox, finish};
+use super::shell::copy_folder;
 use super::task::Task;
 
 /// Tests that have not run by then have failed.

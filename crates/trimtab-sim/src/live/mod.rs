@@ -14,6 +14,7 @@ mod reply;
 mod report;
 mod sandbox;
 mod server;
+mod shell;
 mod task;
 mod trial;
 
@@ -52,18 +53,4 @@ pub async fn run(command: Command) -> Result<()> {
         Command::Check(choice) => judge::check(&choice.fetch()?).await,
         Command::Inside(inside) => inside.run().await,
     }
-}
-
-/// Runs a program to its end, and fails with its own words if it does.
-fn execute(command: &mut std::process::Command) -> Result<()> {
-    use anyhow::Context;
-    let output = command.output().with_context(|| format!("cannot start {command:?}"))?;
-    let words = String::from_utf8_lossy(&output.stderr);
-    anyhow::ensure!(output.status.success(), "{command:?} failed: {words}");
-    Ok(())
-}
-
-/// Copies what is in one folder into another.
-fn copy_folder(from: &std::path::Path, to: &std::path::Path) -> Result<()> {
-    execute(std::process::Command::new("cp").arg("-R").arg(from.join(".")).arg(to))
 }

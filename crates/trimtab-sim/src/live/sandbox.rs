@@ -15,7 +15,7 @@ use clap::Args;
 use tokio::io::copy_bidirectional;
 use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
 
-use super::execute;
+use super::shell::execute;
 use super::task::Task;
 use crate::proxy::Process;
 

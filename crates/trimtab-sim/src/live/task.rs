@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use serde::Deserialize;
 
-use super::{copy_folder, execute};
+use super::shell::{copy_folder, execute};
 
 const BUILT_IN: [(&str, &str); 3] = [
     ("click", include_str!("tasks/click.toml")),

@@ -1,7 +1,7 @@
 //! One trial, from fetching its task to writing its report.
 
 use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::path::{Path, PathBuf, absolute};
 use std::process::ExitStatus;
 
 use anyhow::{Result, ensure};
@@ -15,6 +15,7 @@ use super::judge::judge;
 use super::report::{self, Report};
 use super::sandbox::{Sandbox, dying_with_parent, finish};
 use super::server::ModelServer;
+use super::shell::copy_folder;
 use super::task::Choice;
 use crate::proxy::Proxy;
 
@@ -93,6 +94,14 @@ pub(super) async fn run(options: &Options) -> Result<()> {
         "--trimtab needs --arm trimtab"
     );
     ensure!(!folder.join("sandbox").exists(), "{} holds a trial already", folder.display());
+    if let Some(desk) = &options.desk {
+        let (desk, folder) = (absolute(desk)?, absolute(folder)?);
+        let is_apart = !desk.starts_with(&folder) && !folder.starts_with(&desk);
+        ensure!(
+            is_apart,
+            "the desk must lie apart from the trial's folder, which holds the project"
+        );
+    }
     let model = options.model()?;
     let task = options.task.fetch()?;
     let sandbox = Sandbox::create(&folder.join("sandbox"), &task)?;
@@ -104,6 +113,8 @@ pub(super) async fn run(options: &Options) -> Result<()> {
         options.trimtab.as_ref().map(|it| options.start_proxy(it, &server.url())).transpose()?;
     let url = proxy.as_ref().map_or(server.url(), |it| it.url.clone());
     sandbox.connect_to(url.trim_start_matches("http://").into())?;
+
+    options.agent.check_installed(&sandbox)?;
 
     let session = Session { options, sandbox: &sandbox, gateway: &gateway };
     let mut agent_errors = 0;
@@ -124,7 +135,7 @@ pub(super) async fn run(options: &Options) -> Result<()> {
     );
     // The judge gets a copy, because only a reader can be kept from working on in the last turn.
     let finished = tempfile::tempdir()?;
-    super::copy_folder(&sandbox.project(), finished.path())?;
+    copy_folder(&sandbox.project(), finished.path())?;
     let (_, recollection) = session.take_turn(task.turns.len() + 1, LAST_QUESTION, Some(0)).await?;
     if let Some(proxy) = proxy {
         fs::write(folder.join("trimtab.log"), proxy.log())?;
