@@ -8,6 +8,7 @@ use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -21,6 +22,9 @@ use crate::proxy::Process;
 
 /// Where a command in the sandbox finds the model.
 pub(super) const MODEL_ADDRESS: &str = "127.0.0.1:18080";
+
+/// Looked up once, because Linux no longer reports the path after a rebuild has replaced the file.
+static PROGRAM: LazyLock<Option<PathBuf>> = LazyLock::new(|| std::env::current_exe().ok());
 
 const POLL: Duration = Duration::from_millis(50);
 
@@ -49,7 +53,8 @@ impl Sandbox {
             fs::create_dir_all(folder.join(name))?;
         }
         let folder = folder.canonicalize()?;
-        let mut inside = vec![std::env::current_exe()?.into(), "live".into(), "inside".into()];
+        let program = PROGRAM.as_ref().context("cannot find this program's path")?;
+        let mut inside = vec![program.into(), "live".into(), "inside".into()];
         inside.extend([&folder, &task.test_tools, &task.cache].map(OsString::from));
         Ok(Self { folder, inside })
     }
