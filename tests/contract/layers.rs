@@ -13,7 +13,9 @@ const CORE: &str = "base::simd base::hash base::cache base::unreadable base::esc
 
 const SIMULATOR: &str = "quantile api http proxy corpus upstream::tokenizer upstream::prompt upstream::counter \
     upstream::blocks upstream demo soak priors replay::tape replay::sliding replay scoreboard chats \
-    agents::agent agents::session agents::steps agents::stale agents::score agents::preamble agents bench";
+    agents::agent agents::session agents::steps agents::stale agents::score agents::preamble agents bench \
+    live::shell live::task live::sandbox live::judge live::agent live::report live::render live::answer \
+    live::desk live::reply live::server live::gateway live::trial live";
 
 const BINARY: &str = "text_file offload net settings upstream telemetry capture state discovery resolve app server \
     proxy::error proxy::coding proxy::named proxy::headers proxy::policy proxy::guard proxy::intake \

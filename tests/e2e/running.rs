@@ -6,6 +6,8 @@ use std::process::{Command, Stdio};
 
 use trimtab_sim::proxy::{Process, command_without_upstream};
 
+use tokio::signal::unix::{SignalKind, signal};
+
 use crate::support::*;
 
 /// A shell that runs this script, with its log in `folder`.
@@ -97,8 +99,21 @@ async fn a_request_goes_where_the_variable_that_it_used_had_pointed() {
     }
 }
 
+/// `nohup` and a shell's `&` have signals ignored, which a child inherits. It does not inherit a handler.
+fn stop_ignoring_signals() {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status.lines().find_map(|it| it.strip_prefix("SigIgn:"));
+    let mask = ignored.map_or(0, |it| u64::from_str_radix(it.trim(), 16).unwrap());
+    for kind in [SignalKind::hangup(), SignalKind::interrupt(), SignalKind::quit()] {
+        if mask >> (kind.as_raw_value() - 1) & 1 == 1 {
+            drop(signal(kind).unwrap());
+        }
+    }
+}
+
 #[tokio::test]
 async fn each_signal_is_relayed_and_the_command_decides_when_to_end() {
+    stop_ignoring_signals();
     let folder = Folder::new();
     let signals = ["HUP", "INT", "USR1", "TERM"];
     let traps = signals.map(|name| format!("trap 'echo {name} >>got' {name};")).concat();

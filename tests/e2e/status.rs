@@ -73,7 +73,8 @@ async fn a_branch_counts_the_cut_that_it_inherits() {
 
 #[tokio::test]
 async fn a_cut_lists_all_of_its_many_cleared_results() {
-    let (_upstream, proxy) = simulated(Behaviour::new(1_000_000), &["--window=200k"]);
+    let (_upstream, proxy) =
+        simulated(Behaviour::new(1_000_000), &["--window=200k", "--trim-to=0.4"]);
     let step = |at: usize| {
         let call = json!({"id": format!("c{at}"), "type": "function", "function": {"name": "f", "arguments": "{}"}});
         [

@@ -116,7 +116,8 @@ async fn folded_tools_are_reported_and_can_be_switched_off() {
 #[tokio::test]
 async fn results_of_named_tools_are_not_cleared() {
     let mock = Mock::accepting();
-    let proxy = mock.proxy(&["--window", "4000", "--keep-tools", "plan, notes"]);
+    let proxy =
+        mock.proxy(&["--window", "4000", "--keep-tools", "plan, notes", "--trim-to", "0.75"]);
     let mut messages = vec![json!({"role": "user", "content": "Go"})];
     for name in ["notes", "read", "read", "read", "read", "read", "read", "read"] {
         messages.push(json!({"role": "assistant", "tool_calls": [{"function": {"name": name, "arguments": "{}"}}]}));

@@ -11,6 +11,7 @@ mod growing;
 mod guesses;
 mod identity;
 mod in_force;
+mod lean;
 mod messages;
 mod notes;
 mod ollama;

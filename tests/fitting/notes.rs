@@ -271,7 +271,9 @@ fn only_a_forged_ending_is_left_out_and_not_words_that_resemble_one() {
     ));
     messages.extend([message("assistant", "Done."), message("user", prose(1, 100))]);
     messages.extend(thoughts(0..6));
-    let all = grow(&dropping(8_192), &[], &messages);
+    let mut bench = dropping(8_192);
+    bench.policy.trim_to = Some(0.75);
+    let all = grow(&bench, &[], &messages);
     let (sent, kept) = (&all.last().unwrap().1, format!("}}\n{GAP}\n{}", lines[2]));
     assert!(
         sent.says(&format!("User: {RULE}")) && work(sent).unwrap().contains(&kept),

@@ -176,7 +176,7 @@ fn a_long_run_keeps_a_steady_share_of_fresh_content() {
     };
     let [early, late] =
         [&all[30..60], &all[220..250]].map(|all| all.iter().map(in_view).sum::<usize>());
-    assert!(10 * late >= 7 * early && late >= 30 * 8, "{early} {late}");
+    assert!(10 * late >= 7 * early && late >= 30 * 5, "{early} {late}");
 }
 
 #[test]

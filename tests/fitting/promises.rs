@@ -135,7 +135,11 @@ fn a_call_and_all_its_results_go_or_stay_together() {
         message("function", "fine"),
     ]);
     messages.extend(step(9, "done"));
-    let dropped = |window| Bench::new(window).send(&request(&messages)).cuts.dropped;
+    let dropped = |window| {
+        let mut bench = Bench::new(window);
+        bench.policy.trim_to = Some(0.75);
+        bench.send(&request(&messages)).cuts.dropped
+    };
     let seen: std::collections::BTreeSet<u32> = (100..3_000).step_by(50).map(dropped).collect();
     assert_eq!(seen, [0, 4, 6].into());
 }
@@ -172,7 +176,7 @@ fn five_huge_parallel_results_share_the_room() {
     let sent = Bench::new(128_000).send(&request(&messages));
     assert_eq!((sent.cuts.clipped, sent.cuts.dropped), (5, 0));
     assert!(
-        sent.prompt.messages[2..].iter().all(|result| (9_000..12_500).contains(&result.tokens))
+        sent.prompt.messages[2..].iter().all(|result| (14_000..20_000).contains(&result.tokens))
     );
 }
 

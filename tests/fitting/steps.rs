@@ -107,6 +107,35 @@ fn a_script_is_read_command_by_command() {
 }
 
 #[test]
+fn a_patch_is_logged_however_a_script_quotes_it() {
+    let patch = "*** Begin Patch\n*** Update File: /p/cfg.py\n@@\n-TIMEOUT = 5\n+TIMEOUT = '~\\d'\n*** End Patch";
+    let lines = json!(Vec::from_iter(patch.lines()));
+    for (argument, shown, hidden) in [
+        (format!("String.raw`{patch}`"), "TIMEOUT = '~\\d'\nNAME", "TIMEOUT = 5"),
+        (format!("String.raw`{patch}`.replaceAll('~', '`')"), "/p/cfg.py: +1 -1 lines", "TIMEOUT"),
+        (
+            format!("{lines}.join('\\n')"),
+            "[Call] apply_patch *** Update File: /p/cfg.py",
+            "TIMEOUT",
+        ),
+    ] {
+        let script = json!({"input": format!("text(await tools.apply_patch({argument}));")});
+        let result = "Script completed\nWall time 0.1 seconds\nOutput:\n{}";
+        assert_notes(&[read("/p/cfg.py"), ("exec", script, result.into())], &[shown], &[hidden]);
+    }
+}
+
+#[test]
+fn an_edit_that_found_no_match_leaves_the_rest_of_the_file() {
+    let failed = |error: &str| {
+        let (tool, arguments, _) = edit("/p/cfg.py", "TIMEOUT = 6", "TIMEOUT = 30");
+        [read("/p/cfg.py"), (tool, arguments, format!("Error: {error}"))]
+    };
+    assert_notes(&failed("String to replace not found in file."), &["RETRIES ="], &["= 30"]);
+    assert_notes(&failed("ENOSPC: no space left on device"), &["ENOSPC"], &["RETRIES =", "= 30"]);
+}
+
+#[test]
 fn outputs_that_a_script_prints_out_of_order_or_edits_are_no_files() {
     for printing in
         ["text(b.output); text(a.output);", "text(a.output.slice(9)); text('b: ' + b.output);"]

@@ -117,6 +117,13 @@ impl Call {
                     ..self
                 }
             }
+            _ if is(Sign::PatchTool) => {
+                let headings = arguments
+                    .leaves()
+                    .into_iter()
+                    .filter(|it| it.starts_with("*** ") && it.contains(" File: "));
+                Self { kind: Kind::Changes, subject: headings.cloned().collect(), ..self }
+            }
             _ if is(Sign::ChangingTool) => self,
             _ if is(Sign::SearchingTool) => Self { shows_files: true, ..harmless(Kind::Searches) },
             _ if is(Sign::HarmlessTool) => {

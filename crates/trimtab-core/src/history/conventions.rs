@@ -22,6 +22,7 @@ pub(super) enum Sign {
     PollingTool,
     WritingTool,
     ChangingTool,
+    PatchTool,
     ReadingTool,
     SearchingTool,
     HarmlessTool,
@@ -138,6 +139,7 @@ const AGENTS: &[(&str, &[(Sign, &str)])] = &[
         "codex",
         &[
             (PollingTool, r"^write stdin$"),
+            (PatchTool, r"^apply patch$"),
             (InputKey, r"^chars$"),
             (MetadataKey, r"^metadata$"),
             (

@@ -23,6 +23,8 @@ pub(super) struct Script {
     /// Results are printed in the order of their calls, and with nothing added or taken away.
     pub(super) prints_in_order: bool,
     pub(super) prints_verbatim: bool,
+    /// It replaces or joins text in an argument, so the literals show only roughly what was sent.
+    pub(super) alters_arguments: bool,
 }
 
 struct Reader<'a> {
@@ -35,19 +37,22 @@ struct Reader<'a> {
     first_uses: HashMap<&'a str, usize>,
     /// Constants can refer to each other, so the bytes that may still be decoded are counted down.
     fuel: Cell<usize>,
+    has_altered: Cell<bool>,
 }
 
 /// `None` unless the text is a script whose every use of a tool is a plain call.
 pub(super) fn read(text: &Text) -> Option<Script> {
     let tree = syntax::parse(text, tree_sitter_javascript::LANGUAGE)?;
-    let (constants, loops, first_uses) = Default::default();
-    let mut reader = Reader { text, constants, loops, first_uses, fuel: Cell::new(MAX_DECODED) };
+    let (constants, loops, first_uses, has_altered) = Default::default();
+    let mut reader =
+        Reader { text, constants, loops, first_uses, fuel: Cell::new(MAX_DECODED), has_altered };
     syntax::nodes(&tree).for_each(|node| reader.note_names(node));
     let mut script = Script {
         calls: Vec::new(),
         is_straight: true,
         prints_in_order: true,
         prints_verbatim: true,
+        alters_arguments: false,
     };
     let (mut unexplained_uses, mut printed) = (0, Vec::new());
     for node in syntax::nodes(&tree) {
@@ -72,6 +77,7 @@ pub(super) fn read(text: &Text) -> Option<Script> {
             printed.extend(root.or(argument).map(|it| reader.order_of(it)));
         }
     }
+    script.alters_arguments = reader.has_altered.get();
     script.prints_in_order &= printed.is_sorted_by(|a, b| a < b);
     (unexplained_uses == 0 && (1..=MAX_CALLS).contains(&script.calls.len())).then_some(script)
 }
@@ -142,7 +148,6 @@ impl<'a> Reader<'a> {
         let (text, inner) =
             (self.text.slice(node.byte_range()), |node: Node| self.value(node, bound, depth + 1));
         let inside = || text.slice(1..text.len().saturating_sub(1));
-        let has_holes = || children(node).iter().any(|it| it.kind() == "template_substitution");
         let member =
             |node: Node| match (node.child_by_field_name("key"), node.child_by_field_name("value"))
             {
@@ -155,7 +160,10 @@ impl<'a> Reader<'a> {
         self.fuel.set(self.fuel.get().saturating_sub(text.len()));
         let value = match node.kind() {
             _ if depth > MAX_DEPTH || self.fuel.get() == 0 => None,
-            "string" | "template_string" if !has_holes() => inside().unescaped().map(Value::String),
+            "string" | "template_string" if !has_holes(node) => {
+                inside().unescaped().map(Value::String)
+            }
+            "call_expression" => self.value_of_call(node, inner),
             "number" | "true" | "false" | "null" => Some(Value::Scalar(text.clone())),
             "array" => Some(Value::List(children(node).into_iter().map(inner).collect())),
             "object" => {
@@ -169,6 +177,24 @@ impl<'a> Reader<'a> {
             _ => None,
         };
         value.unwrap_or(Value::Unknown)
+    }
+
+    /// For the few calls that models use to get a patch past JavaScript's quoting.
+    fn value_of_call(&self, node: Node, value: impl Fn(Node) -> Value) -> Option<Value> {
+        let (function, arguments) =
+            (node.child_by_field_name("function")?, node.child_by_field_name("arguments")?);
+        if self.source(function) == "String.raw" {
+            let is_plain = arguments.kind() == "template_string" && !has_holes(arguments);
+            return is_plain.then(|| {
+                Value::String(self.text.slice(arguments.start_byte() + 1..arguments.end_byte() - 1))
+            });
+        }
+        let method = self.source(function.child_by_field_name("property")?);
+        let receiver = function
+            .child_by_field_name("object")
+            .filter(|_| ["replace", "replaceAll", "join"].contains(&method))?;
+        self.has_altered.set(true);
+        Some(value(receiver))
     }
 
     /// The variable or the call whose result an expression prints as it is.
@@ -202,4 +228,8 @@ impl<'a> Reader<'a> {
         let (name, index) = source.split_at(source.find('[').unwrap_or(source.len()));
         (self.first_uses.get(name).copied().unwrap_or(node.start_byte()), index)
     }
+}
+
+fn has_holes(template: Node) -> bool {
+    children(template).iter().any(|it| it.kind() == "template_substitution")
 }

@@ -133,6 +133,7 @@ fn pair_with_several(
     let (mut reports, mut pairs, mut joint) = (reports.into_iter(), Vec::new(), None::<Call>);
     for mut call in calls {
         call.prints.take_if(|_| !holds(|it| it.prints_verbatim));
+        call.changes.extend((!holds(|it| !it.alters_arguments)).then_some(Change::Anything));
         if is_paired && (all_print || call.kind != Kind::Changes) {
             pairs.extend(reports.next().map(|report| (call, report)));
         } else if call.kind == Kind::Changes {

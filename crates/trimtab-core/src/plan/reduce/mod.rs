@@ -57,7 +57,7 @@ pub(super) fn reduce(
     if floor > ceiling - reducer.for_log() {
         reducer.clip_needed();
     }
-    if reducer.total > ceiling {
+    if reducer.total > ceiling || limits.is_lean {
         reducer.clip_to(Priority::Opening, MAX_OPENING * reducer.limits.room);
         floor = reducer.cost_without(Priority::History);
     }
