@@ -38,7 +38,7 @@ fn the_current_tasks_file_stays_whole_and_the_finished_tasks_goes() {
         let sent = first_cut(&Bench { api: Some(api), ..Bench::new(32_768) }, &messages);
         let notes = work(&sent).unwrap();
         assert!(notes.contains(&source("new", 300)), "{api:?}: {notes}");
-        assert!(notes.contains("cat old.py, lines 1 to 200") && !sent.says("old_1 ="), "{notes}");
+        assert!(!sent.says("old_1 ="), "{notes}");
         assert!(notes.contains("22 passed in 1.2s") && sent.says("That is done."), "{notes}");
         assert!(sent.prompt.tokens() < 10_000, "{api:?}: {}", sent.prompt.tokens());
     }
@@ -64,12 +64,12 @@ fn settings_decide_how_much_stays() {
 fn a_fresh_result_may_take_the_room_and_a_larger_one_is_a_page() {
     for api in APIS {
         let last = |lines| {
-            let messages = [&[task(1)], &test_runs(1..12)[..], &read(20, "big", lines)].concat();
+            let messages = [&[task(1)], &test_runs(1..18)[..], &read(20, "big", lines)].concat();
             let bench = Bench { api: Some(api), ..Bench::new(32_768) };
             grow(&bench, &[], &messages).pop().unwrap().1
         };
-        let whole = last(1_500);
-        assert!(whole.has_moved() && whole.says(&source("big", 1_500)), "{api:?}");
+        let whole = last(1_250);
+        assert!(whole.has_moved() && whole.says(&source("big", 1_250)), "{api:?}");
 
         let page = last(4_000);
         let shown = (1..=4_000).take_while(|at| page.says(&format!("big_{at} ="))).count();

@@ -265,7 +265,7 @@ fn only_a_files_own_lines_stand_under_its_name() {
     };
     let shown = [
         "[From] /a/main.go\n[Lines 1 to 1]\npackage a\n",
-        "[From] /b/main.go\n[Lines 1 to 1]\npackage b\n",
+        "[From] /b/main.go\n[Lines 1 to 1]\npackage b",
     ];
     assert_notes(&[cat("/a", "package a"), cat("/b", "package b")], &shown, &[]);
     for command in [

@@ -262,6 +262,7 @@ impl<'a> Pass<'a, '_> {
                         is_shown = true;
                         return true;
                     } else if view.is_whole
+                        && !is_rejected
                         && !view.places_of(&splice.old, splice.has_loose_ends).iter().any(|it| it.1)
                     {
                         return false;

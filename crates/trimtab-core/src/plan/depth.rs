@@ -28,8 +28,8 @@ const FILLED: (f64, f64) = (0.45, 0.7);
 const ROOMY: f64 = 44_000.0;
 /// The newest steps stay in place in this share of the room beyond `TIGHT`.
 const IN_PLACE: f64 = 0.5;
-/// What a finished task used stays for this many steps, and one more for each so many tokens beyond `TIGHT`.
-const LINGERING: (usize, f64) = (8, 125.0);
+/// What a finished task used stays for one step for each this many tokens beyond `TIGHT`.
+const LINGERING: f64 = 125.0;
 
 /// The share of the room that a lean cut fills at most, apart from what the newest steps have used.
 pub(super) fn share_filled(room: f64, is_capped: bool) -> f64 {
@@ -43,7 +43,7 @@ pub(super) fn newest_steps(room: f64) -> f64 {
 }
 
 pub(super) fn lingering_steps(room: f64) -> usize {
-    LINGERING.0 + (spare(room) / LINGERING.1) as usize
+    (spare(room) / LINGERING) as usize
 }
 
 fn spare(room: f64) -> f64 {

@@ -5,6 +5,7 @@
 
 use super::{Space, is_lost, log};
 use crate::excerpt::{Block, lines};
+use crate::history;
 use crate::history::files::{self, Scope};
 use crate::history::view::{Origin, View};
 use crate::types::addition::{Piece, Style};
@@ -14,8 +15,10 @@ use crate::types::transcript::Role;
 
 /// Ages are in steps. What is this fresh may take more than the usual space.
 const FRESH: usize = 2;
+/// A new task may build on what the last one had in hand for this long, unless it starts by looking elsewhere.
+const HANDED_OVER: usize = 8;
 /// A search has soon served its purpose.
-const MAX_AGE_OF_SEARCH: usize = 6;
+const MAX_AGE_OF_SEARCH: usize = 7;
 /// Files are followed through this many steps.
 const FOLLOWED: usize = 120;
 /// Of a file that does not fit, this many lines are kept on each side of those that were edited or read again.
@@ -36,16 +39,23 @@ pub(super) fn pieces(block: &Block, fates: &[Fate], space: Space) -> Vec<Piece> 
         &Scope { from, host: block.host, is_sent: &|at| !is_lost(fates[at]) },
     );
 
+    let looks =
+        |at: usize| history::facts(request, at).actions.iter().any(|it| it.kind.only_looks());
+    let has_moved_on = (space.task.max(from)..transcript.len()).any(looks);
+    let lingers = space.lingers + if has_moved_on { 0 } else { HANDED_OVER };
     let is_in_use = |view: &View, used: usize| {
         let for_its_kind = match view.origin {
             Origin::Output(action) if action.kind == Kind::Runs => {
-                usize::from(action.outcome == Outcome::Failed) * FRESH
+                usize::from(action.outcome == Outcome::Failed) * (FRESH + 1)
             }
             Origin::Output(action) if action.kind == Kind::Searches => MAX_AGE_OF_SEARCH,
-            Origin::Output(action) if action.kind == Kind::Other => space.lingers,
+            Origin::Output(action) if action.kind == Kind::Other => {
+                // The log has the first line.
+                usize::from(view.lines.len() > 1) * (HANDED_OVER + space.lingers)
+            }
             _ => FOLLOWED,
         };
-        age(used) <= for_its_kind && (used >= space.task || age(used) <= space.lingers)
+        age(used) < for_its_kind && (used >= space.task || age(used) < lingers)
     };
     let bytes =
         |view: &View| view.lines.iter().flat_map(|it| &it.parts).map(|it| it.len()).sum::<usize>();
