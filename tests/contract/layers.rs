@@ -7,7 +7,7 @@ const CORE: &str = "base::simd base::hash base::cache base::unreadable base::esc
     types::policy types::budget types::target types::event types::warning types::position types::facts types::transcript types::request types::usage \
     types::addition types::folding types::plan \
     wire::vocabulary wire::media wire::builder wire::content wire read overflow reply history::source history::text history::conventions history::syntax history::path history::view history edit estimate excerpt \
-    plan::depth plan::planner plan::entry plan::fold plan::classify plan::reduce plan::lean plan::reuse plan::cut plan::media plan::room plan \
+    plan::depth plan::pins plan::planner plan::slide plan::entry plan::fold plan::classify plan::reduce plan::lean plan::reuse plan::cut plan::media plan::room plan \
     learn::sample learn::evidence learn::sent learn::observation learn::explanation learn::trust learn::knowledge learn \
     store report exchange::context exchange::attempt exchange::compaction exchange::receipt exchange fitter loss";
 
@@ -18,7 +18,7 @@ const SIMULATOR: &str = "quantile api http proxy corpus upstream::tokenizer upst
     live::desk live::reply live::server live::gateway live::trial live";
 
 const BINARY: &str = "text_file offload net settings upstream telemetry capture state discovery resolve app server \
-    proxy::error proxy::coding proxy::named proxy::headers proxy::policy proxy::guard proxy::intake \
+    proxy::error proxy::coding proxy::named proxy::ranges proxy::headers proxy::policy proxy::guard proxy::intake \
     proxy::answer proxy::in_flight proxy::tap proxy::relay proxy::unfitted proxy::call proxy::confine \
     proxy::cap proxy::pass proxy::fit proxy::dispatch proxy \
     offline::is_reply offline::is_unprintable offline::saved \

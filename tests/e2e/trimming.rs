@@ -73,13 +73,44 @@ async fn observing_reports_cuts_and_makes_none() {
 async fn a_header_can_only_lower_the_cap() {
     let mock = Mock::accepting();
     let proxy = mock.proxy(&["--window", "8000", "--max-prompt-tokens", "1000"]);
-    for (header, budget) in
-        [("500", 500), ("5000", 1_000), ("0", 1_000), ("-5", 1_000), ("1.5", 1_000)]
-    {
+    for (header, budget) in [
+        ("500", Some(500)),
+        ("5000", Some(1_000)),
+        ("0", None),
+        ("-5", None),
+        ("1.5", None),
+        ("lots", None),
+    ] {
         let answer =
             ask_with(&proxy, &[("x-trimtab-max-prompt-tokens", header)], turns(1).to_string())
                 .await;
-        assert_eq!(answer.figure("budget"), Some(budget));
+        assert_eq!((answer.figure("budget"), answer.status == 400), (budget, budget.is_none()));
+        assert_eq!(answer.text().contains("x-trimtab-max-prompt-tokens"), budget.is_none());
+    }
+}
+
+#[tokio::test]
+async fn headers_pin_messages_and_list_what_was_cut() {
+    let mock = Mock::accepting();
+    let proxy = mock.proxy(&["--window", "3000", "--keep-text", "#pin, remember:"]);
+    let mut body = turns(60);
+    body["messages"][41]["content"] = "Please remember: tea, not coffee.".into();
+    let pinning =
+        async |pins| ask_with(&proxy, &[("x-trimtab-keep", pins)], body.to_string()).await;
+    let answer = pinning("21-22, 900").await;
+    let cut = answer.header("x-trimtab-cut");
+    let dropped = Vec::from_iter(cut.trim_start_matches("dropped=").split(',').flat_map(|range| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        first.parse::<usize>().unwrap()..=last.parse().unwrap()
+    }));
+    assert!([21, 22, 41].iter().all(|it| !dropped.contains(it)) && dropped.contains(&30), "{cut}");
+    let sent = mock.last();
+    assert_eq!(sent.json()["messages"].as_array().unwrap().len(), 122 - dropped.len());
+    assert!(sent.header("x-trimtab-keep").is_none());
+
+    for (pins, complaint) in [("1-100", "pins_do_not_fit"), ("last", "x-trimtab-keep must list")] {
+        let answer = pinning(pins).await;
+        assert!(answer.status == 400 && answer.text().contains(complaint), "{}", answer.text());
     }
 }
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -40,6 +41,12 @@ def test_it_finishes_far_past_the_window(example, start_proxy):
     assert "This simulated model read" in result.stdout, result.stderr
     [model] = proxy.status()["models"]
     assert model["recent"][-1]["original_estimate"] > (6 if example == "curl.sh" else 10) * WINDOW
+
+
+@pytest.mark.parametrize("flag", ["", "--langchain"])
+def test_a_pinned_message_is_not_among_those_cut(flag, start_proxy):
+    result = run(f"python/pinning.py {flag}", start_proxy("--window", str(WINDOW)).base_url)
+    assert re.match(r"Pinned: 8\. Cut: dropped=\d-[67],(9|10)-\d\d", result.stdout), result.stdout + result.stderr
 
 
 def test_the_same_program_fails_without_the_proxy(upstream):

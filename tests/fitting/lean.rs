@@ -64,7 +64,7 @@ fn settings_decide_how_much_stays() {
 fn a_fresh_result_may_take_the_room_and_a_larger_one_is_a_page() {
     for api in APIS {
         let last = |lines| {
-            let messages = [&[task(1)], &test_runs(1..18)[..], &read(20, "big", lines)].concat();
+            let messages = [&[task(1)], &read(0, "small", 200)[..], &test_runs(1..16), &read(20, "big", lines)].concat();
             let bench = Bench { api: Some(api), ..Bench::new(32_768) };
             grow(&bench, &[], &messages).pop().unwrap().1
         };
@@ -76,7 +76,8 @@ fn a_fresh_result_may_take_the_room_and_a_larger_one_is_a_page() {
         let marker = format!("\n[... {} lines cut to fit the context window", 4_000 - shown);
         assert!(page.says(&(source("big", shown) + &marker)), "{api:?}, {shown} lines");
         assert_eq!(str::from_utf8(&page.bytes).unwrap().matches("compute_big").count(), shown);
-        assert!(page.prompt.tokens() > page.budget.effective_budget / 4 * 3, "{api:?}");
+        let tokens = page.prompt.tokens();
+        assert!(tokens > page.budget.effective_budget / 4 * 3, "{api:?}: {tokens}");
     }
 }
 

@@ -1,5 +1,6 @@
 //! The core's decisions, judged in one process by the simulator's independent counts and rules.
 
+mod chats;
 mod conventions;
 mod distortions;
 mod estimates;
@@ -15,6 +16,7 @@ mod lean;
 mod messages;
 mod notes;
 mod ollama;
+mod pins;
 mod priorities;
 mod promises;
 mod real_files;

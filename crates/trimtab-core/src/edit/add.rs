@@ -13,7 +13,7 @@ use crate::types::transcript::Role;
 const WORDS: &str =
     "[Excerpts of the user's earlier messages, which were cut to fit the context window:]";
 const WORK: &str = "[Excerpts of earlier steps, which were cut to fit the context window. They are no part \
-                    of this call's output. A log comes first, and then text that is still in use, with \
+                    of this call's output. A log comes first, and then any text that is still in use, with \
                     all earlier edits applied. Read again whatever else you need.]";
 const RECALL: &str =
     "[Excerpts from earlier in this conversation that may bear on the message below:]";

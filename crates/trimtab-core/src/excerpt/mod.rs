@@ -15,6 +15,7 @@ use crate::base::text;
 use crate::edit::add;
 use crate::estimate::Estimator;
 use crate::types::addition::{Addition, Piece, Purpose};
+use crate::types::position::{Position, Quote};
 
 /// In fewer tokens, the markers would be most of a block.
 pub(crate) const MIN_TOKENS: f64 = 96.0;
@@ -74,14 +75,29 @@ impl Block<'_> {
             host: transcript.position(self.host),
             identity: transcript.identity(self.host + 1),
             pieces,
-            digest: join(
-                self.estimator.scope ^ transcript.position(self.host).bits(),
-                hash::name(&block),
-            ),
+            digest: digest(self.estimator, transcript.position(self.host), &block),
             counts: Vector::from(&counts).into(),
             tokens: calibration.cost_of(&counts).ceil() as u32,
         }
     }
+}
+
+/// The same block, in a request that lacks this many of the first items. `None` unless it reads the same there.
+pub(crate) fn slid(estimator: &Estimator, old: &Addition, by: usize) -> Option<Arc<Addition>> {
+    let (request, purpose) = (estimator.request, old.purpose);
+    let slide = |it: &Piece| {
+        Some(Piece { quote: Quote { item: it.quote.item.slid(by)?, ..it.quote }, ..*it })
+    };
+    let pieces: Vec<Piece> = old.pieces.iter().map(slide).collect::<Option<_>>()?;
+    let host = Some(request.transcript.index(old.host.slid(by)?))
+        .filter(|&at| at < request.transcript.len())?;
+    let is_same =
+        digest(estimator, old.host, &add::render(request, purpose, &pieces)) == old.digest;
+    is_same.then(|| Arc::new(Block { estimator, purpose, host, tokens: f64::INFINITY }.of(pieces)))
+}
+
+fn digest(estimator: &Estimator, host: Position, block: &[u8]) -> u64 {
+    join(estimator.scope ^ host.bits(), hash::name(block))
 }
 
 /// About the bytes that these pieces take in a block.

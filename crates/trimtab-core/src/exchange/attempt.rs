@@ -129,7 +129,7 @@ impl Beliefs {
         }
     }
 
-    fn budget(&self, context: &Context) -> Budget {
+    pub(super) fn budget(&self, context: &Context) -> Budget {
         let need = context.reply_need();
         let budget =
             |allowance| Budget::for_replies(self.window(context), allowance, need, &context.policy);
@@ -182,6 +182,7 @@ impl Beliefs {
             work(&Planner {
                 estimator,
                 policy: &context.policy,
+                pins: &context.pins,
                 budget: budget.effective_budget,
                 stored_plans: &|key| context.memory.plans.get(&key),
                 derived_budget: budget.derived_budget,

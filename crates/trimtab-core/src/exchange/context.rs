@@ -7,8 +7,10 @@ use crate::base::hash::join;
 use crate::estimate::{Calibration, PRIOR};
 use crate::history::summary;
 use crate::learn::{Quirks, Trust};
-use crate::store::{Account, Conversation, Edits, Memory, Model, Shared, entry};
+use crate::plan;
+use crate::store::{Account, Conversation, Edits, Memory, Model, Relation, Shared, entry};
 use crate::types::budget::{Source, Window};
+use crate::types::plan::Plan;
 use crate::types::policy::{Mode, Policy};
 use crate::types::request::Request;
 use crate::types::target::Profile;
@@ -34,7 +36,11 @@ pub(super) struct Context {
     pub(super) trust: Trust,
     /// The conversation that this request continues, and the key it is filed under.
     pub(super) earlier: Option<(u64, Conversation)>,
+    /// If its client has left out old items: the last plan, and how many. The plan has yet to be carried over.
+    pub(super) slid_plan: Option<(Arc<Plan>, usize)>,
     pub(super) conversation_id: u64,
+    /// The indexes of the items that are never cut.
+    pub(super) pins: Arc<[usize]>,
     /// The request's shape shows that it asks for a summary of its history.
     pub(super) is_summary: bool,
 }
@@ -50,15 +56,27 @@ impl Context {
     ) -> Self {
         request.load_deferred_tools(profile.shows_all_tools);
         let scope = request.scope(model_key);
-        let earlier = request.earlier_identities().find_map(|identity| {
+        let mut earlier = request.earlier_identities().find_map(|identity| {
             let key = join(scope, identity);
             Some((key, memory.conversations.get(key)?))
         });
+        let (mut parent, mut slid_plan) = (None, None);
+        match earlier.is_none().then(|| memory.follow_trail(scope, &request.transcript)).flatten() {
+            Some(Relation::Branch { conversation_id }) => parent = Some(conversation_id),
+            Some(Relation::Slid { key, mut conversation, by, has_all_that_was_sent }) => {
+                slid_plan =
+                    conversation.plan.take().filter(|_| has_all_that_was_sent).map(|it| (it, by));
+                earlier = Some((key, Conversation { is_sliding: true, ..conversation }));
+            }
+            None => {}
+        }
+        request.is_sliding = earlier.as_ref().is_some_and(|(_, it)| it.is_sliding);
         let begin = || {
             let number = memory.beginnings.fetch_add(1, Ordering::Relaxed);
             [request.identity(), now, number].into_iter().fold(scope, join)
         };
-        let conversation_id = earlier.as_ref().map_or_else(begin, |(_, it)| it.id);
+        let conversation_id =
+            earlier.as_ref().map(|(_, it)| it.id).or(parent).unwrap_or_else(begin);
         let model_key = memory.model_key_for(model_key, request.caller, &policy);
         let (model, account) = (memory.models.get(&model_key), memory.accounts.get(&scope));
         let known = |model: &Shared<Model>| {
@@ -69,6 +87,8 @@ impl Context {
         let mut context = Self {
             memory,
             body_size: request.body.len(),
+            pins: plan::pinned(&request, &policy).into(),
+            slid_plan,
             request,
             quirks,
             trust,

@@ -23,6 +23,7 @@ use self::context::Context;
 use crate::base::patch;
 use crate::edit;
 use crate::overflow::Refusal;
+use crate::plan;
 use crate::report::stretches::{self, Stretch};
 use crate::report::{Breakdown, ConversationView, Fitted, warnings};
 use crate::store::{Footprint, Memory};
@@ -62,8 +63,14 @@ impl Exchange {
         policy: Policy,
         now: u64,
     ) -> Self {
-        let context = Context::new(memory, request, model_key, profile, policy, now);
-        Self { attempt: Attempt::new(&context, Beliefs::remembered(&context), None), context }
+        let mut context = Context::new(memory, request, model_key, profile, policy, now);
+        let beliefs = Beliefs::remembered(&context);
+        if let Some((old, by)) = context.slid_plan.take() {
+            let plan = beliefs
+                .with_planner(&context, &beliefs.budget(&context), |it| plan::slid(it, &old, by));
+            context.earlier.iter_mut().for_each(|(_, it)| it.plan = plan.clone());
+        }
+        Self { attempt: Attempt::new(&context, beliefs, None), context }
     }
 
     /// Splices the body to send.

@@ -127,6 +127,9 @@ fn remember(context: &Context, attempt: &Attempt) {
         reply_need: context.reply_need(),
         lowers_allowance: attempt.lowered_allowance.is_some() || context.has_lowered_allowance(),
         max_media: attempt.beliefs.max_media,
+        is_sliding: context.request.is_sliding,
     };
+    let has_grown = context.earlier.as_ref().is_some_and(|(earlier, _)| *earlier != key);
+    memory.leave_trail(context.scope, &context.request.transcript, (key, &conversation), has_grown);
     memory.conversations.insert(key, conversation, attempt.is_returning(context));
 }

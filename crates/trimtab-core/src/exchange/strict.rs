@@ -1,4 +1,4 @@
-//! Decides what is refused under [`Oversize::Reject`].
+//! Decides what is refused: under [`Oversize::Reject`], and where pins cannot be kept.
 
 use std::num::NonZeroU32;
 
@@ -16,6 +16,22 @@ impl Exchange {
     /// or it has a cap and holds something whose cost cannot be told.
     pub fn is_rejected(&self) -> bool {
         self.is_strict() && (self.is_too_large() || self.uncappable().is_some())
+    }
+
+    /// If the request is too large with its pinned messages, their tokens. It is then to be refused,
+    /// since sending it would break either a pin or the budget.
+    pub fn excess_pins(&self) -> Option<u32> {
+        let Self { context, attempt } = self;
+        // A window is not given up on a guess, since the upstream will tell. Nobody else guards a cap.
+        let is_guess = attempt.sent.is_rough() && !attempt.budget.capped;
+        let size = if is_guess { attempt.sent.at_least() } else { attempt.sent.mean };
+        let is_over = size > f64::from(attempt.budget.effective_budget);
+        (is_over && context.is_trimming() && !context.pins.is_empty()).then(|| {
+            attempt.beliefs.with_estimator(context, |estimator| {
+                context.pins.iter().map(|&at| estimator.item_cost(at, Fate::Kept)).sum::<f64>()
+                    as u32
+            })
+        })
     }
 
     /// The strict cap that the request cannot be held to, and a stable name for the reason.

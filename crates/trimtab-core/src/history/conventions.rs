@@ -100,6 +100,12 @@ pub(super) enum Sign {
     /// It runs something, and changes no source file.
     Checker,
 
+    // What people type.
+    /// The name of a day, a month or a half of the day.
+    Calendar,
+    Retraction,
+    Negation,
+
     // A line of a command's output, or of source code.
     Failure,
     Complaint,
@@ -366,6 +372,18 @@ const PROGRAMS: &[(Sign, &str)] = &[
     (
         Failure,
         r"(?m)^\s*(?:(?-i:(?:--- )?FAIL(?:ED)?\b)|\(fail\)|Traceback \(most|panic:|npm ERR|fatal: |error(?:\[\w+\])?: )|(?:^|[ (])[1-9]\d* (?:failed|failing|failures?)(?:[,;.]| in | \||\)| \(|$)",
+    ),
+    (
+        Calendar,
+        r"^(?:(?:mon|tues?|wed(?:nes)?|thu(?:rs)?|fri|sat(?:ur)?|sun)(?:day)?|(?:jan|febr?)(?:uary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|(?:sept?|nov|dec)(?:ember)?|oct(?:ober)?|[ap]m)$",
+    ),
+    (
+        Retraction,
+        r"never ?mind|(?:scratch|forget|cancel|ignore|disregard|undo|skip)(?: about)? (?:that|it|what|my)\b|changed? (?:of plan|my mind)|second thought|take (?:that|it) back|actually\W+(?:no|don|do not|leave|keep)|don(?:'|’)t do (?:that|it)",
+    ),
+    (
+        Negation,
+        r"\b(?:don(?:'|’)?t|do not|never|no longer|not any ?more|stop|cancel|instead|actually|after all|hold off|correction|nicht|keine?|pas|não)\b|Не | не |不要|别|取消|ないで|やめ|지 마|취소",
     ),
     (Complaint, r"^(?:error\b|\w+(?:Error|Exception)\b|(?-i:E) {2,})|^\S+\.\w+[:(]\d+"),
     (

@@ -12,6 +12,7 @@ mod edits;
 pub(crate) mod files;
 mod outcome;
 mod path;
+mod repeats;
 mod report;
 mod script;
 mod shell;
@@ -25,6 +26,8 @@ pub(crate) mod view;
 
 use std::sync::{Arc, LazyLock};
 
+pub(crate) use self::repeats::repeats;
+pub(crate) use self::speaker::retraction;
 use self::text::Text;
 use crate::types::facts::{Facts, Speaker};
 use crate::types::request::Request;
@@ -49,4 +52,15 @@ pub(crate) fn facts(request: &Request, index: usize) -> &Facts {
             _ => Facts::default(),
         })
     })
+}
+
+/// Whether an item is a message in which the user has typed any of these texts.
+pub(crate) fn has_typed(request: &Request, index: usize, wanted: &[String]) -> bool {
+    let holds_any = |text: Text| {
+        let (own, _) = speaker::without_markup(&text);
+        own.iter().any(|own| wanted.iter().any(|it| !it.is_empty() && own.contains(it)))
+    };
+    request.transcript[index].role == Role::User
+        && facts(request, index).speaker == Speaker::User
+        && Text::prose(request, index).any(holds_any)
 }

@@ -7,7 +7,7 @@ use crate::base::escape;
 use crate::types::addition::{Gaps, Piece, Style};
 use crate::types::position::{Position, Quote};
 use crate::types::request::Request;
-use crate::types::transcript::TextKind;
+use crate::types::transcript::{Text, TextKind};
 
 /// An item's further texts are not read.
 const MAX_TEXTS: u16 = 1_024;
@@ -26,20 +26,19 @@ pub(crate) struct Source<'a> {
 impl<'a> Source<'a> {
     /// The texts of an item. Reasoning is not among them, because clients leave it out of later requests.
     pub(crate) fn all(request: &'a Request, index: usize) -> impl Iterator<Item = Self> {
-        let (transcript, item) = (&request.transcript, request.transcript.position(index));
-        let texts = transcript.texts_of(&transcript[index]).iter();
-        (0..MAX_TEXTS).zip(texts.filter(|it| it.kind != TextKind::Thought)).map(
-            move |(ordinal, text)| {
-                let span = request.span(&text.place);
-                Self {
-                    item,
-                    text: ordinal,
-                    kind: text.kind,
-                    offset: span.start,
-                    bytes: &request.body[span],
-                }
-            },
-        )
+        let texts = request.transcript.texts_of(&request.transcript[index]);
+        texts.iter().filter_map(move |text| Self::new(request, index, text))
+    }
+
+    pub(super) fn new(request: &'a Request, index: usize, text: &Text) -> Option<Self> {
+        let span = request.span(&text.place);
+        (text.kind != TextKind::Thought && text.ordinal < MAX_TEXTS).then(|| Self {
+            item: request.transcript.position(index),
+            text: text.ordinal,
+            kind: text.kind,
+            offset: span.start,
+            bytes: &request.body[span],
+        })
     }
 
     /// Those that are neither a call's name nor its arguments.
@@ -51,9 +50,10 @@ impl<'a> Source<'a> {
     pub(crate) fn of(request: &'a Request, quote: &Quote) -> Option<Self> {
         let index = Some(request.transcript.index(quote.item))
             .filter(|&it| it < request.transcript.len())?;
-        Self::all(request, index)
-            .nth(quote.text.into())
-            .filter(|it| it.bytes.get(quote.range()).is_some())
+        let texts = request.transcript.texts_of(&request.transcript[index]);
+        let text = texts[..texts.partition_point(|it| it.ordinal <= quote.text)].last()?;
+        Self::new(request, index, text)
+            .filter(|it| it.text == quote.text && it.bytes.get(quote.range()).is_some())
     }
 
     pub(crate) fn whole(&self) -> Range<usize> {

@@ -3,7 +3,8 @@
 use super::conventions::Sign;
 use super::step;
 use super::text::Text;
-use crate::types::facts::{Facts, Speaker};
+use crate::base::hash::{self, join};
+use crate::types::facts::{Facts, Retraction, Speaker};
 use crate::types::position::Quote;
 
 /// The user's words are looked for within this many bytes of either end of a result.
@@ -18,7 +19,7 @@ pub(super) fn of_message(texts: &[Text]) -> Facts {
     if texts.first().is_some_and(|first| Sign::ResultHeading.is_in(first.trim_start())) {
         return Facts { speaker: Speaker::Tool, typed: relayed_words(texts), ..Facts::default() };
     }
-    let mut facts = Facts::default();
+    let mut facts = Facts { likeness: likeness(texts), ..Facts::default() };
     for text in texts {
         let (own, has_markup) = without_markup(text);
         facts.has_markup |= has_markup;
@@ -34,6 +35,27 @@ pub(super) fn of_message(texts: &[Text]) -> Facts {
     let is_clients = facts.has_markup && facts.typed.is_empty();
     let speaker = if is_clients { Speaker::Client } else { Speaker::User };
     Facts { speaker, ends_jobs: true, ..facts }
+}
+
+/// A hash of the words of these texts, without numbers and dates.
+pub(super) fn likeness(texts: &[Text]) -> u64 {
+    let words = texts.iter().flat_map(|it| it.split(|it: char| !it.is_alphanumeric()));
+    let is_varied = |word: &str| {
+        // A script without spaces has whole sentences for words.
+        word.is_ascii() && word.contains(|it: char| it.is_ascii_digit())
+            || word.starts_with(|it: char| it.is_ascii_uppercase()) && Sign::Calendar.is_in(word)
+    };
+    let parts = words.filter(|it| !is_varied(it)).flat_map(|it| it.split(char::is_numeric));
+    parts.filter(|it| !it.is_empty()).map(|it| hash::name(it.as_bytes())).fold(0, join)
+}
+
+/// For words of the user's.
+pub(crate) fn retraction(text: &str) -> Retraction {
+    match () {
+        () if Sign::Retraction.is_in(text) => Retraction::Outright,
+        () if Sign::Negation.is_in(text) => Retraction::Negation,
+        () => Retraction::None,
+    }
 }
 
 /// What the user typed during a call or in answer to one, each with the wrapper that says so.

@@ -62,10 +62,9 @@ pub(super) fn read(request: &Request, result: &Item, texts: &[Text]) -> Facts {
 fn call_of(request: &Request, result: &Item) -> Option<(Text, Option<Text>)> {
     let (transcript, call) = (&request.transcript, request.transcript.call_of(result)?);
     let text = |ordinal: Option<u16>| {
-        let place =
-            &transcript.texts_of(&transcript[call.item as usize]).get(usize::from(ordinal?))?.place;
-        let source = Source::all(request, call.item as usize)
-            .find(|it| it.offset == request.span(place).start)?;
+        let text =
+            transcript.texts_of(&transcript[call.item as usize]).get(usize::from(ordinal?))?;
+        let source = Source::new(request, call.item as usize, text)?;
         Text::within(&source, source.whole())
     };
     Some((text(call.name)?, text(call.arguments)))

@@ -70,17 +70,9 @@ pub(super) fn further(planner: &Planner, from: Candidate) -> Candidate {
 impl Cut<'_> {
     /// `None` if nothing more can be cut.
     fn make(&self) -> Option<Candidate> {
-        let (Planner { estimator, policy, .. }, price) =
-            (self.planner, |at, fate| self.price(at, fate));
+        let (policy, price) = (self.planner.policy, |at, fate| self.price(at, fate));
         let mut limits = self.limits();
-        let history = History::new(
-            estimator.request,
-            policy,
-            &self.from.plan,
-            &price,
-            limits.room,
-            estimator.strips_reasoning,
-        );
+        let history = History::new(self.planner, &self.from.plan, &price, limits.room);
         let mut start = self.starting_point(&history, limits.room);
         let most_notes = (policy.notes * limits.room).min(notes::MAX_TOKENS);
         let lean = Lean::of(self.planner, &start, limits.room);

@@ -6,6 +6,8 @@ use crate::types::transcript::Role;
 /// What outlasts what. The lowest is reduced first, and within one the oldest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Priority {
+    /// An exchange that is one of many near-copies, as polls are, and not the newest.
+    Repeat,
     #[default]
     History,
     /// The dialogue and the newest steps, which a lean cut leaves in place.
@@ -22,6 +24,8 @@ pub(super) enum Priority {
     InForce,
     /// The request means nothing without it. It is never dropped.
     Needed,
+    /// It is never changed.
+    Pinned,
 }
 
 #[derive(Clone, Debug)]

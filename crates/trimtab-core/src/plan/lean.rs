@@ -55,7 +55,7 @@ impl Lean {
         let steps = kept_steps(entries);
         let cost = |entries: &[Entry], step: &Range<usize>| {
             let is_ordinary =
-                entries[step.clone()].iter().all(|it| it.priority == Priority::History);
+                entries[step.clone()].iter().all(|it| it.priority <= Priority::History);
             entries[step.clone()].iter().filter(|_| is_ordinary).map(|it| it.cost).sum::<f64>()
         };
         let raise = |entries: &mut [Entry], step: &Range<usize>| {
@@ -80,7 +80,7 @@ impl Lean {
             let opens_turn = own[0].standing.opens_turn;
             let is_last_reply = ends_turn && own[0].role == Role::Assistant && !has_results(own);
             ends_turn = opens_turn || ends_turn && matches!(own[0].role, Role::User | Role::System);
-            if opens_turn || is_last_reply {
+            if (opens_turn || is_last_reply) && own[0].priority != Priority::Repeat {
                 for_dialogue -= cost;
                 if for_dialogue < 0.0 {
                     break;

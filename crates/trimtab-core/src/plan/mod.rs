@@ -15,15 +15,19 @@ mod entry;
 mod fold;
 mod lean;
 mod media;
+mod pins;
 mod planner;
 mod reduce;
 mod reuse;
 mod room;
+mod slide;
 
 use std::sync::Arc;
 
 pub(crate) use self::media::sent as media_sent;
+pub(crate) use self::pins::pinned;
 pub(crate) use self::planner::{Candidate, Planner, Risk, UserText};
+pub(crate) use self::slide::slid;
 use crate::types::plan::Plan;
 
 /// `last` is the plan of the conversation's previous request.

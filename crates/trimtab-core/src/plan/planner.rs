@@ -9,7 +9,7 @@ use crate::edit;
 use crate::estimate::{Basis, Estimate, Estimator, PRIOR};
 use crate::excerpt::{MIN_TOKENS, recall};
 use crate::types::folding::Folding;
-use crate::types::plan::{Plan, UNCUT};
+use crate::types::plan::{Fate, Plan, UNCUT};
 use crate::types::policy::{Mode, Oversize, Policy};
 
 /// A plan is tentative if its estimate's deviation is above this share of it.
@@ -24,6 +24,8 @@ const WORKING_ROOM: f64 = 12_000.0;
 pub(crate) struct Planner<'a> {
     pub(crate) estimator: Estimator<'a>,
     pub(crate) policy: &'a Policy,
+    /// The indexes of the items that are never cut.
+    pub(crate) pins: &'a [usize],
     pub(crate) budget: u32,
     /// Looks up a plan that was made for another branch of the conversation.
     pub(crate) stored_plans: &'a dyn Fn(u64) -> Option<Arc<Plan>>,
@@ -100,7 +102,9 @@ impl Planner<'_> {
         let request = self.estimator.request;
         let is_for_these_tools =
             |it: &Folding| self.policy.fold_tools && request.tools_hash() == it.list;
+        let is_kept = |&at: &usize| plan.fate(request.transcript.lead(), at) == Fate::Kept;
         plan.folding().is_none_or(is_for_these_tools)
+            && self.pins.iter().all(is_kept)
             && plan.applies_to(&request.transcript, self.user_text != UserText::Forward)
     }
 

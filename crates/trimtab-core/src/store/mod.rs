@@ -5,6 +5,7 @@ pub(crate) mod migrate;
 mod replicas;
 mod sharing;
 mod snapshot;
+mod trail;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -17,8 +18,10 @@ use serde::{Deserialize, Serialize};
 pub(crate) use announce::Announcement;
 pub use replicas::{Footprint, Record, RecordKey};
 pub use snapshot::Snapshot;
+pub(crate) use trail::Relation;
 
 use self::announce::Announcer;
+use self::trail::Trail;
 use crate::base::cache::{self, ByWeight, Tiered, Weigh};
 use crate::estimate::Anchor;
 use crate::learn::{Evidence, Knowledge};
@@ -31,6 +34,7 @@ const MAX_PLANS: usize = 16_384;
 const MAX_CONVERSATIONS: usize = 32_768;
 const MAX_COMPACTION_CALLS: usize = 1_024;
 const MAX_RECENT_EDITS: usize = 8_192;
+const MAX_TRAILS: usize = 65_536;
 const MAX_ANCHORS: usize = 65_536;
 /// The most conversations and anchors that only a first request has left.
 const MAX_FIRST_REQUESTS: usize = 32_768;
@@ -45,6 +49,7 @@ pub(crate) struct Memory {
     pub(crate) models: Cache<u64, Shared<Model>>,
     pub(crate) accounts: Cache<u64, Shared<Account>>,
     pub(crate) conversations: Tiered<Conversation>,
+    trails: Cache<u64, Trail>,
     pub(crate) plans: Cache<u64, Arc<Plan>, ByWeight>,
     pub(crate) anchors: Tiered<Anchor>,
     pub(crate) recent_edits: Cache<u64, Edits, ByWeight>,
@@ -94,6 +99,9 @@ pub(crate) struct Conversation {
     /// Set once it has been refused for its attachments: how many of them a request may have.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) max_media: Option<u32>,
+    /// Its client has left out old messages.
+    #[serde(default)]
+    pub(crate) is_sliding: bool,
 }
 
 /// How a request was changed, for a retry on another model that must be changed alike.
@@ -145,6 +153,7 @@ impl Memory {
             models: cache::bounded(MAX_MODELS),
             accounts: cache::bounded(MAX_ACCOUNTS),
             conversations: Tiered::new(MAX_CONVERSATIONS, MAX_FIRST_REQUESTS),
+            trails: cache::bounded(MAX_TRAILS),
             recent_edits: cache::weighed(MAX_RECENT_EDITS),
             plans: cache::weighed(MAX_PLANS),
             compaction_calls: cache::bounded(MAX_COMPACTION_CALLS),

@@ -2,6 +2,8 @@
 //!
 //! `history/` reads these once for each item. They hold offsets, counts and hashes, and no text.
 
+use std::ops::Range;
+
 use super::position::Quote;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -13,6 +15,8 @@ pub(crate) struct Facts {
     pub(crate) prose: usize,
     /// The client has put rules or an environment of its own in the message.
     pub(crate) has_markup: bool,
+    /// The same for a user's messages that differ only in numbers and dates.
+    pub(crate) likeness: u64,
     /// For a result, what its call did. One call can hold several commands.
     pub(crate) actions: Vec<Action>,
     /// The jobs that it asks after or tells of, and whether it shows them to be over.
@@ -28,6 +32,33 @@ pub(crate) enum Speaker {
     Client,
     /// A tool, in whichever role the client sends results.
     Tool,
+}
+
+/// A message's passages with the keyed hashes of their terms. It is never stored or shared.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Index {
+    pub(crate) passages: Box<[IndexedPassage]>,
+    pub(crate) terms: Box<[u32]>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct IndexedPassage {
+    pub(crate) quote: Quote,
+    pub(crate) hash: u32,
+    pub(crate) words: u32,
+    /// Where its terms stand in the index.
+    pub(crate) terms: Range<u32>,
+    pub(crate) retraction: Retraction,
+}
+
+/// Whether the user's words take something back.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub(crate) enum Retraction {
+    None,
+    /// They say no to whatever they name, as "Don't delete anything" does.
+    Negation,
+    /// They need not name it, as "Never mind" does not.
+    Outright,
 }
 
 /// Work that goes on after its call has returned, by the hash of its id.

@@ -1,6 +1,7 @@
 //! The choices that an operator makes.
 
 use std::num::NonZeroU32;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -34,6 +35,10 @@ pub struct Policy {
     /// Tools that are never folded, whose results are never cleared, and whose newest step outlives
     /// others. That of the usual tools for todo lists and plans always does.
     pub keep_tools: Vec<String>,
+    /// Messages that are never cut, with their calls or results, by their index in the request.
+    pub keep_messages: Vec<RangeInclusive<u32>>,
+    /// A message in which the user has typed one of these texts is never cut.
+    pub keep_text: Vec<String>,
     /// Whether a request that has to be cut gets shorter descriptions of the tools that it has not used.
     pub fold_tools: bool,
     /// The number of user turns a conversation needs before results are cleared.
@@ -59,6 +64,8 @@ impl Default for Policy {
             oversize: None,
             keep_first: true,
             keep_tools: Vec::new(),
+            keep_messages: Vec::new(),
+            keep_text: Vec::new(),
             fold_tools: true,
             clear_after_turns: 1,
             margin: 3.0,

@@ -25,6 +25,11 @@ impl Position {
         lead + self.0 as usize
     }
 
+    /// Where the same item stands once this many before it are gone. `None` if it is among them.
+    pub(crate) fn slid(self, by: usize) -> Option<Self> {
+        self.0.checked_sub(u32::try_from(by).ok()?).map(Self)
+    }
+
     /// For a digest.
     pub(crate) fn bits(self) -> u64 {
         self.0.into()

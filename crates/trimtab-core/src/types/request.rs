@@ -61,6 +61,8 @@ pub struct Request {
     pub(crate) forbids_calls: bool,
     /// It repeats a request to another model, and must be cut just as that one was.
     pub(crate) is_retry: bool,
+    /// Its client sends only the newest messages of the conversation, so the first is no opening.
+    pub(crate) is_sliding: bool,
     pub(crate) window: Option<NonZeroU32>,
     pub(crate) model: Option<String>,
     pub(crate) is_stream: bool,

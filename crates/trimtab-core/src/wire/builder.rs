@@ -151,7 +151,12 @@ impl<'a> MessageBuilder<'a> {
     }
 
     pub(super) fn keep_text(&mut self, inside: Span, joins: bool) {
-        self.drafts.texts.push(Text { place: self.place(inside), kind: TextKind::Prose, joins });
+        self.drafts.texts.push(Text {
+            place: self.place(inside),
+            kind: TextKind::Prose,
+            joins,
+            ordinal: 0,
+        });
     }
 
     /// Notes an id in something that is not understood. If its key says that it is a call's, this
@@ -190,7 +195,12 @@ impl<'a> MessageBuilder<'a> {
 
     pub(super) fn keep_quotable(&mut self, span: Span, kind: TextKind) {
         if !span.is_empty() {
-            self.drafts.texts.push(Text { place: self.place(span), kind, joins: false });
+            self.drafts.texts.push(Text {
+                place: self.place(span),
+                kind,
+                joins: false,
+                ordinal: 0,
+            });
         }
     }
 

@@ -23,6 +23,11 @@ pub(crate) enum Error {
     )]
     DoesNotFit { estimate: u32, budget: u32, window: u32, reserve: u32, is_capped: bool },
     #[error(
+        "the pinned messages take about {pinned} tokens. With them the prompt is about {estimate}, and the \
+         budget is {budget}. Pin less with x-trimtab-keep or keep_text."
+    )]
+    PinsDoNotFit { pinned: u32, estimate: u32, budget: u32 },
+    #[error(
         "the conversation exceeds the context window, and its request of {size} bytes nears the \
          max_body_size of {limit}. Compact it, or start a new one."
     )]
@@ -126,6 +131,7 @@ impl Error {
             Self::DoesNotFit { .. } | Self::Outgrown { .. } => {
                 (S::BAD_REQUEST, "context_length_exceeded")
             }
+            Self::PinsDoNotFit { .. } => (S::BAD_REQUEST, "pins_do_not_fit"),
             Self::Uncappable { .. } => (S::BAD_REQUEST, "cannot_be_capped"),
             Self::TooLarge(_) => (S::PAYLOAD_TOO_LARGE, "request_too_large"),
             Self::Incomplete => (S::BAD_REQUEST, "request_incomplete"),

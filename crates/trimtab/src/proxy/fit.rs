@@ -152,6 +152,10 @@ impl Sender<'_> {
 
     /// Why the request is not to be sent at all.
     fn objection(&self, exchange: &Exchange) -> Option<Error> {
+        if let Some(pinned) = exchange.excess_pins() {
+            let (estimate, budget) = (exchange.estimate(), exchange.budget().effective_budget);
+            return Some(Error::PinsDoNotFit { pinned, estimate, budget });
+        }
         if exchange.is_rejected() {
             if let Some((cap, reason)) = exchange.uncappable() {
                 return Some(Error::Uncappable { cap, reason });

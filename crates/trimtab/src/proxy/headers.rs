@@ -3,6 +3,7 @@
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use trimtab_core::Exchange;
 
+use super::ranges;
 use crate::net::credentials::is_credential;
 use crate::telemetry::{RequestId, hex_digits};
 
@@ -15,6 +16,8 @@ macro_rules! names {
 names! {
     MAX_PROMPT_TOKENS = "max-prompt-tokens";
     MODE = "mode";
+    KEEP = "keep";
+    CUT = "cut";
     REQUEST_ID = "request-id";
     BUDGET = "budget";
     BUDGET_SOURCE = "budget-source";
@@ -91,8 +94,10 @@ pub(super) fn report(headers: &mut HeaderMap, id: RequestId, exchange: &Exchange
     let hex = |digits: [u8; 16]| {
         HeaderValue::from_bytes(&digits).expect("hex digits are valid in a header")
     };
-    headers.reserve(14);
+    headers.reserve(15);
     headers.extend(exchange.lowered_allowance().map(|tokens| (ALLOWANCE.clone(), tokens.into())));
+    let cut = Some(ranges::of_cut(&exchange.stretches())).filter(|it| !it.is_empty());
+    headers.extend(cut.and_then(|it| HeaderValue::try_from(it).ok()).map(|it| (CUT.clone(), it)));
     headers.insert(&REQUEST_ID, hex(id.digits()));
     headers.insert(&CONVERSATION, hex(hex_digits(exchange.conversation())));
     headers.insert(&BUDGET_SOURCE, HeaderValue::from_static(budget.source.label()));

@@ -15,6 +15,7 @@ pub(crate) mod intake;
 mod named;
 mod pass;
 pub(crate) mod policy;
+mod ranges;
 mod relay;
 mod tap;
 mod unfitted;

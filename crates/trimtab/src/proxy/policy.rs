@@ -6,7 +6,8 @@ use hyper::header::{HeaderMap, HeaderValue};
 use trimtab_core::{Mode, Oversize, Policy};
 
 use super::error::Error;
-use super::headers::{MAX_PROMPT_TOKENS, MODE};
+use super::headers::{KEEP, MAX_PROMPT_TOKENS, MODE};
+use super::ranges::{self, MAX_PINS};
 use crate::resolve::Route;
 use crate::settings::{self, Client, MODES};
 
@@ -25,16 +26,30 @@ pub(crate) fn amend(
         route.upstream.holds_key || clients_cap.is_some() || strict_cap(policy, client).is_some();
     let must_trim = is_binding && policy.max_prompt_tokens.is_some() && policy.mode == Mode::Trim;
     let text = |name| {
-        headers.get(name).map(|value: &HeaderValue| value.to_str().unwrap_or_default().trim())
+        // Bytes that are no text are no valid value either.
+        headers.get(name).map(|value: &HeaderValue| value.to_str().unwrap_or("?").trim())
     };
-    if let Some(cap) = text(&MAX_PROMPT_TOKENS) {
-        match settings::tokens(cap) {
-            Ok(cap) if policy.max_prompt_tokens.is_some_and(|configured| configured <= cap) => {}
-            Ok(cap) => policy.to_mut().max_prompt_tokens = Some(cap),
-            Err(_) => {
-                tracing::warn!("{MAX_PROMPT_TOKENS} is not a whole number above 0, and is ignored")
-            }
+    if let Some(cap) = text(&MAX_PROMPT_TOKENS).filter(|cap| !cap.is_empty()) {
+        let wrong =
+            |_| Error::Invalid(format!("{MAX_PROMPT_TOKENS} must be a whole number above 0"));
+        let cap = settings::tokens(cap).map_err(wrong)?;
+        if policy.max_prompt_tokens.is_none_or(|configured| cap < configured) {
+            policy.to_mut().max_prompt_tokens = Some(cap);
         }
+    }
+    for list in headers.get_all(&KEEP) {
+        let pins = &mut policy.to_mut().keep_messages;
+        let ranges = list
+            .to_str()
+            .ok()
+            .and_then(ranges::parse)
+            .filter(|it| pins.len() + it.len() <= MAX_PINS);
+        let wrong = || {
+            format!(
+                "{KEEP} must list up to {MAX_PINS} indexes of messages or ranges of them, such as 3,7-9"
+            )
+        };
+        pins.extend(ranges.ok_or_else(|| Error::Invalid(wrong()))?);
     }
     if let Some(mode) = text(&MODE).filter(|mode| !mode.is_empty()) {
         let known = MODES.iter().find(|(name, _)| mode.eq_ignore_ascii_case(name));

@@ -106,6 +106,7 @@ impl ModelSettings {
         policy.fold_tools = values.required("fold_tools", values::boolean)?;
         policy.keep_first = values.required("keep_first", values::boolean)?;
         policy.keep_tools = values.list("keep_tools");
+        policy.keep_text = values.list("keep_text");
         policy.clear_after_turns = values.required("clear_after_turns", values::whole)?;
         policy.margin = values.required("margin", values::deviations)?;
         policy.ask_usage = values.required("ask_usage", values::boolean)?;

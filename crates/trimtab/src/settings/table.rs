@@ -73,6 +73,7 @@ settings! {
         oversize "forward|clip|reject" = "", "If what is always kept does not fit; `reject` also makes a cap strict [default: forward; clip after a refusal, or where the server would truncate]";
         mode "trim|observe" = "trim", "`observe` reports what it would cut and cuts nothing";
         keep_first "BOOL" = "true", "Keep the conversation's opening: its rules, files and task";
+        keep_text "TEXTS" = "", "A message in which the user types one of these is never cut; separated by commas";
         keep_tools "NAMES" = "", "Tools that are never folded, whose results are never cleared and whose newest step is kept, separated by commas";
         fold_tools "BOOL" = "true", "Shorten the descriptions of unused tools in a request that has to be cut";
         clear_after_turns "N" = "1", "User turns before old tool results may be cleared";

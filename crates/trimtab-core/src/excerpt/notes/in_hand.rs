@@ -3,7 +3,7 @@
 //! Nothing is added to fill the room. An agent reads again what it needs in one step, and guesses at
 //! that would only bring the next cut sooner.
 
-use super::{Space, is_lost, log};
+use super::{Space, is_lost, log, oldest_quoted};
 use crate::excerpt::{Block, lines};
 use crate::history;
 use crate::history::files::{self, Scope};
@@ -33,7 +33,7 @@ pub(super) fn pieces(block: &Block, fates: &[Fate], space: Space) -> Vec<Piece> 
     let newest_steps =
         Vec::from_iter((0..transcript.len()).rev().filter(starts_step).take(FOLLOWED));
     let age = |index: usize| newest_steps.partition_point(|&start| start > index);
-    let from = newest_steps.last().copied().unwrap_or(0);
+    let from = newest_steps.last().copied().unwrap_or(0).max(oldest_quoted(request, fates));
     let views = files::views(
         request,
         &Scope { from, host: block.host, is_sent: &|at| !is_lost(fates[at]) },

@@ -2,7 +2,7 @@
 
 use foldhash::HashSet;
 
-use super::{Space, is_lost};
+use super::{Space, is_lost, oldest_quoted};
 use crate::edit::add;
 use crate::excerpt::Block;
 use crate::history::source::Source;
@@ -95,7 +95,7 @@ enum Event<'a> {
 fn events<'a>(request: &'a Request, fates: &[Fate]) -> Vec<Event<'a>> {
     let (transcript, mut events, mut ends_turn) = (&request.transcript, Vec::new(), false);
     let newest = fates.iter().rposition(|&it| is_lost(it)).unwrap_or(0);
-    for index in (transcript.first_shown()..fates.len()).rev().take(MAX_ITEMS) {
+    for index in (oldest_quoted(request, fates)..fates.len()).rev().take(MAX_ITEMS) {
         let (facts, is_told) = (|| history::facts(request, index), index <= newest);
         match transcript[index].role {
             Role::User if let Some(&typed) = facts().typed.first() => {

@@ -13,6 +13,7 @@ use super::{Block, MIN_TOKENS, USUAL_BYTES_PER_TOKEN};
 use crate::estimate::Estimator;
 use crate::types::addition::{Addition, Purpose};
 use crate::types::plan::Fate;
+use crate::types::request::Request;
 use crate::types::transcript::{Role, Transcript};
 
 /// However large the window, a model gains little from more notes than this.
@@ -96,6 +97,13 @@ fn work_host(transcript: &Transcript, fates: &[Fate]) -> Option<usize> {
     let can_host =
         |at: &usize| is_result(at) && fates[*at] != Fate::Dropped && has_prose(transcript, *at);
     (cut..fates.len()).find(can_host).or_else(|| (0..cut).rfind(can_host))
+}
+
+/// A client that slides will soon stop sending its oldest items, and notes of those would have to change.
+/// Fewer go before the next cut than are kept now.
+fn oldest_quoted(request: &Request, fates: &[Fate]) -> usize {
+    let kept = || fates.iter().filter(|&&it| it != Fate::Dropped).count();
+    request.transcript.first_shown() + if request.is_sliding { kept() } else { 0 }
 }
 
 fn is_lost(fate: Fate) -> bool {

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use foldhash::HashSet;
 
+use super::oldest_quoted;
 use crate::base::escape;
 use crate::excerpt::{MARKER_BYTES, size, spend};
 use crate::history::{self, source::Source};
@@ -49,7 +50,10 @@ impl<'a> Said<'a> {
                 Some(Typed { source, range: source.trimmed(quote.range()), is_dropped, is_prose })
             })
         };
-        let messages = (0..host).rev().filter(|&at| request.transcript[at].role == Role::User);
+        let repeats = HashSet::from_iter(history::repeats(request));
+        let is_users =
+            |at: &usize| request.transcript[*at].role == Role::User && !repeats.contains(at);
+        let messages = (oldest_quoted(request, fates)..host).rev().filter(is_users);
         let mut texts = Vec::from_iter(messages.flat_map(newest_first).take(MAX_TEXTS));
         let mut said_later = HashSet::default();
         texts.retain(|it| {

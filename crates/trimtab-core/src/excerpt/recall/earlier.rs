@@ -2,24 +2,21 @@
 
 use std::ops::Range;
 
+use foldhash::HashSet;
+
 use super::rank::{self, Hit, Passage, Visibility};
-use super::terms::Query;
-use super::{MAX_QUESTION_BYTES, passages};
+use super::terms::{Query, Terms};
+use super::{index, passages};
 use crate::edit::clip;
 use crate::history::{self, source::Source};
-use crate::types::addition::{Piece, Style};
 use crate::types::facts::Speaker;
 use crate::types::plan::{Fate, Plan};
 use crate::types::position::Quote;
 use crate::types::request::Request;
-use crate::types::transcript::Role;
+use crate::types::transcript::{MAX_INDEXED, Role};
 
-/// These bound the time and the memory that a recall takes. What is older goes unread.
-const MAX_READ_BYTES: usize = 4 << 20;
+/// Older passages go unsearched, which bounds the time and the memory that a recall takes.
 const MAX_PASSAGES: usize = 50_000;
-const MAX_ITEM_TEXTS: usize = 256;
-/// Of a usual chat, for each passage that matches.
-const BYTES_A_MATCH: usize = 320;
 
 pub(super) struct Earlier<'a> {
     request: &'a Request,
@@ -79,51 +76,61 @@ impl<'a> Earlier<'a> {
     pub(super) fn has_news(&self) -> bool {
         let is_news = |(source, lost): (Source, Range<usize>)| {
             passages::of(source.bytes)
-                .any(|range| self.visibility(&source, &range, &lost) == Visibility::Lost)
+                .any(|range| self.visibility(&source.quote(range), &lost) == Visibility::Lost)
         };
         self.items.iter().any(|&(at, fate)| fate != Fate::Kept && self.texts(at, fate).any(is_news))
     }
 
     /// Newest message first.
-    pub(super) fn read(&self, query: &mut Query) -> (Vec<Passage>, Vec<Hit>) {
-        let transcript = &self.request.transcript;
-        let (mut passages, mut hits, mut left) = (Vec::new(), Vec::<Hit>::new(), MAX_READ_BYTES);
-        let mut newest_hit: Vec<Option<usize>> = vec![None; query.len()];
-        // A match that was said again later, or is the question itself, tells nothing new.
-        let asked = Source::prose(self.request, self.question).map(|it| it.bytes);
-        let mut matches: foldhash::HashSet<_> =
-            asked.filter(|it| it.len() <= MAX_QUESTION_BYTES).collect();
-        matches.reserve(self.request.body.len().min(MAX_READ_BYTES) / BYTES_A_MATCH);
-        for &(index, fate) in &self.items {
+    pub(super) fn search(&self, query: &Query) -> (Vec<Passage<'a>>, Vec<Hit>) {
+        let (request, transcript) = (self.request, &self.request.transcript);
+        let (mut passages, mut hits, mut left) = (Vec::new(), Vec::<Hit>::new(), MAX_INDEXED);
+        let mut reader = Terms::new(index::key(request));
+        // A match that was said again later, or is a near-copy of the question, tells nothing new.
+        let (mut matches, asked) =
+            (HashSet::default(), history::facts(request, self.question).likeness);
+        for &(at, fate) in &self.items {
             if left == 0 || passages.len() == MAX_PASSAGES {
                 break;
             }
-            for (source, lost) in self.texts(index, fate) {
-                let text = &source.bytes[..source.boundary(left)];
-                left = left.saturating_sub(source.bytes.len());
-                let role = transcript[index].role;
-                let prior = rank::prior(role, text.len());
-                for range in passages::of(text).take(MAX_PASSAGES - passages.len()) {
+            let (role, index) = (transcript[at].role, index::of(request, at, &mut reader));
+            let is_copy = role == Role::User
+                && at != self.question
+                && history::facts(request, at).likeness == asked;
+            for text in index.passages.chunk_by(|a, b| a.quote.text == b.quote.text) {
+                let length = text[text.len() - 1].quote.range().end;
+                let lost = match fate {
+                    Fate::Kept => 0..0,
+                    Fate::Dropped | Fate::Cleared => 0..length,
+                    Fate::Clipped(_) => Source::of(request, &text[0].quote)
+                        .map_or(0..0, |it| clip::lost(request, &it, fate)),
+                };
+                let prior = rank::prior(role, length);
+                left = left.saturating_sub(length);
+                for indexed in text.iter().take(MAX_PASSAGES - passages.len()) {
+                    let terms =
+                        &index.terms[indexed.terms.start as usize..indexed.terms.end as usize];
                     let (passage, own) = (passages.len() as u32, hits.len());
-                    let words = query.find(&text[range.clone()], |term| match newest_hit[term] {
-                        Some(at) if at >= own => hits[at].times = hits[at].times.saturating_add(1),
-                        _ => {
-                            newest_hit[term] = Some(hits.len());
-                            hits.push(Hit { passage, term: term as u8, times: 1 });
+                    for term in
+                        terms.iter().filter_map(|&it| query.number_of(it)).map(|it| it as u8)
+                    {
+                        match hits[own..].iter_mut().find(|it| it.term == term) {
+                            Some(hit) => hit.times = hit.times.saturating_add(1),
+                            None => hits.push(Hit { passage, term, times: 1 }),
                         }
-                    });
-                    let is_repeated = hits.len() > own && !matches.insert(&text[range.clone()]);
+                    }
+                    let is_repeated = is_copy || hits.len() > own && !matches.insert(indexed.hash);
                     passages.push(Passage {
                         visibility: if is_repeated {
                             Visibility::Sent
                         } else {
-                            self.visibility(&source, &range, &lost)
+                            self.visibility(&indexed.quote, &lost)
                         },
-                        piece: Piece::new(source.quote(range), Style::Passage),
+                        indexed,
+                        terms,
                         is_users: role == Role::User,
                         prior,
-                        words,
-                        terms: 0,
+                        matched: 0,
                         score: 0.0,
                         weight: 0.0,
                     });
@@ -135,20 +142,16 @@ impl<'a> Earlier<'a> {
 
     /// Each with the part of it that is lost.
     fn texts(&self, index: usize, fate: Fate) -> impl Iterator<Item = (Source<'a>, Range<usize>)> {
-        let texts = Source::prose(self.request, index).take(MAX_ITEM_TEXTS);
+        let texts = Source::prose(self.request, index);
         texts.map(move |source| (source, clip::lost(self.request, &source, fate)))
     }
 
-    fn visibility(
-        &self,
-        source: &Source,
-        passage: &Range<usize>,
-        lost: &Range<usize>,
-    ) -> Visibility {
+    fn visibility(&self, quote: &Quote, lost: &Range<usize>) -> Visibility {
+        let passage = quote.range();
         if passage.end <= lost.start || passage.start >= lost.end {
             return Visibility::Sent;
         }
-        let middle = (source.item, source.text, passage.start.midpoint(passage.end) as u32);
+        let middle = (quote.item, quote.text, passage.start.midpoint(passage.end) as u32);
         let next = self.quoted.partition_point(|it| (it.item, it.text, it.end) <= middle);
         let is_quoted =
             self.quoted.get(next).is_some_and(|it| (it.item, it.text, it.start) <= middle);

@@ -1,8 +1,10 @@
 //! Keeps together what would mislead alone: a question and its answer, a request and its correction.
 
+use std::cell::OnceCell;
 use std::ops::Range;
 
 use super::rank::{Passage, Visibility};
+use crate::types::facts::Retraction;
 
 /// So many of the best matches come with what may correct them.
 const MAX_EXCHANGES: usize = 3;
@@ -12,17 +14,28 @@ const LEAST: f32 = 0.6;
 const OPENING: usize = 2;
 /// A matter is often settled only so many messages after it was raised.
 const SEQUEL: usize = 6;
+/// An order is looked after only if its message has up to this many passages. A longer one is material.
+const ORDER: usize = 3;
+/// Up to this many messages later, a brief one can take it back without saying what.
+const RECENT: usize = 24;
+const BRIEF: usize = 160;
+/// A term shows that two passages are on one matter if no more of the user's passages have it than this,
+/// or than one in the second number.
+const RARE: (usize, usize) = (6, 50);
+const MAX_RETRACTIONS: usize = 3;
 
 /// Passages by their indexes. The newest message comes first.
 pub(super) struct Exchanges<'a> {
-    passages: &'a [Passage],
+    passages: &'a [Passage<'a>],
     messages: Vec<Range<usize>>,
+    /// Each term of the user's with the passages that have it, in order.
+    users_terms: OnceCell<Vec<(u32, usize)>>,
 }
 
 impl<'a> Exchanges<'a> {
-    pub(super) fn of(passages: &'a [Passage]) -> Self {
+    pub(super) fn of(passages: &'a [Passage<'a>]) -> Self {
         let lengths =
-            passages.chunk_by(|a, b| a.piece.quote.item == b.piece.quote.item).map(<[_]>::len);
+            passages.chunk_by(|a, b| a.indexed.quote.item == b.indexed.quote.item).map(<[_]>::len);
         let messages = lengths.scan(0, |end, length| {
             Some(
                 *end..{
@@ -31,7 +44,7 @@ impl<'a> Exchanges<'a> {
                 },
             )
         });
-        Self { passages, messages: messages.collect() }
+        Self { passages, messages: messages.collect(), users_terms: OnceCell::new() }
     }
 
     /// Of each message that could lead to something the model does not see, its best match; the best first.
@@ -67,12 +80,63 @@ impl<'a> Exchanges<'a> {
     /// that has most of the same terms.
     pub(super) fn around(&self, lead: usize) -> Vec<usize> {
         let asked = self.question_of(lead);
-        let terms = self.passages[lead].terms;
-        let is_alike =
-            |it: &Passage| it.is_users && 2 * (it.terms & terms).count_ones() > terms.count_ones();
+        let terms = self.passages[lead].matched;
+        let is_alike = |it: &Passage| {
+            it.is_users && 2 * (it.matched & terms).count_ones() > terms.count_ones()
+        };
         let newest = self.passages[..lead].iter().position(is_alike);
         let next = asked.checked_sub(2).map(|at| self.messages[at].clone()).unwrap_or_default();
         next.take(OPENING).chain(newest).chain([lead]).collect()
+    }
+
+    /// These passages, and the user's later words that may take back what any of them orders or promises.
+    pub(super) fn with_retractions(&self, mut group: Vec<usize>) -> Vec<usize> {
+        let mut asked = Vec::from_iter(group.iter().map(|&at| self.question_of(at)));
+        asked.sort_unstable();
+        asked.dedup();
+        group.extend(asked.into_iter().flat_map(|it| self.retractions(it)));
+        group.sort_unstable();
+        group.dedup();
+        group
+    }
+
+    /// The newest that say no and share a rare term with a message, or that take something back soon after it.
+    fn retractions(&self, message: usize) -> Vec<usize> {
+        let order = self.messages[message].clone();
+        if order.len() > ORDER {
+            return Vec::new();
+        }
+        let all = self.users_terms.get_or_init(|| {
+            let users = self.passages.iter().enumerate().filter(|(_, it)| it.is_users);
+            let mut all = Vec::from_iter(
+                users.flat_map(|(at, it)| it.terms.iter().map(move |&term| (term, at))),
+            );
+            all.sort_unstable();
+            all.dedup();
+            all
+        });
+        let sharing = |term: &u32| {
+            &all[all.partition_point(|it| it.0 < *term)..all.partition_point(|it| it.0 <= *term)]
+        };
+        let rare = RARE.0.max(self.messages.len() / 2 / RARE.1);
+        let terms = self.passages[order.clone()].iter().flat_map(|it| it.terms);
+        let on_the_matter =
+            terms.map(sharing).filter(|it| it.len() <= rare).flatten().map(|it| it.1);
+        let says =
+            |at: usize, least| at < order.start && self.passages[at].indexed.retraction >= least;
+        let soon = self.messages[message.saturating_sub(RECENT)..message].iter();
+        let is_brief = |it: &&Range<usize>| {
+            it.len() == 1 && self.passages[it.start].indexed.quote.len() <= BRIEF
+        };
+        let outright =
+            soon.filter(is_brief).map(|it| it.start).filter(|&at| says(at, Retraction::Outright));
+        let mut found = Vec::from_iter(
+            on_the_matter.filter(|&at| says(at, Retraction::Negation)).chain(outright),
+        );
+        found.sort_unstable();
+        found.dedup();
+        found.truncate(MAX_RETRACTIONS);
+        found
     }
 
     /// All that is not sent of the reply in a match's exchange.

@@ -2,7 +2,7 @@
 
 mod earlier;
 mod exchanges;
-mod letters;
+mod index;
 mod passages;
 mod rank;
 mod terms;
@@ -17,7 +17,7 @@ use self::terms::Query;
 use super::{Block, MIN_TOKENS, size, spend};
 use crate::estimate::Estimator;
 use crate::history::{self, source::Source};
-use crate::types::addition::{Addition, Piece, Purpose};
+use crate::types::addition::{Addition, Piece, Purpose, Style};
 use crate::types::plan::{Fate, Plan};
 use crate::types::position::Quote;
 use crate::types::request::Request;
@@ -38,6 +38,8 @@ const MIN_SCORE: f32 = 0.55;
 const MIN_WEIGHT: f32 = 0.27;
 /// It must also score this many times the mean, or it matches only by chance.
 const MIN_CONTRAST: f32 = 3.0;
+/// No recall has room for more matches than this.
+const MAX_MATCHES: usize = 256;
 /// A whole reply may take so many bytes, or half of the room.
 const SHORT_REPLY: usize = 1_800;
 
@@ -45,17 +47,22 @@ const SHORT_REPLY: usize = 1_800;
 pub(crate) struct Matches {
     purpose: Purpose,
     host: usize,
-    passages: Vec<Passage>,
+    passages: Vec<Quote>,
     /// The best first.
     groups: Vec<Group>,
 }
 
 /// Indexes of passages that are quoted together or not at all.
-enum Group {
-    One(usize),
-    Exchange(Vec<usize>),
-    /// It is quoted only if it is as short as a draft or a list, or would not crowd out the other matches.
-    Reply(Vec<usize>),
+struct Group {
+    passages: Vec<usize>,
+    /// A reply is quoted only if it is as short as a draft or a list, or would not crowd out the other matches.
+    is_reply: bool,
+}
+
+impl Group {
+    fn of(passages: Vec<usize>) -> Self {
+        Self { passages, is_reply: false }
+    }
 }
 
 impl Matches {
@@ -67,8 +74,8 @@ impl Matches {
         let host = question(&request.transcript)
             .filter(|&at| may_have_any && !is_served(request, plan, at))?;
         let earlier = Some(Earlier::new(request, plan, host)).filter(Earlier::has_news)?;
-        let mut query = Some(query(request, host, ends)).filter(|it| it.len() > 0)?;
-        let (mut passages, hits) = earlier.read(&mut query);
+        let query = Some(query(request, host, ends)).filter(|it| it.len() > 0)?;
+        let (mut passages, hits) = earlier.search(&query);
         let whole_weight = rank::score(&mut passages, &hits, query.len());
         let exchanges = Exchanges::of(&passages);
         let leads = exchanges.leads();
@@ -85,21 +92,26 @@ impl Matches {
             return None;
         }
         // The best match brings its exchange, and the user's words bring what may correct them.
-        let first =
-            [Group::Exchange(exchanges.around(leads[0])), Group::Reply(exchanges.reply(leads[0]))];
+        let reply = Group { passages: exchanges.reply(leads[0]), is_reply: true };
         let group = |at: usize| {
-            if passages[at].is_users && leads.contains(&at) {
-                Group::Exchange(exchanges.around(at))
-            } else {
-                Group::One(at)
-            }
+            let is_lead = passages[at].is_users && leads.contains(&at);
+            Group::of(if is_lead { exchanges.around(at) } else { vec![at] })
         };
-        let groups = first
+        let groups = [Group::of(exchanges.around(leads[0])), reply]
             .into_iter()
-            .chain(exchanges.sequel(leads[0]).map(Group::One))
-            .chain(rank::best_first(&passages).into_iter().map(group))
-            .collect();
-        Some(Self { purpose: Purpose::Recall, host, passages, groups })
+            .chain(exchanges.sequel(leads[0]).map(|at| Group::of(vec![at])))
+            .chain(rank::best_first(&passages).into_iter().take(MAX_MATCHES).map(group))
+            .map(|it| Group { passages: exchanges.with_retractions(it.passages), ..it });
+        Some(Self::new(Purpose::Recall, host, &passages, groups.collect()))
+    }
+
+    fn new(purpose: Purpose, host: usize, passages: &[Passage], groups: Vec<Group>) -> Self {
+        Self {
+            purpose,
+            host,
+            passages: passages.iter().map(|it| it.indexed.quote).collect(),
+            groups,
+        }
     }
 
     /// If the user's newest message is itself clipped, what is lost of it. The passages that bear on
@@ -108,8 +120,8 @@ impl Matches {
         let host = request.transcript.newest_user().filter(|&at| !is_served(request, plan, at))?;
         let fate = Some(plan.fate(request.transcript.lead(), host))
             .filter(|it| matches!(it, Fate::Clipped(_)))?;
-        let mut query = query(request, host, outer_lines);
-        let (mut passages, hits) = Earlier::within(request, host, fate).read(&mut query);
+        let query = query(request, host, outer_lines);
+        let (mut passages, hits) = Earlier::within(request, host, fate).search(&query);
         rank::score(&mut passages, &hits, query.len());
         // The question matches itself best.
         passages
@@ -122,8 +134,8 @@ impl Matches {
         let mut singles = rank::best_first(&passages);
         singles
             .retain(|&at| passages[at].score > 0.0 || passages[at.saturating_sub(1)].score > 0.0);
-        let groups = singles.into_iter().chain(spread).map(Group::One).collect();
-        Some(Self { purpose: Purpose::Middle, host, passages, groups })
+        let groups = singles.into_iter().chain(spread).map(|at| Group::of(vec![at])).collect();
+        Some(Self::new(Purpose::Middle, host, &passages, groups))
     }
 
     /// The best of them in their original order, in so many tokens at most.
@@ -135,20 +147,15 @@ impl Matches {
     fn choose(&self, request: &Request, bytes: usize) -> Vec<Piece> {
         let (mut is_taken, mut chosen) = (vec![false; self.passages.len()], Vec::new());
         let mut left = bytes;
-        for group in &self.groups {
-            let (group, most) = match group {
-                Group::One(at) => (std::slice::from_ref(at), bytes),
-                Group::Exchange(all) => (&all[..], bytes),
-                Group::Reply(all) => (&all[..], SHORT_REPLY.max(bytes / 2)),
-            };
+        let piece = |at: usize| Piece::new(self.passages[at], Style::Passage);
+        for Group { passages: group, is_reply } in &self.groups {
+            let most = if *is_reply { SHORT_REPLY.max(bytes / 2) } else { bytes };
             let new = group.iter().filter(|&&at| !is_taken[at]);
-            let cost = new.map(|&at| size(&[self.passages[at].piece])).sum();
+            let cost = new.map(|&at| size(&[piece(at)])).sum();
             if cost <= most && spend(&mut left, cost) {
                 for &at in group {
-                    chosen.extend(
-                        (!std::mem::replace(&mut is_taken[at], true))
-                            .then_some(self.passages[at].piece),
-                    );
+                    chosen
+                        .extend((!std::mem::replace(&mut is_taken[at], true)).then_some(piece(at)));
                 }
             }
         }
@@ -194,7 +201,7 @@ fn question(transcript: &Transcript) -> Option<usize> {
 fn query<'a>(request: &'a Request, index: usize, asking: fn(Source<'a>) -> Vec<&'a [u8]>) -> Query {
     let typed =
         history::facts(request, index).typed.iter().filter_map(|it| Source::of(request, it));
-    Query::new(typed.rev().take(MAX_QUESTION_TEXTS).flat_map(asking))
+    Query::new(index::key(request), typed.rev().take(MAX_QUESTION_TEXTS).flat_map(asking))
 }
 
 fn ends(source: Source<'_>) -> Vec<&[u8]> {

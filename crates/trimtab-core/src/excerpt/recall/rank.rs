@@ -1,6 +1,6 @@
 //! Scores passages against a question, by BM25 and by what stands around them.
 
-use crate::types::addition::Piece;
+use crate::types::facts::IndexedPassage;
 use crate::types::transcript::Role;
 
 /// BM25's saturation of repeats, and its weight of a passage's length.
@@ -18,15 +18,15 @@ const BEYOND: f32 = 0.2;
 /// No passage is taken with less than this share of the best score.
 const LEAST: f32 = 0.18;
 
-pub(super) struct Passage {
-    pub(super) piece: Piece,
+pub(super) struct Passage<'a> {
+    pub(super) indexed: &'a IndexedPassage,
+    pub(super) terms: &'a [u32],
     /// How much a match in it counts.
     pub(super) prior: f32,
     pub(super) is_users: bool,
     pub(super) visibility: Visibility,
-    pub(super) words: u32,
     /// A bit for each of the question's terms that it has.
-    pub(super) terms: u64,
+    pub(super) matched: u64,
     pub(super) score: f32,
     /// The weight of the question's terms that it has.
     pub(super) weight: f32,
@@ -60,15 +60,15 @@ pub(super) fn score(passages: &mut [Passage], hits: &[Hit], terms: usize) -> f32
     hits.iter().for_each(|hit| spreads[usize::from(hit.term)] += 1.0);
     let weigh = |&spread: &f32| ((count - spread + 0.5) / (spread + 0.5)).ln_1p() * spread.min(1.0);
     let weights: Vec<f32> = spreads.iter().map(weigh).collect();
-    let usual = passages.iter().map(|it| it.words as f32).sum::<f32>() / count;
+    let usual = passages.iter().map(|it| it.indexed.words as f32).sum::<f32>() / count;
     for &Hit { passage, term, times } in hits {
         let passage = &mut passages[passage as usize];
         let (weight, times) = (weights[usize::from(term)], f32::from(times));
-        let length = 1.0 - LENGTH_WEIGHT + LENGTH_WEIGHT * passage.words as f32 / usual;
+        let length = 1.0 - LENGTH_WEIGHT + LENGTH_WEIGHT * passage.indexed.words as f32 / usual;
         let repeats = times * (SATURATION + 1.0) / (times + SATURATION * length);
         passage.score += weight * repeats * passage.prior;
         passage.weight += weight;
-        passage.terms |= 1 << term;
+        passage.matched |= 1 << term;
     }
     weights.iter().sum()
 }
@@ -77,7 +77,7 @@ pub(super) fn score(passages: &mut [Passage], hits: &[Hit], terms: usize) -> f32
 /// from its neighbours. `passages` has the newest message first.
 pub(super) fn best_first(passages: &[Passage]) -> Vec<usize> {
     let messages: Vec<_> =
-        passages.chunk_by(|a, b| a.piece.quote.item == b.piece.quote.item).collect();
+        passages.chunk_by(|a, b| a.indexed.quote.item == b.indexed.quote.item).collect();
     let bests: Vec<f32> =
         messages.iter().map(|it| it.iter().map(|it| it.score).fold(0.0, f32::max)).collect();
     let (mut scored, mut first) = (Vec::new(), 0);

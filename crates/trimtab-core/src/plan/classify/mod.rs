@@ -6,6 +6,8 @@ mod tools;
 use foldhash::HashSet;
 
 use super::entry::{Entry, Priority, Standing};
+use super::planner::Planner;
+use crate::estimate::Estimator;
 use crate::history::{self, source::Source};
 use crate::types::facts::Facts;
 use crate::types::plan::{Fate, Plan};
@@ -19,7 +21,8 @@ type Rule = fn(&History) -> Vec<usize>;
 /// Each rule with the priority that it gives, and the share of the room that it may claim. What a
 /// rule finds beyond its share is ordinary history, so that no kind of item can starve the rest.
 /// An item that several rules claim has the highest of their priorities.
-const RULES: [(Rule, Priority, f64); 12] = [
+const RULES: [(Rule, Priority, f64); 13] = [
+    (|history| history.pins.to_vec(), Priority::Pinned, f64::INFINITY),
     (needed_now, Priority::Needed, f64::INFINITY),
     (brief_instructions, Priority::Needed, f64::INFINITY),
     (instructions, Priority::InForce, f64::INFINITY),
@@ -54,6 +57,7 @@ const MIN_CLEARED: f64 = 40.0;
 pub(super) struct History<'a> {
     request: &'a Request,
     policy: &'a Policy,
+    pins: &'a [usize],
     /// As the last plan left them.
     fates: Vec<Fate>,
     /// What an item costs under a fate.
@@ -68,18 +72,20 @@ pub(super) struct History<'a> {
 
 impl<'a> History<'a> {
     pub(super) fn new(
-        request: &'a Request,
-        policy: &'a Policy,
+        planner: &Planner<'a>,
         plan: &Plan,
         price: &'a dyn Fn(usize, Fate) -> f64,
         room: f64,
-        strips_reasoning: bool,
     ) -> Self {
+        let Planner {
+            estimator: Estimator { request, strips_reasoning, .. }, policy, pins, ..
+        } = *planner;
         let (fates, first_shown) =
             (plan.all_fates(&request.transcript), request.transcript.first_shown());
         let mut history = Self {
             request,
             policy,
+            pins,
             fates,
             price,
             room,
@@ -94,6 +100,7 @@ impl<'a> History<'a> {
     pub(super) fn entries(&self) -> Vec<Entry> {
         let mut entries: Vec<Entry> = (0..self.len()).map(|at| self.entry(at)).collect();
         self.typed.iter().for_each(|typed| entries[typed.at].standing.opens_turn = true);
+        history::repeats(self.request).for_each(|at| entries[at].priority = Priority::Repeat);
         for (rule, priority, share) in RULES {
             let is_claimed =
                 |it: &&Entry| it.priority > Priority::History && it.priority < Priority::Needed;
@@ -113,6 +120,7 @@ impl<'a> History<'a> {
                 }
             }
         }
+        self.pins.iter().for_each(|&at| entries[at].may_clear = false);
         entries
     }
 
@@ -154,7 +162,7 @@ impl<'a> History<'a> {
     /// A result cannot stay without its call, so that counts too.
     fn cost_of_keeping(&self, at: usize) -> f64 {
         let step = self.item(at).step as usize;
-        let others = (step..at).filter(|&it| self.item(it).role != Role::Tool);
+        let others = (step..at).take_while(|&it| self.item(it).role != Role::Tool);
         others.chain([at]).map(|it| self.whole_cost(it)).sum()
     }
 

@@ -147,7 +147,7 @@ fn with_question(history: &History, typed: &Typed) -> impl Iterator<Item = usize
 /// The user messages up to the first task, and later ones that only hand over material.
 pub(super) fn opening(history: &History) -> Vec<usize> {
     let typed = &history.typed;
-    if !history.policy.keep_first {
+    if !history.policy.keep_first || history.request.is_sliding {
         return Vec::new();
     }
     let start = &typed[..typed.len().min(MAX_OPENING_TURNS)];

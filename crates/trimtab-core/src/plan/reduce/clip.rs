@@ -15,9 +15,10 @@ const LOG: f64 = 0.04;
 const OPENING: f64 = 0.5;
 
 impl Reducer<'_> {
-    /// What is needed now, apart from the results.
+    /// What is needed now, apart from the results, and what is pinned.
     pub(super) fn unclippable_cost(&self) -> f64 {
         self.cost_of(self.matching(|it| it.priority == Priority::Needed && it.role != Role::Tool))
+            + self.cost_at(Priority::Pinned)
     }
 
     pub(super) fn for_log(&self) -> f64 {
@@ -41,17 +42,13 @@ impl Reducer<'_> {
             // With no room at all, clipping to nothing would not make the request fit, only useless.
             self.level(results, if left > 0.0 { page.min(left) } else { budget / 8.0 });
         }
-        let Some((_, goal)) =
-            user_clip.filter(|&(above, _)| self.cost_at(Priority::Needed) > above)
-        else {
-            return;
-        };
+        let needed = self.cost_at(Priority::Needed) + self.cost_at(Priority::Pinned);
+        let Some((_, goal)) = user_clip.filter(|&(above, _)| needed > above) else { return };
         let texts = self.matching(|it| {
             it.priority == Priority::Needed && matches!(it.role, Role::Tool | Role::User)
         });
-        let others = self.cost_at(Priority::Needed) - self.cost_of(texts.iter().copied());
-        let wanted =
-            (self.cost_without(Priority::Opening) - self.cost_at(Priority::Needed)).min(goal / 2.0);
+        let others = needed - self.cost_of(texts.iter().copied());
+        let wanted = (self.cost_without(Priority::Opening) - needed).min(goal / 2.0);
         self.level(
             texts,
             if others < goal {

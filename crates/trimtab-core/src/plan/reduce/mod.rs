@@ -70,6 +70,7 @@ pub(super) fn reduce(
     if limits.is_lean {
         reducer.drop(Priority::History, f64::NEG_INFINITY);
     } else {
+        reducer.drop(Priority::Repeat, goal);
         reducer.clip_oversized(goal);
         reducer.clear(goal, policy.clear_after_turns);
         reducer.drop(Priority::History, goal);

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::base::hash;
 use crate::base::text::{Counts, Packed};
-use crate::types::facts::Facts;
+use crate::types::facts::{Facts, Index};
 
 /// Bytes of a body, counted from the start of its list of messages.
 pub(crate) type Place = Range<u32>;
@@ -59,6 +59,8 @@ pub(crate) struct Item {
     pub(crate) blocks: Place,
     /// The value that holds its content. Empty unless any string may stand there.
     pub(crate) value: Place,
+    /// Stands for this item alone, whatever clients vary in it.
+    pub(super) own_identity: u64,
     /// The chain of [`Transcript::identity`](super::Transcript::identity) up to here.
     pub(crate) identity: u64,
     /// The chain of [`Transcript::content`](super::Transcript::content) up to here.
@@ -84,6 +86,8 @@ pub(crate) struct Item {
     pub(crate) counts: Packed,
     /// What it means. `history/` fills this in when it is first needed.
     pub(crate) facts: OnceLock<Arc<Facts>>,
+    /// Its terms. Recall fills this in when it first searches the item.
+    pub(crate) index: OnceLock<Arc<Index>>,
 }
 
 impl Item {
@@ -99,6 +103,8 @@ pub(crate) struct Text {
     pub(crate) kind: TextKind,
     /// All between this text and the one before may be cut out, which makes one part of the two.
     pub(crate) joins: bool,
+    /// How many of its item's texts before it are no reasoning, which clients leave out of later requests.
+    pub(crate) ordinal: u16,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -17,6 +17,8 @@ use crate::types::position::Position;
 /// Longer conversations are left unread.
 pub(crate) const MAX_ITEMS: usize = 100_000;
 
+/// Recall indexes this many bytes of the newest messages.
+pub(crate) const MAX_INDEXED: usize = 4 << 20;
 /// How many calls back a result looks for its own.
 const MAX_CALLS_BACK: usize = 4_096;
 /// No step is stretched over more items than this to take in one that belongs to it.
@@ -41,6 +43,8 @@ pub(crate) struct Transcript {
     texts: Vec<Text>,
     landmarks: Vec<Landmark>,
     lead: usize,
+    /// The bytes of what the user and the model have said. An index of them takes about as many.
+    said: usize,
 }
 
 impl Transcript {
@@ -153,6 +157,7 @@ impl Transcript {
             + of(&self.texts)
             + of(&self.landmarks)
             + self.calls.len() * FACTS_BYTES
+            + self.said.min(MAX_INDEXED)
     }
 
     pub(crate) fn newest_user(&self) -> Option<usize> {
@@ -201,6 +206,11 @@ impl Transcript {
         if length > self.lead { self[length - 1].identity } else { 0 }
     }
 
+    /// Identifies these items, whatever stands before them.
+    pub(crate) fn identity_of(&self, items: Range<usize>) -> u64 {
+        self.range(items).map(|it| it.own_identity).fold(0, join)
+    }
+
     /// Identifies all that the model may see of the history within the first `length` items.
     pub(crate) fn content(&self, length: usize) -> u64 {
         if length > self.lead { self[length - 1].content } else { 0 }
@@ -238,7 +248,8 @@ impl Transcript {
         let index = self.len();
         let is_leading = self.lead == index && draft.role == Role::System;
         let content = if is_leading { self.lead_content() } else { self.content(index) };
-        let own_identity = if draft.role == Role::System { 0 } else { draft.text_hash };
+        let text_hash = if draft.role == Role::System { 0 } else { draft.text_hash };
+        let own_identity = join(text_hash, draft.role as u64);
         let (step, answers) = self.bind(draft);
         let mentioned =
             draft.mentions.iter().filter_map(|&id| Some(self.call_with(id, MAX_STEP)?.0));
@@ -251,7 +262,8 @@ impl Transcript {
             message: self.messages.len() as u32,
             blocks: draft.blocks.clone(),
             value: draft.value.clone(),
-            identity: join(self.identity(index), join(own_identity, draft.role as u64)),
+            own_identity,
+            identity: join(self.identity(index), own_identity),
             content: join(content, join(draft.text_hash ^ draft.role as u64, draft.aside_hash)),
             step: step as u32,
             turn: match draft.role {
@@ -269,11 +281,23 @@ impl Transcript {
             texts: self.last().map_or(0, |last| last.texts.end)..(texts + draft.ends.1) as u32,
             counts: Packed::from(&draft.counts),
             facts: Default::default(),
+            index: Default::default(),
         };
         let calls = item.calls.start as usize..item.calls.end as usize;
         self.calls[calls].iter_mut().for_each(|call| call.item = index as u32);
+        let mut ordinal = 0_u16;
+        for text in &mut self.texts[item.texts.start as usize..item.texts.end as usize] {
+            text.ordinal = ordinal;
+            ordinal = ordinal.saturating_add((text.kind != TextKind::Thought).into());
+        }
+        self.said += self.said_in(&item);
         self.items.push(item);
         self.lead += usize::from(is_leading);
+    }
+
+    fn said_in(&self, item: &Item) -> usize {
+        let is_said = matches!(item.role, Role::User | Role::Assistant);
+        self.prose_of(item).filter(|_| is_said).map(|it| it.place.len()).sum()
     }
 
     /// The first so many messages. They are copied only if the transcript is in use elsewhere.
@@ -282,6 +306,7 @@ impl Transcript {
         let ends = |last: &Item| (last.calls.end as usize, last.texts.end as usize);
         let (calls, texts) = self.items[..items].last().map_or((0, 0), ends);
         let lead = self.lead.min(items);
+        let said = self.said - self.items[items..].iter().map(|it| self.said_in(it)).sum::<usize>();
         let end = self.messages[..messages].last().map_or(0, |last| last.place.end);
         let landmarks = self.landmarks.partition_point(|it| it.start() < end);
         match Arc::try_unwrap(self) {
@@ -291,7 +316,7 @@ impl Transcript {
                 whole.calls.truncate(calls);
                 whole.texts.truncate(texts);
                 whole.landmarks.truncate(landmarks);
-                Self { lead, ..whole }
+                Self { lead, said, ..whole }
             }
             Err(whole) => Self {
                 messages: whole.messages[..messages].to_vec(),
@@ -300,6 +325,7 @@ impl Transcript {
                 texts: whole.texts[..texts].to_vec(),
                 landmarks: whole.landmarks[..landmarks].to_vec(),
                 lead,
+                said,
             },
         }
     }
