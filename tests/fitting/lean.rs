@@ -39,6 +39,7 @@ fn the_current_tasks_file_stays_whole_and_the_finished_tasks_goes() {
         let notes = work(&sent).unwrap();
         assert!(notes.contains(&source("new", 300)), "{api:?}: {notes}");
         assert!(!sent.says("old_1 ="), "{notes}");
+        assert!(notes.contains("[... only reads, searches and remarks ...]"), "{notes}");
         assert!(notes.contains("22 passed in 1.2s") && sent.says("That is done."), "{notes}");
         assert!(sent.prompt.tokens() < 10_000, "{api:?}: {}", sent.prompt.tokens());
     }
@@ -64,7 +65,13 @@ fn settings_decide_how_much_stays() {
 fn a_fresh_result_may_take_the_room_and_a_larger_one_is_a_page() {
     for api in APIS {
         let last = |lines| {
-            let messages = [&[task(1)], &read(0, "small", 200)[..], &test_runs(1..16), &read(20, "big", lines)].concat();
+            let messages = [
+                &[task(1)],
+                &read(0, "small", 200)[..],
+                &test_runs(1..16),
+                &read(20, "big", lines),
+            ]
+            .concat();
             let bench = Bench { api: Some(api), ..Bench::new(32_768) };
             grow(&bench, &[], &messages).pop().unwrap().1
         };

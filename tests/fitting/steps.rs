@@ -126,6 +126,13 @@ fn a_patch_is_logged_however_a_script_quotes_it() {
 }
 
 #[test]
+fn the_lines_that_an_edit_answers_with_are_the_files() {
+    let (tool, arguments, result) = edit("/p/cfg.py", "= 4", "= 5");
+    let answer = format!("{result} Here is a snippet:\n{}", read("/p/cfg.py").2);
+    assert_notes(&[(tool, arguments, answer)], &[CONFIG, "/p/cfg.py: +1 -1 lines\n"], &["snippet"]);
+}
+
+#[test]
 fn an_edit_that_found_no_match_leaves_the_rest_of_the_file() {
     let failed = |error: &str| {
         let (tool, arguments, _) = edit("/p/cfg.py", "TIMEOUT = 6", "TIMEOUT = 30");

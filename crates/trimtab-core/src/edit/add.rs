@@ -115,6 +115,7 @@ fn lead_in(piece: &Piece, last: Option<&Piece>, role: Role) -> Cow<'static, str>
         Style::SameLine | Style::Retired => "",
         Style::Turn => "\n[The user wrote a message]",
         Style::Gap => "\n[...]",
+        Style::Skimmed => "\n[... only reads, searches and remarks ...]",
         Style::Running => "\n[Result] Still running",
         Style::ExitCode(0) => "\n[Result] Exit code 0",
         Style::ExitCode(code) => return format!("\n[Failed] Exit code {code}").into(),

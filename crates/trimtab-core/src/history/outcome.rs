@@ -8,7 +8,7 @@ use super::report::Report;
 use super::shell::Print;
 use super::step;
 use super::text::{Text, numbered};
-use crate::types::facts::{Job, Kind, Listing, Outcome, Output};
+use crate::types::facts::{Change, Edit, Job, Kind, Listing, Outcome, Output};
 use crate::types::position::Quote;
 
 /// A result tells how it ended within this many bytes of its start, and a command within the second
@@ -103,6 +103,13 @@ pub(super) fn output(call: &Call, outcome: Outcome, output: &Text) -> Output {
         } else if is_notice(&output) {
             return Output::Unchanged(print.file.clone());
         }
+    }
+    // Some tools answer an edit with the numbered lines around it.
+    if let ([Change::Edits(Edit { file, .. })], Outcome::Succeeded) = (&call.changes[..], outcome) {
+        let print = Print { file: file.clone(), first: None, most: None, is_numbered: None };
+        return listing(&print, &output)
+            .filter(|it| it.is_numbered)
+            .map_or(Output::None, Output::Listing);
     }
     match call.kind {
         Kind::Prints | Kind::Searches | Kind::Runs | Kind::Other if !output.trim().is_empty() => {

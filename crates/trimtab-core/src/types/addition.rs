@@ -108,6 +108,8 @@ pub(crate) enum Style {
     Turn,
     #[serde(rename = "g")]
     Gap,
+    /// Steps that are left out, in which nothing was changed, run or failed.
+    Skimmed,
     /// The tokens that the history may take.
     Room(u32),
     /// The first and the last line that a call read, and the same for the lines that follow.

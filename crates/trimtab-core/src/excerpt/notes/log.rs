@@ -24,6 +24,8 @@ const MAX_CONCLUSION: usize = 500;
 const MAX_RELAYED: usize = 4_000;
 const MAX_SUBJECT_LINES: usize = 4;
 const MAX_DEFINED: usize = 12;
+/// About the tokens that the marks of gaps add to each entry.
+const GAP: f64 = 4.0;
 /// The size of the room is rounded to this many tokens.
 const ROUNDING: u32 = 500;
 
@@ -68,7 +70,7 @@ pub(super) fn pieces(block: &Block, fates: &[Fate], space: Space, tokens: f64) -
             let is_call = matches!(events[at], Event::Did(_));
             let is_repeat =
                 is_call && !said.insert(add::render_part(request, block.purpose, &pieces));
-            let cost = if is_repeat { 0.0 } else { block.cost(&pieces) + 2.0 };
+            let cost = if is_repeat { 0.0 } else { block.cost(&pieces) + GAP };
             if taken + cost > share * tokens {
                 said.remove(&add::render_part(request, block.purpose, &pieces));
                 break;
@@ -77,10 +79,26 @@ pub(super) fn pieces(block: &Block, fates: &[Fate], space: Space, tokens: f64) -
             entries[at] = Some(if is_repeat { Vec::new() } else { pieces });
         }
     }
-    let gap = || vec![Piece::marker(about, Style::Gap)];
-    let pieces = entries.into_iter().rev().flat_map(|it| it.unwrap_or_else(gap));
+    let gap = |event: &Event| {
+        let style = if event.weight() == Weight::Passing { Style::Skimmed } else { Style::Gap };
+        vec![Piece::marker(about, style)]
+    };
+    let pieces = entries
+        .into_iter()
+        .zip(&events)
+        .rev()
+        .flat_map(|(it, event)| it.unwrap_or_else(|| gap(event)));
     let mut pieces = Vec::from_iter([room].into_iter().chain(pieces));
-    pieces.dedup_by(|a, b| a.style == b.style && matches!(a.style, Style::Gap | Style::Turn));
+    pieces.dedup_by(|next, last| match (last.style, next.style) {
+        (Style::Skimmed, Style::Gap) => {
+            last.style = Style::Gap;
+            true
+        }
+        (Style::Gap | Style::Skimmed, Style::Skimmed)
+        | (Style::Gap, Style::Gap)
+        | (Style::Turn, Style::Turn) => true,
+        _ => false,
+    });
     pieces
 }
 
@@ -210,7 +228,7 @@ fn call(request: &Request, action: &Action) -> Vec<Piece> {
         pieces.extend(defined(&mut action.defines.iter()));
     }
     pieces.extend(match &action.output {
-        Output::Listing(it) => {
+        Output::Listing(it) if action.kind != Kind::Changes => {
             it.first.map(|first| marker(Style::Read(first, first.saturating_add(it.lines - 1))))
         }
         Output::Text { lines, .. } if action.evidence.is_empty() && *lines > 1 => {
