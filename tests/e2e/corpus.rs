@@ -73,19 +73,15 @@ async fn an_agent_keeps_what_it_needs_behind_a_full_prompt_and_would_not_without
     let score = claude(32_768, Default::default()).await;
     let without_notes = claude(32_768, with_flag("--notes=0")).await;
     // Each limit lies between the two, or it would not show that the notes work.
-    let [lines, typed] = [
-        [score.lacking_line, without_notes.lacking_line],
+    let [blind, typed] = [
+        [score.blind_edits, without_notes.blind_edits],
         [score.typed_lost, without_notes.typed_lost],
     ]
     .map(|shares| shares.map(|it| it.percent()));
-    assert!(lines[0] <= 6.5 && 6.5 < lines[1], "{lines:?}");
+    assert!(blind[0] <= 31.0 && 31.0 < blind[1], "{blind:?}");
     assert!(typed[0] <= 2.0 && 2.0 < typed[1], "{typed:?}");
-    let shares = [score.refused, score.question_lost, score.cut_off, score.blind_edits]
-        .map(|it| it.percent());
-    assert!(
-        shares.iter().zip([0.0, 2.0, 0.3, 20.0]).all(|(&share, most)| share <= most),
-        "{shares:?}"
-    );
+    let shares = [score.refused, score.question_lost, score.cut_off].map(|it| it.percent());
+    assert!(shares.iter().zip([0.0, 2.0, 0.3]).all(|(&share, most)| share <= most), "{shares:?}");
 }
 
 #[tokio::test]

@@ -14,15 +14,15 @@ const LEAST: f32 = 0.6;
 const OPENING: usize = 2;
 /// A matter is often settled only so many messages after it was raised.
 const SEQUEL: usize = 6;
-/// An order is looked after only if its message has up to this many passages. A longer one is material.
-const ORDER: usize = 3;
+/// An order, or its retraction, is a message of up to this many passages. A longer one is material.
+const ORDER: usize = 2;
 /// Up to this many messages later, a brief one can take it back without saying what.
 const RECENT: usize = 24;
 const BRIEF: usize = 160;
 /// A term shows that two passages are on one matter if no more of the user's passages have it than this,
 /// or than one in the second number.
 const RARE: (usize, usize) = (6, 50);
-const MAX_RETRACTIONS: usize = 3;
+const MAX_RETRACTIONS: usize = 2;
 
 /// Passages by their indexes. The newest message comes first.
 pub(super) struct Exchanges<'a> {
@@ -122,8 +122,10 @@ impl<'a> Exchanges<'a> {
         let terms = self.passages[order.clone()].iter().flat_map(|it| it.terms);
         let on_the_matter =
             terms.map(sharing).filter(|it| it.len() <= rare).flatten().map(|it| it.1);
-        let says =
-            |at: usize, least| at < order.start && self.passages[at].indexed.retraction >= least;
+        let says = |at: usize, least| {
+            let own = &self.messages[self.messages.partition_point(|it| it.end <= at)];
+            at < order.start && own.len() <= ORDER && self.passages[at].indexed.retraction >= least
+        };
         let soon = self.messages[message.saturating_sub(RECENT)..message].iter();
         let is_brief = |it: &&Range<usize>| {
             it.len() == 1 && self.passages[it.start].indexed.quote.len() <= BRIEF
