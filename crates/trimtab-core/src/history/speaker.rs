@@ -51,9 +51,11 @@ pub(super) fn likeness(texts: &[Text]) -> u64 {
 
 /// For words of the user's.
 pub(crate) fn retraction(text: &str) -> Retraction {
+    // "What if I don't?" takes nothing back.
+    let statements = || text.split_inclusive(['.', '!', '?', '\n']).filter(|it| !it.ends_with('?'));
     match () {
-        () if Sign::Retraction.is_in(text) => Retraction::Outright,
-        () if Sign::Negation.is_in(text) => Retraction::Negation,
+        () if statements().any(|it| Sign::Retraction.is_in(it)) => Retraction::Outright,
+        () if statements().any(|it| Sign::Negation.is_in(it)) => Retraction::Negation,
         () => Retraction::None,
     }
 }

@@ -14,11 +14,12 @@ const LEAST: f32 = 0.6;
 const OPENING: usize = 2;
 /// A matter is often settled only so many messages after it was raised.
 const SEQUEL: usize = 6;
-/// An order, or its retraction, is a message of up to this many passages. A longer one is material.
+/// An order is a message of up to this many passages. A longer one is material.
 const ORDER: usize = 2;
-/// Up to this many messages later, a brief one can take it back without saying what.
-const RECENT: usize = 24;
+/// A retraction opens its message, and takes up to this many bytes.
 const BRIEF: usize = 160;
+/// Up to this many messages after an order, it need not say what it takes back.
+const RECENT: usize = 24;
 /// A term shows that two passages are on one matter if no more of the user's passages have it than this,
 /// or than one in the second number.
 const RARE: (usize, usize) = (6, 50);
@@ -123,15 +124,12 @@ impl<'a> Exchanges<'a> {
         let on_the_matter =
             terms.map(sharing).filter(|it| it.len() <= rare).flatten().map(|it| it.1);
         let says = |at: usize, least| {
-            let own = &self.messages[self.messages.partition_point(|it| it.end <= at)];
-            at < order.start && own.len() <= ORDER && self.passages[at].indexed.retraction >= least
+            let Passage { indexed, .. } = &self.passages[at];
+            let is_brief = indexed.quote.start == 0 && indexed.quote.len() <= BRIEF;
+            at < order.start && is_brief && indexed.retraction >= least
         };
-        let soon = self.messages[message.saturating_sub(RECENT)..message].iter();
-        let is_brief = |it: &&Range<usize>| {
-            it.len() == 1 && self.passages[it.start].indexed.quote.len() <= BRIEF
-        };
-        let outright =
-            soon.filter(is_brief).map(|it| it.start).filter(|&at| says(at, Retraction::Outright));
+        let soon = self.messages[message.saturating_sub(RECENT)..message].iter().map(|it| it.start);
+        let outright = soon.filter(|&at| says(at, Retraction::Outright));
         let mut found = Vec::from_iter(
             on_the_matter.filter(|&at| says(at, Retraction::Negation)).chain(outright),
         );
