@@ -16,6 +16,7 @@ mod recovery;
 mod released;
 mod replay;
 mod replicas;
+mod resuming;
 mod running;
 mod saved;
 mod security;

@@ -20,6 +20,9 @@ async fn a_websocket_to_a_fitted_path_is_refused_or_counted() {
         client.write_all(request.as_bytes()).await.unwrap();
         assert_eq!(read_until(&mut client, "\r\n").await.contains("426"), is_refused);
         assert_eq!(mock.take().is_empty(), is_refused);
+        // Codex goes on over HTTP, so for it a refusal is no failure.
+        let failures = admin(&proxy, "/status").await.json()["report"]["failures"].to_string();
+        assert_eq!(failures.contains("WebSocket"), is_refused && agent == "other");
         if path == "responses" && !is_refused {
             assert_eq!(metric(&proxy, "unread_requests_total", "websocket").await, 1.0);
             logged(&proxy, "over a WebSocket").await;

@@ -190,10 +190,14 @@ async fn too_little_room_is_said_while_the_command_still_runs() {
         json!({"role": "user", "content": "Go."}),
     ];
     let body = json!({"model": "m", "messages": messages}).to_string();
-    Client::default().post(&format!("{}/chat/completions", urls[0]), &[], body).await.unwrap();
+    let url = format!("{}/chat/completions", urls[0]);
+    Client::default().post(&url, &[], body.clone()).await.unwrap();
     eventually(async || folder.read("said").contains("about 2000 of 2000 tokens")).await;
+    let larger = body.replace(r#""content":""#, &format!(r#""content":"{}"#, "word ".repeat(900)));
+    Client::default().post(&url, &[], larger).await.unwrap();
     folder.write("done", "");
     assert_eq!(status(&mut process).await, Some(7));
+    assert_eq!(folder.read("said").matches("allow at least").count(), 1);
 }
 
 type Files<'a> = &'a [(&'a str, &'a str)];
@@ -207,7 +211,7 @@ async fn run_stub(mut command: Command, line: &str, files: Files<'_>) -> (bool, 
         folder.write(name, text);
     }
     let stub = concat!(env!("CARGO_MANIFEST_DIR"), "/e2e/print_variables.sh");
-    for agent in ["claude", "codex", "opencode", "qwen", "aider", "pi"] {
+    for agent in ["claude", "codex", "opencode", "qwen", "aider", "pi", "copilot", "other"] {
         symlink(stub, folder.path(agent)).unwrap();
     }
     let own = Vec::from_iter(
@@ -254,6 +258,15 @@ async fn a_route_that_is_not_known_is_switched_off_for_an_upstream_and_otherwise
         ),
         ("opencode", &[(logins, login)], "login of its provider openai", "enabled_providers"),
         ("opencode", &[(opencode, r#"{"small_model": "groq/m"}"#)], "groq", r#""trimtab/m""#),
+        ("pi --provider groq --model m", &[], "provider groq", "--provider trimtab --model m"),
+        ("pi --model m", &[], "own choice of a provider", "--extension"),
+        ("copilot", &[], "GitHub's own models", "COPILOT_PROVIDER_BASE_URL=http://127.0.0.1:"),
+        (
+            "env COPILOT_PROVIDER_BASE_URL=http://127.0.0.1:1 COPILOT_PROVIDER_TYPE=azure copilot",
+            &[],
+            "TYPE=azure",
+            "COPILOT_PROVIDER_TYPE=openai",
+        ),
         ("env QWEN_OAUTH=1 qwen", &[], "QWEN_OAUTH", "--auth-type openai"),
         ("qwen --auth-type=gemini", &[], "gemini", "--auth-type=openai"),
         ("qwen", &[(qwen, rivals)], "model.baseUrl chooses none", "SYSTEM_SETTINGS_PATH="),
@@ -279,6 +292,7 @@ async fn a_route_that_cannot_be_switched_off_stops_it() {
         ("opencode run --attach http://127.0.0.1:1", &[], "opencode --attach"),
         ("env OPENROUTER_API_KEY=k aider", &[], "--model openai/NAME"),
         ("env CLAUDE_CODE_USE_MANTLE=1 sh -c claude", &[], "seems to start claude"),
+        ("copilot", &[(".copilot/providers.json", r#"{"providers": [{}]}"#)], "providers.json"),
         ("env -S claude", &[], "env -S"),
     ];
     for (line, files, cause) in cases {
@@ -294,7 +308,7 @@ async fn a_setting_that_chooses_no_route_stops_nothing() {
         "env CLAUDE_CODE_USE_BEDROCK=False ANTHROPIC_BEDROCK_BASE_URL=a claude",
         "env CLAUDE_CODE_USE_POWERSHELL_TOOL=1 claude -p attach",
         "codex -c chatgpt_base_url=a",
-        "pi --model qwen",
+        "other --model qwen",
     ] {
         let (ran, _, said) = run_stub(command_without_upstream(), line, &[qwen]).await;
         assert!(ran, "{line}: {said}");
@@ -302,9 +316,32 @@ async fn a_setting_that_chooses_no_route_stops_nothing() {
 }
 
 #[tokio::test]
+async fn pi_and_copilot_keep_their_own_server_and_key() {
+    let models = r#"{"providers": {"team": {"baseUrl": "http://127.0.0.1:1/v1", "apiKey": "k",
+        "api": "openai-completions", "models": [{"id": "a/m"}]}}}"#;
+    let files = [
+        (".pi/agent/models.json", models),
+        (".pi/settings.json", r#"{"defaultProvider": "team", "defaultModel": "a/m"}"#),
+    ];
+    let copilot =
+        "env COPILOT_PROVIDER_BASE_URL=http://127.0.0.1:1/v1 COPILOT_PROVIDER_API_KEY=k copilot";
+    for (line, key) in [
+        ("pi", "from pi's models.json"),
+        ("pi --model a/m", "from pi's models.json"),
+        ("pi --model team/a/m --api-key other", "in --api-key"),
+        (copilot, "in COPILOT_PROVIDER_API_KEY"),
+    ] {
+        let (ran, out, said) = run_stub(command_without_upstream(), line, &files).await;
+        let expected = format!("requests go to http://127.0.0.1:1/v1 with the key {key}");
+        assert!(ran && said.contains(&expected), "{line}: {said}");
+        assert!(!out.contains("127.0.0.1:1/") && !out.contains("--provider"), "{line}: {out}");
+    }
+}
+
+#[tokio::test]
 async fn an_env_in_the_command_does_not_undo_the_variables() {
     for start in ["env", "nice env -u GONE", "env GONE=1 env -i -- HOME=."] {
-        for program in ["./claude", "./pi"] {
+        for program in ["./claude", "./other"] {
             let line = format!("{start} ANTHROPIC_BASE_URL=http://127.0.0.1:2 KEPT=a=b {program}");
             let (ran, out, said) = run_stub(command(NOWHERE), &line, &[]).await;
             let value = |name| out.lines().find_map(|line| line.strip_prefix(name));

@@ -51,7 +51,8 @@ async fn a_damaged_or_newer_file_is_set_aside() {
 #[tokio::test]
 async fn a_place_that_cannot_be_written_or_is_taken_stops_no_request() {
     let (mock, folder) = (Mock::accepting(), Folder::new());
-    let _owner = mock.proxy(&["--state", &folder.path("taken")]);
+    let lock = std::fs::File::create(folder.path("taken.lock")).unwrap();
+    lock.lock().unwrap();
     std::fs::create_dir(folder.path("blocked.new")).unwrap();
     for path in [
         folder.path("taken"),
@@ -93,12 +94,12 @@ async fn every_format_version_opens_whole() {
 }
 
 #[tokio::test]
-async fn of_two_processes_on_one_file_the_survivor_keeps_what_the_first_saved() {
+async fn of_two_processes_on_one_file_each_keeps_what_the_other_saved() {
     let folder = Folder::new();
     let flags = ["--state", &folder.path("state")];
     let (upstream, mut first) = simulated(Behaviour::new(3_000), &flags);
     let mut second = Proxy::start(&upstream.url(), &flags).unwrap();
-    for (proxy, model) in [(&mut first, "a"), (&mut second, "b")] {
+    for (proxy, model) in [(&mut second, "b"), (&mut first, "a")] {
         assert_eq!(ask(proxy, &with(turns(40), "model", model)).await.figure("retries"), Some(1));
         terminate(proxy).await;
     }

@@ -49,6 +49,31 @@ async fn it_tells_of_the_newest_conversation_and_not_of_a_side_request() {
 }
 
 #[tokio::test]
+async fn a_status_line_tells_of_its_own_session_and_not_of_a_subagent() {
+    let (_upstream, proxy) = simulated(Behaviour::new(100_000), &["--admin-token", "t"]);
+    let mut conversations = Vec::new();
+    for (seed, session, agent) in [(1, "a&1", ""), (2, "b", ""), (3, "a&1", "helper")] {
+        let headers = [("x-claude-code-session-id", session), ("x-claude-code-agent-id", agent)];
+        let body = json!({"model": "m", "messages": chat(seed, 3)}).to_string();
+        let answer = ask_with(&proxy, &headers, body).await;
+        conversations.push(json!(answer.header("x-trimtab-conversation")));
+    }
+    let (folder, admin) = (Folder::new(), proxy.admin_url.trim_start_matches("http://"));
+    for (input, expected) in [
+        (r#"{"session_id": "a&1", "model": {}}"#, &conversations[0]),
+        (r#"{"session_id": "b"}"#, &conversations[1]),
+        (r#"{"session_id": "new"}"#, &Value::Null),
+        ("no JSON", &conversations[2]),
+    ] {
+        let mut status = command(NOWHERE);
+        status.args(["status", "--json", "--admin-token", "t", "--admin-listen", admin]);
+        status.stdin(std::fs::File::open(folder.write("input", input)).unwrap());
+        let told: Value = finish(status).await.1.parse().unwrap();
+        assert_eq!(&told["conversation"], expected, "{input}");
+    }
+}
+
+#[tokio::test]
 async fn it_finds_the_proxy_under_run_and_names_the_address_if_there_is_none() {
     let own = command(NOWHERE).get_program().to_string_lossy().into_owned();
     let (_, out, error) = run(NOWHERE, &["run", "--admin-token", "t", "--", &own, "status"]).await;

@@ -11,7 +11,7 @@ use crate::exchange::{Exchange, Receipt};
 use crate::learn::Lesson;
 use crate::overflow::Refusal;
 use crate::read::Reader;
-use crate::store::{Footprint, Memory, Record, RecordKey, Snapshot};
+use crate::store::{Checkpoint, Footprint, Memory, Record, RecordKey, Snapshot};
 use crate::types::event::Event;
 use crate::types::policy::Policy;
 use crate::types::request::{Caller, Format, Request};
@@ -95,6 +95,16 @@ impl Fitter {
     /// Takes over what a snapshot holds, except where more has been learned here.
     pub fn restore(&self, snapshot: Snapshot) {
         self.memory.restore(snapshot);
+    }
+
+    /// Copies what a delivered request's conversation needs to go on after a restart.
+    pub fn checkpoint(&self, footprint: &Footprint) -> Option<Checkpoint> {
+        self.memory.checkpoint(footprint)
+    }
+
+    /// Takes up a conversation where it was left.
+    pub fn resume(&self, checkpoint: Checkpoint) {
+        self.memory.resume(checkpoint);
     }
 
     /// The records of other replicas that may bear on a request. Absorb them in this order.

@@ -41,7 +41,7 @@ pub use self::{
     reply::ReplyStart,
     report::{Breakdown, ConversationView, Excerpt, MessageCost, MessageView, stretches::Stretch},
     store::migrate::{record as migrate_record, snapshot as migrate_snapshot},
-    store::{Footprint, Record, RecordKey, Snapshot},
+    store::{Checkpoint, Footprint, Record, RecordKey, Snapshot},
     types::{addition::Purpose, plan::MessageFate, transcript::Role, warning::Warning},
     wire::{stored_references, unbounded_attachment},
 };

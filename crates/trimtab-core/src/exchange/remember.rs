@@ -72,6 +72,7 @@ pub(super) fn footprint(context: &Context, attempt: &Attempt) -> Footprint {
         earlier: context.earlier.as_ref().map(|&(key, _)| key).filter(|&key| key != conversation),
         anchors: attempt.beliefs.with_estimator(context, |it| ends.map(|end| it.key(plan, end))),
         has_new_plan: attempt.chosen.is_new,
+        resumable: attempt.is_returning(context).then_some(context.conversation_id),
     }
 }
 

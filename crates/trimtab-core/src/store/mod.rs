@@ -3,6 +3,7 @@
 mod announce;
 pub(crate) mod migrate;
 mod replicas;
+mod resume;
 mod sharing;
 mod snapshot;
 mod trail;
@@ -17,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use announce::Announcement;
 pub use replicas::{Footprint, Record, RecordKey};
+pub use resume::Checkpoint;
 pub use snapshot::Snapshot;
 pub(crate) use trail::Relation;
 

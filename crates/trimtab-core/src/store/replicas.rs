@@ -76,6 +76,7 @@ pub struct Footprint {
     pub(crate) earlier: Option<u64>,
     pub(crate) anchors: [u64; 2],
     pub(crate) has_new_plan: bool,
+    pub(crate) resumable: Option<u64>,
 }
 
 impl Record {
@@ -162,10 +163,7 @@ impl Memory {
         if let Some(conversation) = self.conversations.get(footprint.conversation) {
             let plan = conversation.plan.as_ref().filter(|_| footprint.has_new_plan);
             records.extend(plan.map(|plan| Record::set(Kind::Plan, footprint.conversation, plan)));
-            let anchors =
-                footprint.anchors.iter().filter_map(|&key| Some((key, self.anchors.get(key)?)));
-            let mut latest = Latest { conversation, anchors: anchors.collect() };
-            latest.anchors.dedup_by_key(|&mut (key, _)| key);
+            let latest = Latest { conversation, anchors: self.anchors_of(footprint) };
             records.push(Record::set(Kind::Conversation, footprint.conversation, &latest));
         }
         records.extend(
@@ -188,6 +186,13 @@ impl Memory {
             }
         }
         records
+    }
+
+    pub(super) fn anchors_of(&self, footprint: &Footprint) -> Vec<(u64, Anchor)> {
+        let found = footprint.anchors.iter().filter_map(|&key| Some((key, self.anchors.get(key)?)));
+        let mut anchors = Vec::from_iter(found);
+        anchors.dedup_by_key(|&mut (key, _)| key);
+        anchors
     }
 }
 

@@ -90,7 +90,7 @@ async fn route(app: Arc<App>, request: Parts, body: Incoming) -> Result<Response
             Ok(respond("text/plain; version=0.0.4; charset=utf-8", whole(app.metrics.render())))
         }
         "/models" => Ok(models(&app)),
-        "/newest" => Ok(as_json(&app.journal.newest())),
+        "/newest" => Ok(as_json(&app.journal.newest(parameter(&request, "session").as_deref()))),
         "/status" => Ok(status(&app, &request)),
         "/events" => Ok(respond("text/event-stream", feed::follow(&app, &request.headers))),
         "/explain" if request.method == Method::POST => explain::handle(app, request, body).await,

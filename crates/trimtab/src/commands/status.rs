@@ -1,8 +1,10 @@
 //! `trimtab status`: one line about the running proxy's newest conversation, for an agent's status bar.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Read, Write};
 use std::net::SocketAddr;
 use std::process::ExitCode;
+use std::sync::mpsc;
+use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -21,10 +23,14 @@ use crate::settings::{STATUS_URL, Sources};
 
 const PATIENCE: Duration = Duration::from_secs(2);
 const MAX_ANSWER: usize = 64 << 10;
+/// Standard input may be a pipe that nobody writes to, so it is waited for only this long.
+const INPUT_PATIENCE: Duration = Duration::from_millis(500);
+const MAX_INPUT: u64 = 1 << 20;
 
 /// Print one line about the newest conversation: what was sent of it, its cuts, and what they saved
 ///
-/// Under `trimtab run` it finds the proxy by itself. Otherwise it asks at --admin-listen.
+/// Under `trimtab run` it finds the proxy by itself. Otherwise it asks at --admin-listen. As Claude
+/// Code's status line, it tells of the session whose id is on standard input.
 #[derive(Args)]
 pub(super) struct Options {
     /// Print JSON; null before the first request
@@ -46,8 +52,13 @@ pub(super) fn run(options: &Options, sources: &Sources) -> Result<ExitCode> {
     let own = || {
         sources.load_without_keys().map(|it| url(it.admin_listen, it.access.admin_token.as_deref()))
     };
-    let url: Uri =
-        given.map_or_else(own, Ok)?.parse().with_context(|| format!("{STATUS_URL} is no URL"))?;
+    let mut url = given.map_or_else(own, Ok)?;
+    if let Some(session) = session() {
+        url.push(if url.contains('?') { '&' } else { '?' });
+        url.push_str("session=");
+        url.extend(form_urlencoded::byte_serialize(session.as_bytes()));
+    }
+    let url: Uri = url.parse().with_context(|| format!("{STATUS_URL} is no URL"))?;
     let place = url.authority().map(ToString::to_string).unwrap_or_default();
     let answer =
         service::block_on(Some(1), async { tokio::time::timeout(PATIENCE, fetch(url)).await? });
@@ -59,6 +70,20 @@ pub(super) fn run(options: &Options, sources: &Sources) -> Result<ExitCode> {
     };
     writeln!(io::stdout(), "{line}")?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// The session's id, from the JSON that Claude Code gives its status line.
+fn session() -> Option<String> {
+    if io::stdin().is_terminal() {
+        return None;
+    }
+    let (sender, receiver) = mpsc::channel();
+    thread::spawn(move || {
+        let mut input = serde_json::Deserializer::from_reader(io::stdin().take(MAX_INPUT));
+        sender.send(Value::deserialize(&mut input).unwrap_or_default())
+    });
+    let input = receiver.recv_timeout(INPUT_PATIENCE).ok()?;
+    input["session_id"].as_str().map(str::to_owned)
 }
 
 /// Where a program on this machine asks the proxy whose admin port is at `admin`.

@@ -117,3 +117,9 @@ pub(super) fn report(headers: &mut HeaderMap, id: RequestId, exchange: &Exchange
             .insert(name, if number == 0 { HeaderValue::from_static("0") } else { number.into() });
     }
 }
+
+/// Whether the client is known to go on over HTTP when its WebSocket is refused.
+pub(super) fn falls_back_to_http(headers: &HeaderMap) -> bool {
+    let values = ["originator", "user-agent"].into_iter().filter_map(|name| headers.get(name));
+    values.filter_map(|it| it.to_str().ok()).any(|it| it.to_lowercase().contains("codex"))
+}

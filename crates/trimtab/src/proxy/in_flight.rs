@@ -27,7 +27,7 @@ pub(super) struct InFlight {
     reservation: Reservation,
     /// Set once the upstream has accepted the request, until its reply has been learned from.
     receipt: Option<Receipt>,
-    /// Set if there are replicas to tell.
+    /// Set if conversations are saved, or shared with replicas.
     footprint: Option<Footprint>,
 }
 
@@ -63,7 +63,7 @@ impl InFlight {
     /// The cut and the budget are facts from now on, so their events do not wait for the reply.
     pub(super) fn accepted(&mut self, first_byte: Duration) {
         let Record { exchange, origin, .. } = &mut self.record;
-        self.footprint = self.app.store.is_shared().then(|| exchange.footprint());
+        self.footprint = self.app.store.keeps_conversations().then(|| exchange.footprint());
         let mut delivery = exchange.delivered();
         delivery.events.iter().for_each(|event| self.app.events.emit(origin, event));
         if self.reservation.is_total_above(MAX_KEPT_BODIES) {

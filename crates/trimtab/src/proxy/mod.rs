@@ -88,7 +88,14 @@ pub(crate) async fn handle(
         Vendor::Ollama if request.uri.path() != "/" => Format::Ollama,
         _ => Format::Chat,
     };
-    let mut response = outcome.unwrap_or_else(|error| refuse(&app, &tags, envelope(), error));
+    let mut response = outcome.unwrap_or_else(|error| match error {
+        // Nothing has failed: this answer is how such a client learns to use HTTP.
+        Error::UseHttp if headers::falls_back_to_http(&request.headers) => {
+            app.metrics.error(error.code());
+            error.into_response(envelope())
+        }
+        _ => refuse(&app, &tags, envelope(), error),
+    });
     if let Some(origin) = origin {
         response.headers_mut().entry(header::ACCESS_CONTROL_ALLOW_ORIGIN).or_insert(origin);
     }

@@ -33,11 +33,7 @@ impl Call<'_> {
         } else if Format::of_path(self.request.uri.path()).is_none() {
             return Ok(());
         }
-        let is_codex = |name| {
-            let value = self.request.headers.get(name).and_then(|it| it.to_str().ok());
-            value.is_some_and(|value| value.to_lowercase().contains("codex"))
-        };
-        let falls_back = ["originator", "user-agent"].into_iter().any(is_codex);
+        let falls_back = headers::falls_back_to_http(&self.request.headers);
         if self.config.settings.refuses_websockets.unwrap_or(falls_back) {
             return Err(Error::UseHttp);
         }

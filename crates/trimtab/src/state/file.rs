@@ -1,10 +1,13 @@
 //! The state file. It is replaced whole, so it is either the old one or the new one.
+//!
+//! Several processes may share it. Each takes a lock to save, and first takes in what the others saved.
 
 use std::fs::{self, File, TryLockError};
 use std::hash::{DefaultHasher, Hasher};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::thread;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
@@ -20,8 +23,9 @@ use crate::telemetry::{Journal, KnownWindow};
 use crate::text_file;
 
 const VERSION: u32 = 2;
-/// A large file is saved less often, so that saving writes no more than this a second.
-const BYTES_A_SECOND: u64 = 50_000;
+/// How often the lock is tried, and the pause after each try.
+const LOCK_TRIES: u32 = 100;
+const LOCK_PAUSE: Duration = Duration::from_millis(20);
 
 #[derive(Serialize, Deserialize)]
 struct Contents {
@@ -44,12 +48,10 @@ pub(super) struct StateFile {
 
 #[derive(Default)]
 struct Writer {
-    /// Held by the one process that may write.
-    lock: Option<File>,
     /// The file could be neither read nor moved, so it must not be replaced.
     is_barred: bool,
+    /// The hash of what this process last wrote.
     saved_hash: u64,
-    size: u64,
     is_failing: bool,
 }
 
@@ -124,55 +126,54 @@ impl StateFile {
             writer: Mutex::default(),
         };
         let is_device = file.path.exists() && !file.path.is_file();
-        if !is_device {
-            file.attempt(|writer| file.lock(writer));
-        }
+        // The lock is held until a new file is saved, so that processes which start together get one key.
+        let lock = if is_device { None } else { file.attempt(|_| file.lock()) };
         let saved = read(&file.path, journal).unwrap_or_else(|why| {
-            file.set_aside(&why);
+            file.set_aside(&why, lock.is_some());
             None
         });
         let is_new = saved.is_none();
         let (key, fitter) = saved.unwrap_or_else(|| (fresh_key, Fitter::new(fresh_key)));
         file.key = key;
-        if is_new && file.writer.lock().lock.is_some() {
-            // Save at once, so that a second process finds the key, and can later merge what each
-            // has learned.
-            file.save(&fitter);
+        if is_new && lock.is_some() {
+            file.attempt(|writer| file.replace(writer, &file.contents(&fitter)?));
         }
         (file, fitter)
     }
 
-    pub(super) fn save(&self, fitter: &Fitter) {
-        self.attempt(|writer| {
-            if writer.lock.is_none() && !writer.is_barred {
-                self.lock(writer)?;
-                self.take_over(writer, fitter);
+    /// Where conversations are saved, unless the key that finds them again cannot be.
+    pub(super) fn checkpoint_folder(&self) -> Option<PathBuf> {
+        (!self.writer.lock().is_barred).then(|| self.sibling("conversations"))
+    }
+
+    /// Returns how many bytes the state takes.
+    pub(super) fn save(&self, fitter: &Fitter) -> u64 {
+        let size = self.attempt(|writer| {
+            let mut bytes = self.contents(fitter)?;
+            if !writer.is_barred && hash(&bytes) != writer.saved_hash {
+                let _lock = self.lock()?;
+                if fs::read(&self.path).is_ok_and(|it| hash(&it) != writer.saved_hash) {
+                    self.merge(writer, fitter);
+                    bytes = self.contents(fitter)?;
+                }
+                self.replace(writer, &bytes)?;
             }
-            let key = format!("{:032x}", self.key);
-            let contents = Contents {
-                version: VERSION,
-                key,
-                learned: fitter.snapshot(),
-                windows: self.journal.windows(),
-            };
-            let bytes = serde_json::to_vec(&contents)?;
-            writer.size = bytes.len() as u64;
-            let mut hasher = DefaultHasher::new();
-            hasher.write(&bytes);
-            if !writer.is_barred && hasher.finish() != writer.saved_hash {
-                self.replace(&bytes)?;
-                writer.saved_hash = hasher.finish();
-            }
-            Ok(())
+            Ok(bytes.len() as u64)
         });
+        size.unwrap_or(0)
     }
 
-    pub(super) fn rest_after_saving(&self) -> Duration {
-        Duration::from_secs(self.writer.try_lock().map_or(0, |writer| writer.size) / BYTES_A_SECOND)
+    fn contents(&self, fitter: &Fitter) -> io::Result<Vec<u8>> {
+        Ok(serde_json::to_vec(&Contents {
+            version: VERSION,
+            key: format!("{:032x}", self.key),
+            learned: fitter.snapshot(),
+            windows: self.journal.windows(),
+        })?)
     }
 
-    /// The process that held the lock has ended, and what it saved must not be lost.
-    fn take_over(&self, writer: &mut Writer, fitter: &Fitter) {
+    /// Takes in what another process has saved.
+    fn merge(&self, writer: &mut Writer, fitter: &Fitter) {
         match read_snapshot(&self.path) {
             Ok(None) => {}
             Ok(Some((key, theirs))) if key == self.key => fitter.restore(theirs.learned),
@@ -187,11 +188,11 @@ impl StateFile {
     }
 
     /// Counts every failure, and logs the first of a row.
-    fn attempt(&self, work: impl FnOnce(&mut Writer) -> io::Result<()>) {
+    fn attempt<T>(&self, work: impl FnOnce(&mut Writer) -> io::Result<T>) -> Option<T> {
         let mut writer = self.writer.lock();
         let outcome = work(&mut writer);
         let was_failing = std::mem::replace(&mut writer.is_failing, outcome.is_err());
-        if let Err(error) = outcome {
+        if let Err(error) = &outcome {
             self.errors.inc();
             if !was_failing {
                 tracing::warn!(
@@ -200,37 +201,44 @@ impl StateFile {
                 );
             }
         }
+        outcome.ok()
     }
 
-    fn lock(&self, writer: &mut Writer) -> io::Result<()> {
-        if writer.lock.is_none() {
-            self.path.parent().map(fs::create_dir_all).transpose()?;
-            let lock = text_file::private().create(true).open(self.sibling("lock"))?;
-            lock.try_lock().map_err(|error| match error {
-                TryLockError::WouldBlock => io::Error::other("another trimtab is using that file"),
-                TryLockError::Error(error) => error,
-            })?;
-            writer.lock = Some(lock);
+    /// The lock is held until the file that is returned is dropped.
+    fn lock(&self) -> io::Result<File> {
+        self.path.parent().map(fs::create_dir_all).transpose()?;
+        let lock = text_file::private().create(true).open(self.sibling("lock"))?;
+        for _ in 0..LOCK_TRIES {
+            match lock.try_lock() {
+                Ok(()) => return Ok(lock),
+                Err(TryLockError::WouldBlock) => thread::sleep(LOCK_PAUSE),
+                Err(TryLockError::Error(error)) => return Err(error),
+            }
         }
-        Ok(())
+        Err(io::Error::other("another trimtab keeps that file locked"))
     }
 
-    fn replace(&self, bytes: &[u8]) -> io::Result<()> {
+    fn replace(&self, writer: &mut Writer, bytes: &[u8]) -> io::Result<()> {
+        if writer.is_barred {
+            return Ok(());
+        }
         // The lock makes one fixed name safe, and a kill then leaves at most one stray file.
         let draft = self.sibling("new");
         let _ = fs::remove_file(&draft);
         let mut file = text_file::private().create_new(true).open(&draft)?;
         file.write_all(bytes)?;
         file.sync_all()?;
-        fs::rename(&draft, &self.path)
+        fs::rename(&draft, &self.path)?;
+        writer.saved_hash = hash(bytes);
+        Ok(())
     }
 
-    fn set_aside(&self, why: &anyhow::Error) {
+    fn set_aside(&self, why: &anyhow::Error, has_lock: bool) {
         self.errors.inc();
         let mut writer = self.writer.lock();
         let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
         let (path, aside) = (self.path.display(), self.sibling(&format!("unread-{time}")));
-        if writer.lock.is_some() && fs::rename(&self.path, &aside).is_ok() {
+        if has_lock && fs::rename(&self.path, &aside).is_ok() {
             tracing::warn!(
                 "cannot use the state in {path}: {why}. It is set aside as {}",
                 aside.display()
@@ -246,4 +254,10 @@ impl StateFile {
     fn sibling(&self, extension: &str) -> PathBuf {
         self.path.with_added_extension(extension)
     }
+}
+
+fn hash(bytes: &[u8]) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    hasher.write(bytes);
+    hasher.finish()
 }

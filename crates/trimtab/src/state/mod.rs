@@ -1,5 +1,6 @@
 //! Where what is learned is kept: in memory always, and in a file or in Redis as well.
 
+mod checkpoints;
 mod file;
 mod migrate;
 mod redis;
@@ -14,18 +15,23 @@ use trimtab_core::{Fitter, Footprint, Request, Target};
 
 pub(crate) use file::own_folder;
 
+use self::checkpoints::Checkpoints;
 use self::file::StateFile;
 use self::redis::Redis;
 use crate::settings::StateLocation;
 use crate::telemetry::Journal;
 
 const SAVE_EVERY: Duration = Duration::from_secs(10);
+const CHECKPOINT_EVERY: Duration = Duration::from_secs(1);
+/// Large state is saved less often, so that each kind of saving writes no more than this a second.
+const BYTES_A_SECOND: u64 = 50_000;
 const LAST_SAVE_LIMIT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Store {
     /// Replaced when Redis turns out to hold another hash key.
     fitter: Arc<ArcSwap<Fitter>>,
     file: Option<Arc<StateFile>>,
+    checkpoints: Option<Arc<Checkpoints>>,
     redis: Option<Arc<Redis>>,
 }
 
@@ -48,15 +54,18 @@ impl Store {
             }
             _ => None,
         };
-        Ok(Self { fitter, file: file.map(Arc::new), redis })
+        let folder = file.as_ref().and_then(StateFile::checkpoint_folder);
+        let checkpoints =
+            folder.map(|it| Arc::new(Checkpoints::open(it, &fitter.load(), errors.clone())));
+        Ok(Self { fitter, file: file.map(Arc::new), checkpoints, redis })
     }
 
     pub(crate) fn fitter(&self) -> Arc<Fitter> {
         self.fitter.load_full()
     }
 
-    pub(crate) fn is_shared(&self) -> bool {
-        self.redis.is_some()
+    pub(crate) fn keeps_conversations(&self) -> bool {
+        self.redis.is_some() || self.checkpoints.is_some()
     }
 
     /// Takes in what other replicas know that bears on a request.
@@ -66,30 +75,48 @@ impl Store {
         }
     }
 
-    /// Tells other replicas of a request, without waiting.
+    /// Saves what a request has changed, or tells other replicas of it, without waiting.
     pub(crate) fn publish(&self, footprint: &Footprint) {
+        self.checkpoints.iter().for_each(|checkpoints| checkpoints.note(footprint));
         self.redis.iter().for_each(|redis| redis.publish(&self.fitter.load(), footprint));
     }
 
     pub(crate) async fn save_regularly(&self) {
-        loop {
-            let rest = self.file.as_deref().map(StateFile::rest_after_saving).unwrap_or_default();
-            tokio::time::sleep(SAVE_EVERY.max(rest)).await;
-            self.save().await;
-        }
+        tokio::join!(
+            repeat(SAVE_EVERY, || self.save(&self.file, StateFile::save)),
+            repeat(CHECKPOINT_EVERY, || self.save(&self.checkpoints, Checkpoints::save))
+        );
     }
 
     pub(crate) async fn close(&self) {
-        if tokio::time::timeout(LAST_SAVE_LIMIT, self.save()).await.is_err() {
+        let saving = futures_util::future::join(
+            self.save(&self.file, StateFile::save),
+            self.save(&self.checkpoints, Checkpoints::save),
+        );
+        if tokio::time::timeout(LAST_SAVE_LIMIT, saving).await.is_err() {
             tracing::warn!("the state could not be saved in time");
         }
     }
 
-    async fn save(&self) {
-        let (Some(file), fitter) = (self.file.clone(), self.fitter()) else { return };
-        if let Err(error) = tokio::task::spawn_blocking(move || file.save(&fitter)).await {
+    /// Calls `save` on a thread that may block, and returns the number of bytes that it reports.
+    async fn save<T: Send + Sync + 'static>(
+        &self,
+        place: &Option<Arc<T>>,
+        save: fn(&T, &Fitter) -> u64,
+    ) -> u64 {
+        let (Some(place), fitter) = (place.clone(), self.fitter()) else { return 0 };
+        tokio::task::spawn_blocking(move || save(&place, &fitter)).await.unwrap_or_else(|error| {
             tracing::warn!("the state could not be saved: {error}");
-        }
+            0
+        })
+    }
+}
+
+async fn repeat<F: Future<Output = u64>>(period: Duration, save: impl Fn() -> F) {
+    let mut bytes = 0;
+    loop {
+        tokio::time::sleep(period.max(Duration::from_secs(bytes / BYTES_A_SECOND))).await;
+        bytes = save().await;
     }
 }
 

@@ -7,6 +7,8 @@ use serde::Serialize;
 
 /// A longer `x-request-id` is cut to this many bytes.
 const MAX_REQUEST_ID: usize = 128;
+/// A longer session id is ignored.
+const MAX_SESSION: usize = 128;
 const TRACE_ID_DIGITS: usize = 32;
 
 #[derive(Clone, Default, Serialize)]
@@ -14,6 +16,9 @@ pub(crate) struct Tags {
     pub(crate) client: Option<Arc<str>>,
     pub(crate) client_request_id: Option<Arc<str>>,
     pub(crate) trace_id: Option<Arc<str>>,
+    /// The Claude Code session that sent it. A subagent's requests have none.
+    #[serde(skip)]
+    pub(crate) session: Option<Arc<str>>,
 }
 
 impl Tags {
@@ -31,6 +36,9 @@ impl Tags {
             trace_id: text("traceparent")
                 .and_then(|it| it.split('-').nth(1))
                 .filter(is_trace_id)
+                .map(Arc::from),
+            session: text("x-claude-code-session-id")
+                .filter(|id| id.len() <= MAX_SESSION && text("x-claude-code-agent-id").is_none())
                 .map(Arc::from),
         }
     }

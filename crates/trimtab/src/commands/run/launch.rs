@@ -119,10 +119,13 @@ impl<'a> Launch<'a> {
 
     /// Writes settings to a private file, because other users can read a command line.
     pub(super) fn settings_file(&mut self, settings: &Value) -> Result<String> {
+        self.temporary_file(".json", &settings.to_string())
+    }
+
+    pub(super) fn temporary_file(&mut self, suffix: &str, text: &str) -> Result<String> {
         let write = || {
-            let mut file =
-                tempfile::Builder::new().prefix("trimtab-").suffix(".json").tempfile()?;
-            file.write_all(settings.to_string().as_bytes())?;
+            let mut file = tempfile::Builder::new().prefix("trimtab-").suffix(suffix).tempfile()?;
+            file.write_all(text.as_bytes())?;
             std::io::Result::Ok(file.into_temp_path())
         };
         let path = write().context("cannot write a temporary file of settings")?;

@@ -9,6 +9,7 @@ mod files;
 mod invocation;
 mod launch;
 mod relay;
+mod resume;
 mod routing;
 mod server;
 mod summary;
@@ -68,7 +69,6 @@ pub(super) fn run(Options { command }: Options, sources: &Sources) -> Result<Exi
     let notices = [settings.warnings.clone(), prepare_capture(&settings)?].concat();
     let status = service::block_on(settings.threads, async {
         let service = Service::start(settings).await?;
-        service.app.journal.tell_of_little_room(|warning| say(&format!("warning: {warning}")));
         notices.iter().for_each(|notice| say(notice));
         let launch = prepare(&typed, inspected.as_ref(), &routing, &service).await?;
         say(&format!("status page at http://{}/", service.admin_listen));
@@ -77,6 +77,8 @@ pub(super) fn run(Options { command }: Options, sources: &Sources) -> Result<Exi
         service.stop(tokio::time::sleep(child::GRACE_PERIOD)).await;
         if !child::could_not_start(status.code) {
             summary::lines(&service.app, log_path.as_deref()).iter().for_each(|line| say(line));
+            let resuming = |it: &Inspected| resume::line(&typed, &*it.agent, &service.app.journal);
+            inspected.iter().filter_map(resuming).for_each(|line| say(&line));
         }
         Ok(status)
     })?;
@@ -124,6 +126,9 @@ async fn prepare<'a>(
         say(&format!("the upstream takes the place of {setting}"));
     }
     warnings.iter().for_each(|warning| say(&format!("warning: {warning}")));
+    if warnings.is_empty() {
+        service.app.journal.tell_of_little_room(|warning| say(&format!("warning: {warning}")));
+    }
     if let Some(model) = launch.picked_model() {
         say(&format!("using the model {model}; give the agent --model for another"));
     }

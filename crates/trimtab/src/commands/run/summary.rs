@@ -27,7 +27,9 @@ pub(super) fn lines(app: &App, log: Option<&Path>) -> Vec<String> {
             100 * tokens_reused / tokens_sent.max(1)
         ),
     }];
-    lines.extend(report.warnings.iter().map(|warning| format!("warning: {}", warning.text)));
+    // A lack of room has been told already, before the command started or while it ran.
+    let untold = report.warnings.iter().filter(|warning| !warning.is_about_room);
+    lines.extend(untold.map(|warning| format!("warning: {}", warning.text)));
     lines.extend(
         report.failures.first().map(|failure| format!("the last failure: {}", failure.cause)),
     );

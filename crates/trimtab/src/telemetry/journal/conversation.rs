@@ -249,11 +249,25 @@ impl Conversation {
         Listed { head: self.head.clone(), last: self.steps.back().cloned() }
     }
 
-    pub(super) fn brief(&self) -> Option<Brief> {
-        let (head, last) = (&self.head, self.steps.back()?);
-        let sent = self
-            .steps
+    /// Its requests, or only those that `session` sent.
+    fn steps_of(&self, session: Option<&str>) -> impl DoubleEndedIterator<Item = &RequestSummary> {
+        self.steps
             .iter()
+            .filter(move |it| session.is_none() || it.tags.session.as_deref() == session)
+    }
+
+    pub(super) fn is_of(&self, session: Option<&str>) -> bool {
+        self.steps_of(session).next_back().is_some()
+    }
+
+    pub(super) fn session(&self) -> Option<Arc<str>> {
+        self.steps.iter().rev().find_map(|it| it.tags.session.clone())
+    }
+
+    pub(super) fn brief(&self, session: Option<&str>) -> Option<Brief> {
+        let (head, last) = (&self.head, self.steps_of(session).next_back()?);
+        let sent = self
+            .steps_of(session)
             .rfind(|it| !matches!(it.ending, Ending::Refused(_) | Ending::Failed(_)));
         Some(Brief {
             conversation: head.id,

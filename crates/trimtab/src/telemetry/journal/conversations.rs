@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use serde::Serialize;
 
@@ -83,11 +84,17 @@ impl Conversations {
     }
 
     /// An agent makes small requests on the side, as for a title, which offer no tools and are passed over.
-    pub(super) fn newest(&self) -> Option<Brief> {
-        let has_agent = self.by_id.values().any(|it| it.offers_tools);
+    pub(super) fn newest(&self, session: Option<&str>) -> Option<Brief> {
+        let all = || self.by_id.values().map(Box::as_ref).filter(|it| it.is_of(session));
+        let has_agent = all().any(|it| it.offers_tools);
         let is_main =
             |it: &&Conversation| !has_agent || it.offers_tools || it.has_grown || it.is_cut();
-        self.by_id.values().map(Box::as_ref).filter(is_main).max_by_key(|it| it.newest)?.brief()
+        all().filter(is_main).max_by_key(|it| it.newest)?.brief(session)
+    }
+
+    pub(super) fn newest_session(&self) -> Option<Arc<str>> {
+        let sessions = self.by_id.values().filter_map(|it| Some((it.newest, it.session()?)));
+        sessions.max().map(|(_, session)| session)
     }
 
     pub(super) fn get(&self, id: u64) -> Option<&Conversation> {

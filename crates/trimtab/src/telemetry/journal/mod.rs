@@ -102,6 +102,8 @@ pub(crate) struct Warning {
     #[serde(flatten)]
     names: Arc<Names>,
     pub(crate) text: String,
+    #[serde(skip)]
+    pub(crate) is_about_room: bool,
 }
 
 #[derive(Serialize)]
@@ -156,10 +158,10 @@ impl Journal {
     pub(crate) fn record(&self, record: &Record, models: &Models) {
         let Record { origin, exchange, ending, .. } = record;
         for warning in exchange.warnings() {
-            if self.warn(&origin.names, warning.to_string())
-                && matches!(warning, trimtab_core::Warning::LittleRoom { .. })
-            {
-                let tell = self.0.lock().tell_of_little_room;
+            let is_about_room = matches!(warning, trimtab_core::Warning::LittleRoom { .. });
+            self.add_warning(&origin.names, warning.to_string(), is_about_room);
+            if is_about_room {
+                let tell = self.0.lock().tell_of_little_room.take();
                 tell.inspect(|tell| tell(&warning.to_string()));
             }
         }
@@ -187,6 +189,7 @@ impl Journal {
     }
 
     /// A session that lacks room is not worth going on with, so its user should hear of that at once.
+    /// `tell` is called only once, since later estimates would give slightly different figures.
     pub(crate) fn tell_of_little_room(&self, tell: fn(&str)) {
         self.0.lock().tell_of_little_room = Some(tell);
     }
@@ -213,16 +216,19 @@ impl Journal {
         *self.0.lock().unfitted.entry(reason).or_default() += 1;
     }
 
-    /// Logs a warning, unless it has lately been logged for this model. Returns whether it was.
-    pub(crate) fn warn(&self, names: &Arc<Names>, text: String) -> bool {
+    /// Logs a warning, unless it has lately been logged for this model.
+    pub(crate) fn warn(&self, names: &Arc<Names>, text: String) {
+        self.add_warning(names, text, false);
+    }
+
+    fn add_warning(&self, names: &Arc<Names>, text: String, is_about_room: bool) {
         let warnings = &mut self.0.lock().warnings;
         let is_new = !warnings.iter().any(|it| it.names == *names && it.text == text);
         if is_new {
             tracing::warn!(upstream = names.upstream, model = names.model, "{text}");
             warnings.drain(..warnings.len().saturating_sub(MAX_WARNINGS - 1));
-            warnings.push(Warning { names: Arc::clone(names), text });
+            warnings.push(Warning { names: Arc::clone(names), text, is_about_room });
         }
-        is_new
     }
 
     pub(crate) fn report(&self, listing: &Listing, models: &Models) -> Report {
@@ -248,8 +254,13 @@ impl Journal {
         Some(conversation.into_detail())
     }
 
-    pub(crate) fn newest(&self) -> Option<Brief> {
-        self.0.lock().conversations.newest()
+    /// The newest conversation of all, or of one agent's `session`.
+    pub(crate) fn newest(&self, session: Option<&str>) -> Option<Brief> {
+        self.0.lock().conversations.newest(session)
+    }
+
+    pub(crate) fn newest_session(&self) -> Option<Arc<str>> {
+        self.0.lock().conversations.newest_session()
     }
 
     pub(crate) fn windows(&self) -> Vec<KnownWindow> {

@@ -223,6 +223,12 @@ impl Agent for Claude {
         Some(&self.variables)
     }
 
+    fn resuming_arguments(&self, typed: &Invocation, session: &str) -> Option<Vec<String>> {
+        let kept = ["--settings", "--setting-sources", "--model"].into_iter();
+        let kept = kept.filter_map(|flag| Some([flag.to_owned(), typed.flag(&[flag])?]));
+        Some(kept.flatten().chain(["--resume".into(), session.into()]).collect())
+    }
+
     fn point(&self, launch: &mut Launch) -> Result<()> {
         launch.set(BASE_URL, launch.url_for(&self.server));
         if let Some(model) = launch.local_model.as_ref().map(|it| it.name.clone()) {

@@ -4,7 +4,9 @@
 mod aider;
 mod claude;
 mod codex;
+mod copilot;
 mod opencode;
+mod pi;
 mod qwen;
 
 use anyhow::Result;
@@ -15,8 +17,15 @@ use super::invocation::{Invocation, Variables};
 use super::launch::Launch;
 use super::server::Server;
 
-pub(in crate::commands) static PROFILES: [Profile; 5] =
-    [claude::PROFILE, codex::PROFILE, opencode::PROFILE, qwen::PROFILE, aider::PROFILE];
+pub(in crate::commands) static PROFILES: [Profile; 7] = [
+    claude::PROFILE,
+    codex::PROFILE,
+    opencode::PROFILE,
+    qwen::PROFILE,
+    aider::PROFILE,
+    pi::PROFILE,
+    copilot::PROFILE,
+];
 
 const MODEL_FLAGS: &[&str] = &["-m", "--model"];
 
@@ -56,6 +65,11 @@ pub(super) trait Agent {
 
     /// The agent's variables, if its own files add to those of the command.
     fn variables(&self) -> Option<&Variables> {
+        None
+    }
+
+    /// The agent's arguments that resume `session`, with the same server and model as this run.
+    fn resuming_arguments(&self, _typed: &Invocation, _session: &str) -> Option<Vec<String>> {
         None
     }
 
