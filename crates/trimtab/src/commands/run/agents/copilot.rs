@@ -52,7 +52,7 @@ fn read(typed: &Invocation, bypasses: &mut Vec<Bypass>) -> Result<Box<dyn Agent>
     let server = match (variables.get(BASE_URL), &*kind) {
         (Some(url), "openai" | "anthropic") => Ok(Server::new(url, style, BASE_URL)?),
         (Some(_), _) => Err(format!("{TYPE}={kind}")),
-        (None, _) => Err(format!("GitHub's own models, which it uses without {BASE_URL}")),
+        (None, _) => Err(format!("GitHub's own models (no {BASE_URL})")),
     };
     let server = server.map_err(|setting| bypasses.push(Bypass::Avoidable(setting))).ok();
     let own_keys = GivenKey::among(variables, &KEYS);

@@ -69,7 +69,7 @@ fn read(typed: &Invocation, bypasses: &mut Vec<Bypass>) -> Result<Box<dyn Agent>
     if chosen.is_none() {
         bypasses.push(Bypass::Avoidable(match &id {
             Some(id) => format!("its provider {id}"),
-            None => "its own choice of a provider, where --model names no PROVIDER/MODEL".into(),
+            None => "pi's own choice of a provider (no --model PROVIDER/MODEL)".into(),
         }));
     }
     let id = id.unwrap_or_default();
