@@ -83,16 +83,19 @@ async fn it_finds_the_proxy_under_run_and_names_the_address_if_there_is_none() {
 }
 
 #[tokio::test]
-async fn a_branch_counts_the_cut_that_it_inherits() {
+async fn a_branch_keeps_its_conversations_cuts() {
     let (_upstream, proxy) = simulated(Behaviour::new(100_000), &WINDOW);
     for length in 30..50 {
         ask(&proxy, &turns(length)).await;
     }
+    let before = admin(&proxy, "/newest").await.json();
     for length in 40..45 {
         let mut edited = turns(length);
         edited["messages"][2 * length + 1]["content"] = "Or else?".into();
         assert!(ask(&proxy, &edited).await.figure("dropped").unwrap() > 0);
-        assert_eq!(admin(&proxy, "/newest").await.json()["cuts"], 1);
+        let newest = admin(&proxy, "/newest").await.json();
+        assert_eq!(newest["conversation"], before["conversation"]);
+        assert!(newest["cuts"].as_u64() >= before["cuts"].as_u64());
     }
 }
 

@@ -18,4 +18,4 @@ secretGenerator:
 images:
   # Build deploy/Dockerfile, push it, and name it here with newName.
   - name: trimtab
-    newTag: 0.3.0
+    newTag: 0.4.0
