@@ -18,7 +18,7 @@ const SIMULATOR: &str = "quantile api http proxy corpus upstream::tokenizer upst
     live::desk live::reply live::server live::gateway live::trial live";
 
 const BINARY: &str = "text_file offload net settings upstream telemetry capture state discovery resolve app server \
-    proxy::error proxy::coding proxy::named proxy::ranges proxy::headers proxy::policy proxy::guard proxy::intake \
+    proxy::error proxy::agent_route proxy::coding proxy::named proxy::ranges proxy::headers proxy::policy proxy::guard proxy::intake \
     proxy::answer proxy::in_flight proxy::tap proxy::relay proxy::unfitted proxy::call proxy::confine \
     proxy::cap proxy::pass proxy::fit proxy::dispatch proxy \
     offline::is_reply offline::is_unprintable offline::saved \

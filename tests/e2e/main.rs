@@ -6,6 +6,7 @@ mod corpus;
 mod credentials;
 mod discovery;
 mod docs;
+mod enabling;
 mod explain;
 mod faults;
 mod formats;

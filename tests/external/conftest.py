@@ -91,6 +91,7 @@ def start_proxy(spawn, upstream, tmp_path):
         # Later flags win, so whatever the caller passes, everything stays on loopback.
         own = ["--upstream", upstream, "--listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0"]
         with (tmp_path / "log").open("w") as log:
+            flags = ("--config", os.devnull, *flags)
             process = spawn(BINARIES / "trimtab", *flags, *own, "--state", tmp_path / "state", stderr=log, **options)
         return Proxy(process, tmp_path / "log")
 

@@ -69,6 +69,7 @@ pub fn command_without_upstream() -> Command {
         ("TRIMTAB_LISTEN", "127.0.0.1:0"),
         ("TRIMTAB_ADMIN_LISTEN", "127.0.0.1:0"),
         ("TRIMTAB_STATE", "off"),
+        ("TRIMTAB_CONFIG", if cfg!(windows) { "NUL" } else { "/dev/null" }),
     ]);
     command.stdin(Stdio::null());
     command

@@ -10,7 +10,7 @@ use trimtab_core::Fitter;
 use crate::capture::Capture;
 use crate::discovery::Discovery;
 use crate::offload::Offload;
-use crate::settings::Settings;
+use crate::settings::{AgentRoute, Settings};
 use crate::state::Store;
 use crate::telemetry::{Events, Journal, Metrics};
 use crate::upstream::Upstream;
@@ -46,6 +46,7 @@ pub(crate) struct Config {
     pub(crate) settings: Settings,
     /// The upstreams' clients, in the order of the settings.
     pub(crate) upstreams: Vec<Arc<Upstream>>,
+    pub(crate) routes: Vec<AgentRoute<Arc<Config>>>,
 }
 
 impl Config {
@@ -53,9 +54,13 @@ impl Config {
         self.settings.upstreams[1..].iter().any(|upstream| !upstream.models.is_empty())
     }
 
-    pub(crate) fn new(settings: Settings) -> Result<Self> {
+    pub(crate) fn new(mut settings: Settings) -> Result<Self> {
+        let open = |AgentRoute { name, upstream, own }| {
+            Ok(AgentRoute { name, upstream, own: Arc::new(Self::new(own)?) })
+        };
+        let routes = settings.routes.drain(..).map(open).collect::<Result<_>>()?;
         let upstreams =
             settings.upstreams.iter().map(|it| Upstream::new(it, settings.limits).map(Arc::new));
-        Ok(Self { upstreams: upstreams.collect::<Result<_>>()?, settings })
+        Ok(Self { upstreams: upstreams.collect::<Result<_>>()?, routes, settings })
     }
 }

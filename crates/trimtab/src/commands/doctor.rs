@@ -48,7 +48,7 @@ pub(super) fn run(options: &Options, sources: &Sources) -> Result<ExitCode> {
         .warnings
         .iter()
         .try_for_each(|warning| writeln!(out, "warning: {warning}\n"))?;
-    let mut is_well = true;
+    let mut is_well = super::enable::health::report(&config.settings, &mut out)?;
     // Of the default upstreams, those besides OpenAI are checked only if the user has a key for them.
     let is_used = |it: &&Arc<Upstream>| match it.settings.vendor {
         Some(Vendor::OpenAi) => true,

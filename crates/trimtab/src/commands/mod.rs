@@ -1,6 +1,8 @@
 //! The command line.
 
 mod doctor;
+mod enable;
+mod enabled;
 mod explain;
 mod replay;
 mod room;
@@ -26,6 +28,7 @@ use crate::settings::Sources;
 const EXAMPLES: &str = "\
 Examples:
   trimtab run --upstream localhost:11434 -- claude  Run a coding agent through it
+  trimtab enable --max-prompt-tokens 80k claude     Keep it on, until `trimtab disable`
   trimtab replay ~/.claude/projects                 See what a cap would save you
   trimtab --upstream http://localhost:11434         Serve in front of Ollama
   export OPENAI_BASE_URL=http://127.0.0.1:8484/v1   ...and point clients at it
@@ -33,7 +36,7 @@ Examples:
   trimtab doctor --upstream http://localhost:8080   See what a server publishes
   trimtab explain request.json --window 8192        See what would be cut
 
-Each flag is also a variable (--trim-to is TRIMTAB_TRIM_TO) and a key in the --config file
+Each flag is also a variable (--trim-to is TRIMTAB_TRIM_TO) and a key in the settings file
 (trim_to). A flag beats a variable, and a variable beats the file.";
 
 /// Print a shell's completion script
@@ -52,6 +55,8 @@ pub(crate) fn run() -> Result<ExitCode> {
         Some(("explain", matches)) => explain::run(&parse(matches), &Sources::new(matches)),
         Some(("replay", matches)) => replay::run(&parse(matches), &Sources::new(matches)),
         Some(("run", matches)) => run::run(parse(matches), &Sources::new(matches).for_child()),
+        Some(("enable", matches)) => enable::run(&parse(matches), &Sources::new(matches)),
+        Some(("disable", matches)) => enable::disable::run(&parse(matches)),
         Some(("status", matches)) => status::run(&parse(matches), &Sources::new(matches)),
         Some(("doctor", matches)) => doctor::run(&parse(matches), &Sources::new(matches)),
         Some((_, matches)) => {
@@ -77,6 +82,8 @@ fn command() -> Command {
         .args_override_self(true)
         .args(Sources::flags())
         .subcommand(run::Options::augment_args(Command::new("run")))
+        .subcommand(enable::Options::augment_args(Command::new("enable")))
+        .subcommand(enable::disable::Options::augment_args(Command::new("disable")))
         .subcommand(replay::Options::augment_args(Command::new("replay")))
         .subcommand(status::Options::augment_args(Command::new("status")))
         .subcommand(explain::Options::augment_args(Command::new("explain")))

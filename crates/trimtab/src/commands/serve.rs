@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+use super::run::load_with_routes;
 use super::service::{self, Service};
 use super::signals::{Signal, Signals};
 use crate::app::{App, Config};
@@ -15,7 +16,7 @@ use crate::settings::{Settings, Sources};
 use crate::telemetry::log;
 
 pub(super) fn run(sources: &Sources) -> Result<ExitCode> {
-    let settings = sources.load()?;
+    let settings = load_with_routes(sources)?;
     let _log = log::start(settings.logs_json, settings.log_level, std::io::stderr());
     service::raise_file_limit();
     service::block_on(settings.threads, serve(settings, sources))
@@ -43,7 +44,7 @@ pub(super) fn prepare_capture(settings: &Settings) -> Result<Vec<String>> {
 }
 
 fn reload(app: &App, sources: &Sources, listen: SocketAddr) -> Result<()> {
-    let settings = sources.load()?;
+    let settings = load_with_routes(sources)?;
     service::check(&settings, listen)?;
     prepare_capture(&settings)?.iter().for_each(|notice| tracing::warn!("{notice}"));
     let fixed = app.config().settings.changes_needing_restart(&settings);

@@ -191,7 +191,9 @@ fn idle_timeout(app: &Arc<App>) -> impl Fn() -> Duration + use<> {
 async fn sweep_regularly(app: &App) {
     loop {
         tokio::time::sleep(SWEEP_EVERY).await;
-        app.config().upstreams.iter().for_each(|upstream| upstream.sweep());
+        let config = app.config();
+        let of_routes = config.routes.iter().flat_map(|route| &route.own.upstreams);
+        config.upstreams.iter().chain(of_routes).for_each(|upstream| upstream.sweep());
     }
 }
 

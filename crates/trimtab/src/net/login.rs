@@ -14,7 +14,7 @@ use super::url::{BaseUrl, CHATGPT_HOST, OPENAI_HOST};
 pub(crate) const CHATGPT_ACCOUNT: HeaderName = HeaderName::from_static("chatgpt-account-id");
 const CHATGPT_CLAIM: &str = "https://api.openai.com/auth";
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Login {
     ChatGpt,
     Claude,

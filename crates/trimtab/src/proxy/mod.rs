@@ -1,5 +1,6 @@
 //! The request path: admit a request, then fit it or pass it through.
 
+mod agent_route;
 mod answer;
 mod call;
 mod cap;
@@ -46,8 +47,12 @@ pub(crate) async fn handle(
     request: Request<Incoming>,
     lease: Lease,
 ) -> Response<Relay> {
-    let config = app.config();
     let (mut request, body) = request.into_parts();
+    let (config, upstream, unknown_route) = match agent_route::take(&app.config(), &mut request.uri)
+    {
+        Ok(Some((config, upstream))) => (config, upstream, None),
+        outcome => (app.config(), upstream, outcome.err()),
+    };
     let format = Format::of_path(request.uri.path()).filter(|_| request.method == Method::POST);
     let access = &config.settings.access;
     // The upstream never sees a preflight that client keys apply to, so its answers lack these.
@@ -56,7 +61,7 @@ pub(crate) async fn handle(
     let admission = if lease.is_over_limit() {
         Err(Error::Overloaded("max_connections"))
     } else {
-        guard::admit(access, &request)
+        unknown_route.map_or_else(|| guard::admit(access, &request), Err)
     };
     let client = if let Ok(Admission::Full(client)) = admission { client } else { None };
     let tags = Tags::new(client.and_then(|it| it.name.clone()), &request.headers);

@@ -1,8 +1,9 @@
 //! The TOML file. Keys may be written in any letter case, with dashes or underscores.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
+use etcetera::BaseStrategy;
 use toml::{Table, Value};
 
 use super::clients;
@@ -25,6 +26,11 @@ pub(super) struct UpstreamEntry {
     pub(super) name: String,
     pub(super) values: Values,
     pub(super) headers: Vec<(String, String)>,
+}
+
+/// The file that is read unless `--config` names another.
+pub(crate) fn default_file() -> Option<PathBuf> {
+    Some(etcetera::choose_base_strategy().ok()?.config_dir().join("trimtab").join("config.toml"))
 }
 
 impl File {
@@ -119,7 +125,7 @@ fn take(table: &mut Table, key: &str) -> Option<Value> {
     table.remove(&written)
 }
 
-fn normal(key: &str) -> String {
+pub(crate) fn normal(key: &str) -> String {
     key.trim().to_lowercase().replace('-', "_")
 }
 

@@ -19,6 +19,7 @@ use tracing::Level;
 
 pub(crate) use clients::{Client, MAX_NAMED_CLIENTS};
 pub(crate) use endpoints::{Endpoints, endpoint};
+pub(crate) use file::{default_file, normal as normal_key};
 pub(crate) use models::{MODES, ModelSettings, Models};
 pub(crate) use upstreams::UpstreamSettings;
 pub(crate) use values::tokens;
@@ -29,6 +30,11 @@ use self::values::{Keys, Values, address, duration, one_of, positive, size};
 
 /// `trimtab run` sets this variable for its command, so that `trimtab status` finds the proxy.
 pub(crate) const STATUS_URL: &str = "TRIMTAB_STATUS_URL";
+
+/// An enabled agent's URL has this path, and then the name of its route.
+pub(crate) const ROUTE_PREFIX: &str = "/trimtab/";
+/// The settings that were meant for one upstream, and must not carry over to another.
+pub(crate) const UPSTREAMS_OWN: [&str; 3] = ["api_key_env", "api_key_file", "forward_login"];
 
 const MAX_THREADS: u32 = 1_024;
 
@@ -49,6 +55,15 @@ pub(crate) struct Settings {
     /// The certificate chain and its key.
     pub(crate) tls: Option<(PathBuf, PathBuf)>,
     pub(crate) warnings: Vec<String>,
+    pub(crate) routes: Vec<AgentRoute<Settings>>,
+}
+
+/// A way through the proxy for one enabled agent, with settings of its `own`.
+pub(crate) struct AgentRoute<T> {
+    pub(crate) name: String,
+    /// Set if all its requests go to one upstream, with their paths unchanged.
+    pub(crate) upstream: Option<usize>,
+    pub(crate) own: T,
 }
 
 #[derive(Clone, PartialEq)]
@@ -176,10 +191,40 @@ impl Sources {
         self.load_with(Keys::Skip)
     }
 
+    /// What flags and variables set, as the default file would have to hold it.
+    pub(crate) fn to_save(&self) -> Result<Vec<(&'static str, String)>> {
+        if let Some(origin) = self.values.origin("config") {
+            let file = default_file().unwrap_or_default();
+            bail!("{origin}: the service reads {}; put your settings there", file.display());
+        }
+        let saved = |setting: &Setting| {
+            let text = self.values.text(setting.key)?;
+            let is_path = (setting.value_name.starts_with("PATH") || setting.value_name == "DIR")
+                && !(text == "-" || text.contains("://") || values::boolean(text) == Ok(false));
+            let absolute = std::path::absolute(text).ok().filter(|_| is_path);
+            Some((setting.key, absolute.map_or(text.into(), |it| it.display().to_string())))
+        };
+        Ok(SETTINGS.iter().filter_map(saved).collect())
+    }
+
+    fn read_file(&self) -> Result<File> {
+        if let Some(path) = self.values.text("config") {
+            return File::read(Path::new(path));
+        }
+        let Some(path) = default_file().filter(|it| it.is_file()) else {
+            return Ok(File::default());
+        };
+        let mut file = File::read(&path)?;
+        // Whoever names another upstream may have forgotten that this file holds a key.
+        if self.values.text("upstream").is_some_and(|it| Some(it) != file.general.text("upstream"))
+        {
+            UPSTREAMS_OWN.iter().for_each(|key| file.general.remove(key));
+        }
+        Ok(file)
+    }
+
     fn load_with(&self, keys: Keys) -> Result<Settings> {
-        let file =
-            self.values.text("config").map(|path| File::read(Path::new(path))).transpose()?;
-        let file = file.unwrap_or_default();
+        let file = self.read_file()?;
         let mut defaults = Values::default();
         SETTINGS.iter().for_each(|setting| defaults.set(setting.key, setting.default, None));
         let values = defaults.overridden_by(&file.general).overridden_by(&self.values);
@@ -218,6 +263,7 @@ impl Sources {
             },
             upstreams,
             warnings,
+            routes: Vec::new(),
         })
     }
 }
@@ -253,7 +299,9 @@ impl Settings {
     pub(crate) fn of_flags(flags: &[&str]) -> Self {
         let known = Sources::flags().map(|flag| flag.env(None));
         let command = clap::Command::new("trimtab").no_binary_name(true).args(known);
-        Sources::new(&command.get_matches_from(flags)).load().unwrap()
+        let empty = tempfile::NamedTempFile::new().unwrap();
+        let sources = Sources::new(&command.get_matches_from(flags));
+        sources.with("config", empty.path().to_str().unwrap()).load().unwrap()
     }
 }
 

@@ -58,7 +58,7 @@ settings! {
         upstream "URL" = "https://api.openai.com/v1", "The server to forward to; unless it is set, Messages requests go to Anthropic";
         listen "ADDR" = "127.0.0.1:8484", "Where clients connect; port 0 picks a free one";
         admin_listen "ADDR" = "127.0.0.1:8485", "Where the status page and metrics are served";
-        config "PATH" = "", "A TOML file of settings, upstreams, models and clients";
+        config "PATH" = "", "A TOML file of settings, upstreams, models and clients [default: trimtab/config.toml in the user's config directory]";
         websockets "auto|refuse|tunnel" = "auto", "WebSockets to a fitted path; `auto` refuses clients that are known to fall back to HTTP";
         threads "N" = "", "Worker threads [default: all cores]";
     }

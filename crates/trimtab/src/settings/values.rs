@@ -44,6 +44,10 @@ impl Values {
         self.0.entry(key).and_modify(|value| value.items = Some(items));
     }
 
+    pub(super) fn remove(&mut self, key: &str) {
+        self.0.remove(key);
+    }
+
     pub(super) fn overridden_by(&self, other: &Self) -> Self {
         Self(self.0.clone().into_iter().chain(other.0.clone()).collect())
     }

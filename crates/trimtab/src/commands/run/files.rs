@@ -9,10 +9,15 @@ use jsonc_parser::ParseOptions;
 use serde_json::Value;
 
 use super::invocation::Variables;
+use crate::commands::enabled;
 use crate::text_file;
 
+/// What `trimtab enable` has set is left out, since it hides where the agent would go alone.
 pub(super) fn text(path: &Path) -> Result<String> {
-    if path.is_file() { text_file::read(path) } else { Ok(String::new()) }
+    if !path.is_file() {
+        return Ok(String::new());
+    }
+    enabled::without_changes(path, text_file::read(path)?)
 }
 
 /// JSON, which may have comments and trailing commas.

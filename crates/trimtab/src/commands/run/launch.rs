@@ -78,6 +78,11 @@ impl<'a> Launch<'a> {
         self.local_model.as_ref().filter(|it| it.is_picked).map(|it| it.name.clone())
     }
 
+    /// Whether a local upstream has this model.
+    pub(super) fn lists_model(&self, model: &str) -> bool {
+        self.local_model.as_ref().is_some_and(|it| it.listed.iter().any(|name| name == model))
+    }
+
     pub(super) fn set(&mut self, name: &str, value: impl Into<String>) {
         self.variables.push((name.to_owned(), value.into()));
     }

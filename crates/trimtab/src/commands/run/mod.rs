@@ -7,6 +7,7 @@ mod destination;
 mod environment;
 mod files;
 mod invocation;
+mod lasting;
 mod launch;
 mod relay;
 mod routing;
@@ -27,6 +28,7 @@ use clap::Args;
 pub(super) use agents::{PROFILES, Profile};
 #[cfg(target_os = "linux")]
 pub(super) use child::become_child;
+pub(super) use lasting::{is_pointed_at, load_with_routes, set_up};
 
 use self::agents::{Agent, Inspected};
 use self::destination::Payer;
@@ -56,7 +58,8 @@ pub(super) struct Options {
 
 pub(super) fn run(Options { command }: Options, sources: &Sources) -> Result<ExitCode> {
     let mut settings = sources.load()?;
-    let typed = Invocation::new(command, |name| agents::find(name).is_some())?;
+    let mut typed = Invocation::new(command, |name| agents::find(name).is_some())?;
+    lasting::look_past_service(&mut typed)?;
     let inspected = match agents::find(&typed.name()) {
         Some(profile) => Some(profile.inspect(&typed, settings.names_upstream())?),
         None => unknown::check(&typed, settings.names_upstream()).map(|()| None)?,

@@ -30,8 +30,18 @@ impl Routing {
         agent: Option<&dyn Agent>,
         settings: &mut Settings,
     ) -> Result<Self> {
-        let (account, variables) =
-            (agent.map(Agent::account), Server::of_variables(&typed.variables)?);
+        let own = agent.map(Agent::servers).unwrap_or_default();
+        Self::of(typed, agent.map(Agent::account), own, settings)
+    }
+
+    /// For a command with this account, whose settings name these servers of its `own`.
+    pub(super) fn of(
+        typed: &Invocation,
+        account: Option<Account>,
+        own: Vec<Server>,
+        settings: &mut Settings,
+    ) -> Result<Self> {
+        let variables = Server::of_variables(&typed.variables)?;
         let mut routing = Self {
             account,
             variables,
@@ -42,7 +52,7 @@ impl Routing {
         if settings.names_upstream() {
             routing.use_named_upstreams(typed, settings)?;
         } else {
-            routing.follow_command(agent.map(Agent::servers).unwrap_or_default(), settings);
+            routing.follow_command(own, settings);
             routing.description = routing.describe_own(typed, settings);
         }
         Ok(routing)
@@ -170,6 +180,11 @@ impl Routing {
             }
             _ => sent,
         }
+    }
+
+    /// The index of the upstream that stands for one of the command's own servers.
+    pub(super) fn upstream_of(&self, server: &Server) -> Option<usize> {
+        self.servers.iter().find(|(it, _)| it == server).map(|(_, index)| *index)
     }
 
     pub(super) fn open_ports(&self, service: &Service) -> Result<Ports> {

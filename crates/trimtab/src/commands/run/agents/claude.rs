@@ -6,8 +6,9 @@ use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
 use super::{Agent, Profile, PromptSize};
+use crate::commands::enabled;
 use crate::commands::run::bypass::{Bypass, RouteVariables, unknown_keys};
-use crate::commands::run::destination::{Account, Credential, GivenKey};
+use crate::commands::run::destination::{Account, Credential, GivenKey, Payer, STAND_IN};
 use crate::commands::run::files::{self, string};
 use crate::commands::run::invocation::{Invocation, Variables};
 use crate::commands::run::launch::Launch;
@@ -198,6 +199,20 @@ fn saved_credential(variables: &Variables, state: &Value, saved: &Value) -> Cred
     }
 }
 
+impl Claude {
+    /// What this run has for each variable that `trimtab enable` has put in the user's file.
+    fn in_place_of_enabled(&self, launch: &Launch) -> Result<Vec<(String, String)>> {
+        let value = |name: &str| {
+            let set = launch.variables.iter().rfind(|(it, _)| it == name).map(|(_, it)| &**it);
+            let stand_in = (name == KEYS[0] && launch.payer != Payer::Own && self.given.is_empty())
+                .then_some(STAND_IN);
+            set.or(self.variables.get(name)).or(stand_in).unwrap_or_default().to_owned()
+        };
+        let settings = enabled::settings_of(PROFILE.names[0])?;
+        Ok(files::members(&settings["env"]).map(|(name, _)| (name.into(), value(name))).collect())
+    }
+}
+
 impl Agent for Claude {
     fn account(&self) -> Account {
         let lines = self.from_files.get("ANTHROPIC_CUSTOM_HEADERS").unwrap_or_default().lines();
@@ -223,6 +238,22 @@ impl Agent for Claude {
         Some(&self.variables)
     }
 
+    fn settle(&self, launch: &mut Launch) -> Result<(PathBuf, Value)> {
+        let path = launch.typed.own_folder("CLAUDE_CONFIG_DIR", ".claude").join("settings.json");
+        let mut variables = json!({BASE_URL: launch.url_for(&self.server)});
+        if let Some(local) = &launch.local_model {
+            let own = files::json(&path)?;
+            let model = string(&own["model"]).filter(|it| launch.lists_model(it));
+            for name in MODELS.into_iter().filter(|name| self.variables.get(name).is_none()) {
+                variables[name] = model.unwrap_or(&local.name).into();
+            }
+        }
+        if launch.payer != Payer::Own && self.credential == Credential::None {
+            variables[KEYS[0]] = STAND_IN.into();
+        }
+        Ok((path, json!({"env": variables})))
+    }
+
     fn point(&self, launch: &mut Launch) -> Result<()> {
         launch.set(BASE_URL, launch.url_for(&self.server));
         if let Some(model) = launch.local_model.as_ref().map(|it| it.name.clone()) {
@@ -230,6 +261,7 @@ impl Agent for Claude {
         }
         let outranked = launch.variables.iter().filter(|(name, _)| self.from_files.has(name));
         let mut pinned = Vec::from_iter(outranked.cloned());
+        pinned.extend(self.in_place_of_enabled(launch)?);
         if let Some(url) = launch.upstream_url(Style::Root) {
             // Claude Code may have settings that trimtab has not read, or be given more while it
             // runs.

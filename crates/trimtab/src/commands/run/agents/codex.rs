@@ -1,11 +1,12 @@
 //! Codex. It ignores `OPENAI_BASE_URL` and `OPENAI_API_KEY`, and takes its settings from `-c`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
 use super::{Agent, MODEL_FLAGS, Profile, PromptSize};
+use crate::commands::enabled;
 use crate::commands::run::bypass::{Bypass, RouteVariables, unknown_keys};
 use crate::commands::run::destination::{Account, Credential, GivenKey, Payer};
 use crate::commands::run::files::{self, members, string};
@@ -41,6 +42,7 @@ const LOCAL_PROVIDERS: [(&str, &str); 2] = [("ollama", "11434"), ("lmstudio", "1
 
 struct Codex {
     provider: Provider,
+    provider_id: String,
     server: Server,
     credential: Credential,
     given: Vec<GivenKey>,
@@ -106,14 +108,14 @@ fn read(typed: &Invocation, bypasses: &mut Vec<Bypass>) -> Result<Box<dyn Agent>
             }
             _ => Credential::None,
         };
-        (Provider::Custom(id, own.clone()), server(&own["base_url"])?, credential)
+        (Provider::Custom(id.clone(), own.clone()), server(&own["base_url"])?, credential)
     } else {
         bypasses.push(Bypass::Avoidable(format!("its provider {id}")));
         (Provider::Unknown, server(&Value::Null)?, Credential::None)
     };
     let overrides = read_overrides(typed);
     let model = typed.flag(MODEL_FLAGS).or(string(&overrides["model"]).map(str::to_owned));
-    Ok(Box::new(Codex { provider, server, credential, given, model }))
+    Ok(Box::new(Codex { provider, provider_id: id, server, credential, given, model }))
 }
 
 /// Whether a provider goes where its `base_url` says, and `-c` can change that.
@@ -217,6 +219,23 @@ impl Agent for Codex {
         self.model.clone()
     }
 
+    fn settle(&self, launch: &mut Launch) -> Result<(PathBuf, Value)> {
+        let path = launch.typed.own_folder("CODEX_HOME", ".codex").join("config.toml");
+        let own = files::toml(&path)?;
+        ensure!(
+            own["profile"].is_null() && !matches!(self.provider, Provider::Local),
+            "with a default profile or a built-in local provider, {} does not decide where Codex's \
+             requests go; use `trimtab run -- codex`",
+            path.display()
+        );
+        if string(&own["model"]).is_some_and(|it| launch.lists_model(it)) {
+            launch.local_model = None;
+        }
+        self.point(launch)?;
+        let pointed = Invocation { arguments: launch.arguments.clone(), ..launch.typed.clone() };
+        Ok((path, read_overrides(&pointed)))
+    }
+
     fn point(&self, launch: &mut Launch) -> Result<()> {
         let url = launch.url_for(&self.server);
         let mut settings = match (&self.provider, launch.payer) {
@@ -257,6 +276,10 @@ impl Agent for Codex {
                 ]
             }
         };
+        if !enabled::settings_of(PROFILE.names[0])?["model_provider"].is_null() {
+            // The provider that `trimtab enable` has chosen leads to the service.
+            settings.insert(0, format!("model_provider={}", json!(self.provider_id)));
+        }
         settings.extend(launch.picked_model().map(|model| format!("model={}", json!(model))));
         // The last `-c` wins, and the first argument may be a subcommand.
         let after = launch.typed.flags(SETTING_FLAGS).pop().map_or(0, |(index, _)| index + 1);

@@ -1,5 +1,5 @@
 //! The agents that `run` knows by name. All that it knows of one is in that agent's file, which
-//! opens with its [`Profile`]. Their settings are read, and never written.
+//! opens with its [`Profile`]. `run` reads their settings, and never writes them.
 
 mod aider;
 mod claude;
@@ -7,7 +7,12 @@ mod codex;
 mod opencode;
 mod qwen;
 
-use anyhow::Result;
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use serde_json::Value;
+
+pub(super) use opencode::CONTENT as OPENCODE_CONTENT;
 
 use super::bypass::{self, Bypass, RouteVariables};
 use super::destination::Account;
@@ -63,6 +68,12 @@ pub(super) trait Agent {
     /// `launch` has already outrank its files. With an upstream, it also switches off each
     /// [`Bypass::Avoidable`] that was found in its settings.
     fn point(&self, launch: &mut Launch) -> Result<()>;
+
+    /// The user's own file of settings, and what it must hold to do for good what [`Self::point`]
+    /// does for one run.
+    fn settle(&self, launch: &mut Launch) -> Result<(PathBuf, Value)> {
+        bail!("{0} cannot be enabled; use `trimtab run -- {0}`", launch.typed.name())
+    }
 }
 
 /// An agent whose requests can be led through the proxy.

@@ -2,12 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstInputValue, CstObject, CstRootNode};
 use serde_json::Value;
 
 use super::{Agent, MODEL_FLAGS, Profile, PromptSize};
+use crate::commands::enabled;
 use crate::commands::run::bypass::{Bypass, RouteVariables, unknown_keys};
 use crate::commands::run::destination::{Account, Credential, GivenKey, Payer, STAND_IN};
 use crate::commands::run::files::{self, members, string};
@@ -27,7 +28,7 @@ pub(super) const PROFILE: Profile = Profile {
     read,
 };
 
-const CONTENT: &str = "OPENCODE_CONFIG_CONTENT";
+pub(in crate::commands::run) const CONTENT: &str = "OPENCODE_CONFIG_CONTENT";
 const SAVED_CONTENT: &str = "OPENCODE_AUTH_CONTENT";
 const KEYS: [&str; 2] = ["OPENAI_API_KEY", "ANTHROPIC_API_KEY"];
 const FILE_NAMES: [&str; 2] = ["opencode.json", "opencode.jsonc"];
@@ -288,6 +289,35 @@ impl Agent for Opencode {
         self.named.as_deref().map(|model| split(model).1.to_owned())
     }
 
+    fn settle(&self, launch: &mut Launch) -> Result<(PathBuf, Value)> {
+        self.point(launch)?;
+        let set = |name: &str| launch.variables.iter().rfind(|it| it.0 == name).map(|it| &*it.1);
+        let mut settings = files::parse_json(set(CONTENT).unwrap_or_default(), CONTENT)?;
+        for (id, key) in USUAL.into_iter().zip(KEYS) {
+            if set(key) == Some(STAND_IN) && self.credential == Credential::None {
+                settings["provider"][id]["options"]["apiKey"] = STAND_IN.into();
+            }
+        }
+        // Naming a provider that is not in use could make opencode choose it.
+        let is_used =
+            |id: &str| self.provider == id || side_providers(&self.settings).any(|it| it == id);
+        for (id, server) in self.built_in(launch)?.iter().filter(|(id, _)| is_used(id)) {
+            settings["provider"][id]["options"]["baseURL"] = launch.url_for(server).into();
+        }
+        ensure!(
+            settings["provider"].is_object(),
+            "it is not clear which provider opencode will choose; set `model` in its settings"
+        );
+        let own_model = string(&self.settings["model"]).map(|it| split(it).1);
+        if let Some(model) = own_model.filter(|it| launch.lists_model(it)) {
+            settings["model"] = format!("{ADDED}/{model}").into();
+        }
+        let usual =
+            launch.typed.own_folder("XDG_CONFIG_HOME", ".config").join("opencode/opencode.json");
+        let highest = settings_files(launch.typed).into_iter().rfind(|it| it.is_file());
+        Ok((highest.unwrap_or(usual), settings))
+    }
+
     fn point(&self, launch: &mut Launch) -> Result<()> {
         let is_login = matches!(self.credential, Credential::Login(_));
         if is_login && launch.payer == Payer::Own && self.server.is_none() {
@@ -316,6 +346,13 @@ impl Agent for Opencode {
             set(&provider(id).object_value_or_set("options"), name, value)
         };
 
+        let enabled = enabled::settings_of(PROFILE.names[0])?;
+        if enabled["provider"][ADDED].is_object() {
+            // The provider and the model that `trimtab enable` has added lead to the service.
+            option(ADDED, "baseURL", &launch.url_for(&Server::openai(&launch.typed.variables)?));
+            string(&self.settings["model"]).iter().for_each(|it| set(&content, "model", *it));
+        }
+
         let (url, mut replaced) = (launch.url_for(&self.anthropic), Vec::new());
         if launch.has_upstream() {
             // Any provider may be chosen later on, so each is either moved or switched off.
@@ -326,6 +363,12 @@ impl Agent for Opencode {
         } else {
             for (id, server) in &self.configured {
                 option(id, "baseURL", &launch.url_for(server));
+            }
+            // A URL that `trimtab enable` has put in a file outranks the variables.
+            for (id, server) in self.built_in(launch)? {
+                if enabled["provider"][id].is_object() {
+                    option(id, "baseURL", &launch.url_for(&server));
+                }
             }
         }
 
@@ -350,6 +393,16 @@ impl Agent for Opencode {
 }
 
 impl Opencode {
+    /// The providers that take their server from a variable, since the settings name none.
+    fn built_in(&self, launch: &Launch) -> Result<Vec<(&'static str, Server)>> {
+        let mut all = vec![
+            ("openai", Server::openai(&launch.typed.variables)?),
+            ("anthropic", self.anthropic.clone()),
+        ];
+        all.retain(|(id, _)| self.configured.iter().all(|(it, _)| it != id));
+        Ok(all)
+    }
+
     /// Gives the models of providers that are switched off to the added one. Returns their names.
     fn replace_models(&self, launch: &mut Launch, content: &CstObject) -> Vec<String> {
         let mut names = Vec::new();
