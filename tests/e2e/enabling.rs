@@ -216,6 +216,11 @@ async fn a_failure_leaves_nothing_behind() {
     let _taken = TcpListener::bind(format!("{}:18484", home.host)).await.unwrap();
     assert!(finish(home.enabling(&["claude"])).await.2.contains("cannot listen on"));
     assert_eq!(home.contents(), before);
+
+    home.write("my home/.config/systemd/user/trimtab.service", "# mine");
+    let before = home.contents();
+    assert!(finish(home.enabling(&[])).await.2.contains("was not made by"));
+    assert_eq!(home.contents(), before);
 }
 
 #[tokio::test]

@@ -9,7 +9,7 @@ from conftest import BINARIES, ROOT
 from test_agents import AGENTS, chapter, search_path
 
 OWN = "http://127.0.0.1:18080"
-STEPS = 8
+STEPS = 6
 
 # Each agent's file as someone might have saved it.
 SETTINGS = {
@@ -51,9 +51,10 @@ cp "$HOME/.config/systemd/user/trimtab.service" ..
 curl -sf http://127.0.0.1:8485/newest >../newest
 kill -9 "$(cat ../pid)" $server
 wait $server || true
+serve 0 direct
+"$BINARIES/trimtab" run -- "$@" 2>../run
 "$BINARIES/trimtab" disable
 cp "$FILE" ../restored
-serve 0 direct
 "$@"
 """
 
@@ -85,10 +86,19 @@ def test_the_bare_command_is_capped_and_goes_direct_once_a_dead_service_is_disab
     last = steps("enabled")[STEPS]
     assert f"Entry {STEPS - 1}.20:" in last["body"] and last["tokens"] <= 12_000
     assert json.loads((tmp_path / "newest").read_text())["cuts"] > 0
-    assert steps("direct")
+    # With the service dead, `run` gets through only if it does not stack on it.
+    assert (
+        f"requests go to {OWN}" in (tmp_path / "run").read_text()
+        and "the cap is 12000" in (tmp_path / "run").read_text()
+    )
+    assert len(steps("direct")) == 2
     restored = (tmp_path / "restored").read_bytes()
     # Codex notes in its own file that it trusts the project.
-    assert restored == saved or name == "codex" and restored.split(b"\n[projects.")[0] == saved.removeprefix(b"\xef\xbb\xbf")
+    assert (
+        restored == saved
+        or name == "codex"
+        and restored.split(b"\n[projects.")[0] == saved.removeprefix(b"\xef\xbb\xbf")
+    )
 
     if shutil.which("systemd-analyze"):
         check = ["systemd-analyze", "verify", tmp_path / "trimtab.service"]

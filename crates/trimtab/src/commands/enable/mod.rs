@@ -9,7 +9,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 
 use self::manager::Manager;
@@ -35,6 +35,11 @@ pub(super) struct Options {
 
 pub(super) fn run(options: &Options, sources: &Sources) -> Result<ExitCode> {
     let (manager, earlier) = (Manager::find()?, Record::load()?);
+    ensure!(
+        earlier.is_some() || !manager.file.exists(),
+        "{} was not made by `trimtab enable`; stop that service, and move the file away",
+        manager.file.display()
+    );
     let plan = Plan::new(&options.agents, sources, earlier.as_ref())?;
     plan.lines.iter().for_each(|line| say(line));
     let is_running = !plan.restarts && health::answers(&plan.record);
