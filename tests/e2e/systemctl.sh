@@ -1,7 +1,6 @@
 #!/bin/sh
 # Stands in for `systemctl --user`: it starts what the unit says, with only the unit's variables.
 unit=$HOME/.config/systemd/user/trimtab.service
-echo "$2" >>"$HOME/../calls"
 [ ! -e "$HOME/../refuse-$2" ] || exit 1
 case $2 in
 status) [ -e "$unit" ] || exit 4 ;;
@@ -11,5 +10,5 @@ start)
   env -i HOME="$HOME" "$@" </dev/null >>"$HOME/../log" 2>&1 &
   echo $! >"$HOME/../pid"
   ;;
-stop) kill "$(cat "$HOME/../pid")" && rm "$HOME/../pid" ;;
+stop) [ -e "$HOME/../pid" ] && kill "$(cat "$HOME/../pid")" && rm "$HOME/../pid" ;;
 esac

@@ -50,6 +50,7 @@ cp "$HOME/.config/systemd/user/trimtab.service" ..
 "$@"
 curl -sf http://127.0.0.1:8485/newest >../newest
 kill -9 "$(cat ../pid)" $server
+rm ../pid
 wait $server || true
 serve 0 direct
 "$BINARIES/trimtab" run -- "$@" 2>../run

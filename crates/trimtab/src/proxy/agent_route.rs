@@ -6,15 +6,15 @@ use hyper::Uri;
 
 use super::error::Error;
 use crate::app::Config;
-use crate::settings::ROUTE_PREFIX;
+use crate::settings::{AgentRoute, ROUTE_PREFIX};
 
-/// Takes a route's name off `uri`, and returns its configuration and its one upstream, if it has one.
+/// Takes a route's name off `uri`, and returns that route.
 ///
 /// An unknown route is refused, since its key was not meant for the default upstream.
-pub(super) fn take(
-    config: &Config,
+pub(super) fn take<'a>(
+    config: &'a Config,
     uri: &mut Uri,
-) -> Result<Option<(Arc<Config>, Option<usize>)>, Error> {
+) -> Result<Option<&'a AgentRoute<Arc<Config>>>, Error> {
     let named = uri.path_and_query().and_then(|it| it.as_str().strip_prefix(ROUTE_PREFIX));
     let Some(named) = named else { return Ok(None) };
     let (name, rest) = named.split_at(named.find(['/', '?']).unwrap_or(named.len()));
@@ -26,5 +26,5 @@ pub(super) fn take(
         )
     })?;
     *uri = rest;
-    Ok(Some((Arc::clone(&route.own), route.upstream)))
+    Ok(Some(route))
 }

@@ -48,10 +48,11 @@ pub(crate) async fn handle(
     lease: Lease,
 ) -> Response<Relay> {
     let (mut request, body) = request.into_parts();
-    let (config, upstream, unknown_route) = match agent_route::take(&app.config(), &mut request.uri)
-    {
-        Ok(Some((config, upstream))) => (config, upstream, None),
-        outcome => (app.config(), upstream, outcome.err()),
+    let general = app.config();
+    let route = agent_route::take(&general, &mut request.uri);
+    let (config, upstream) = match route {
+        Ok(Some(route)) => (&route.own, route.upstream),
+        _ => (&general, upstream),
     };
     let format = Format::of_path(request.uri.path()).filter(|_| request.method == Method::POST);
     let access = &config.settings.access;
@@ -61,7 +62,7 @@ pub(crate) async fn handle(
     let admission = if lease.is_over_limit() {
         Err(Error::Overloaded("max_connections"))
     } else {
-        unknown_route.map_or_else(|| guard::admit(access, &request), Err)
+        route.and_then(|_| guard::admit(access, &request))
     };
     let client = if let Ok(Admission::Full(client)) = admission { client } else { None };
     let tags = Tags::new(client.and_then(|it| it.name.clone()), &request.headers);
@@ -71,7 +72,7 @@ pub(crate) async fn handle(
             let arrival = Arrival { upstream, login: Login::of_request(&request.headers) };
             Call {
                 app: &app,
-                config: &config,
+                config,
                 request: &mut request,
                 arrival,
                 client,

@@ -190,7 +190,7 @@ fn describe(change: &Change) -> Vec<String> {
     let line = |Edit { keys, value }: &Edit| {
         let (name, text) = (keys.join("."), value.to_string());
         let may_be_secret = ["client_keys", "admin_token"].contains(&&*settings::normal_key(&name))
-            || text.contains(['@', '?']);
+            || text.contains(':') && text.contains(['@', '?']);
         match value {
             Value::Null => format!("  remove {name}"),
             _ if may_be_secret => format!("  set {name}"),
