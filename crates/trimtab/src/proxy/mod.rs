@@ -1,5 +1,6 @@
 //! The request path: admit a request, then fit it or pass it through.
 
+mod agent_route;
 mod answer;
 mod call;
 mod cap;
@@ -46,8 +47,13 @@ pub(crate) async fn handle(
     request: Request<Incoming>,
     lease: Lease,
 ) -> Response<Relay> {
-    let config = app.config();
     let (mut request, body) = request.into_parts();
+    let general = app.config();
+    let route = agent_route::take(&general, &mut request.uri);
+    let (config, upstream) = match route {
+        Ok(Some(route)) => (&route.own, route.upstream),
+        _ => (&general, upstream),
+    };
     let format = Format::of_path(request.uri.path()).filter(|_| request.method == Method::POST);
     let access = &config.settings.access;
     // The upstream never sees a preflight that client keys apply to, so its answers lack these.
@@ -56,7 +62,7 @@ pub(crate) async fn handle(
     let admission = if lease.is_over_limit() {
         Err(Error::Overloaded("max_connections"))
     } else {
-        guard::admit(access, &request)
+        route.and_then(|_| guard::admit(access, &request))
     };
     let client = if let Ok(Admission::Full(client)) = admission { client } else { None };
     let tags = Tags::new(client.and_then(|it| it.name.clone()), &request.headers);
@@ -66,7 +72,7 @@ pub(crate) async fn handle(
             let arrival = Arrival { upstream, login: Login::of_request(&request.headers) };
             Call {
                 app: &app,
-                config: &config,
+                config,
                 request: &mut request,
                 arrival,
                 client,
