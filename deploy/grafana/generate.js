@@ -108,7 +108,13 @@ write("overview", "trimtab: overview", [
     "The share of them that had to be cut to fit.",
     `${trimmed} / clamp_min(${total("requests_total")}, 1)`,
   ),
-  figure("Tokens saved", "short", "Estimated tokens that were left out of requests.", total("cut_tokens_total")),
+  figure(
+    "Input bill against direct",
+    "percentunit",
+    "With the cache priced in. Above 100%, trimtab has cost more than it saved. What an agent reads again is not seen.",
+    `${total("billed_tokens_total")} / clamp_min(${total("direct_billed_tokens_total")}, 1)`,
+    1.01,
+  ),
   figure("Unrecovered overflows", "short", "Too-long errors that reached a client. Should be 0.", unrecovered, 1),
   graph("Requests by outcome", "reqps", "Untouched and trimmed requests were accepted by the upstream.", {
     "{{outcome}}": rate("requests_total", "outcome"),
@@ -137,6 +143,13 @@ write("overview", "trimtab: overview", [
     "{{client}} prompt": rate("prompt_tokens_total", "client"),
     "{{client}} cached": rate("cached_tokens_total", "client"),
     "{{client}} output": rate("output_tokens_total", "client"),
+  }),
+  graph("Bill against direct, by client", "percentunit", "Of input. A cut raises it at first, and lowers it later.", {
+    "{{client}}": `${rate("billed_tokens_total", "client")} / ${rate("direct_billed_tokens_total", "client")}`,
+  }),
+  graph("Input bill an hour, by client", "currencyUSD", "At list prices, for the models whose price is known.", {
+    "{{client}}": `3600 * ${rate("billed_dollars_total", "client")}`,
+    "{{client}} direct": `3600 * ${rate("direct_billed_dollars_total", "client")}`,
   }),
   graph("Open requests", "short", "Requests whose response has not ended, and the streams among them.", {
     requests: `sum(${gauge("requests_in_flight")})`,

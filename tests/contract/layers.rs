@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 const CORE: &str = "base::simd base::hash base::cache base::unreadable base::escape base::text \
-    base::rates base::json base::patch \
+    base::rates base::json base::patch bill::prices bill::Bill bill::Traffic bill \
     types::policy types::budget types::target types::event types::warning types::position types::facts types::transcript types::request types::usage \
     types::addition types::folding types::plan \
     wire::vocabulary wire::media wire::builder wire::content wire read overflow reply history::source history::text history::conventions history::syntax history::path history::view history edit estimate excerpt \
@@ -22,7 +22,7 @@ const BINARY: &str = "text_file offload net settings upstream telemetry capture 
     proxy::answer proxy::in_flight proxy::tap proxy::relay proxy::unfitted proxy::call proxy::confine \
     proxy::cap proxy::pass proxy::fit proxy::dispatch proxy \
     offline::is_reply offline::is_unprintable offline::saved \
-    offline::replay::chains offline::replay::script offline::replay::bill offline::replay::sent offline::replay::play \
+    offline::replay::chains offline::replay::script offline::replay::prices offline::replay::hour offline::replay::sent offline::replay::play \
     offline::replay::advice offline::replay::text offline::replay offline admin commands";
 
 fn sources(folder: &Path) -> Vec<PathBuf> {

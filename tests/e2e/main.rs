@@ -1,6 +1,8 @@
 //! The real binary, over sockets.
 
 mod admin;
+mod agents_logs;
+mod bill;
 mod capture;
 mod corpus;
 mod credentials;

@@ -33,12 +33,16 @@ async fn it_tells_of_the_newest_conversation_and_not_of_a_side_request() {
     .await;
     let (sent, total) =
         (answer.figure("estimate").unwrap(), answer.figure("original-estimate").unwrap());
-    let [sent_k, total_k, saved_k] = [sent, total, total - sent].map(|it| f64::from(it) / 1e3);
+    let figures: Value = status(&["--json"]).await.parse().unwrap();
+    let prefill = figures["prefill_tokens"].as_f64().unwrap();
+    let [sent_k, total_k, prefill_k] = [sent.into(), total.into(), prefill].map(|it| it / 1e3);
     assert_eq!(
         status(&[]).await,
-        format!("trimtab: sent {sent_k:.1}k of {total_k:.1}k tokens, 1 cut, {saved_k:.1}k saved\n")
+        format!(
+            "trimtab: sent {sent_k:.1}k of {total_k:.1}k tokens, 1 cut; {prefill_k:.1}k tokens of prefill\n"
+        )
     );
-    let figures: Value = status(&["--json"]).await.parse().unwrap();
+    assert!(figures["bill_ratio"].is_null() && figures["saved_tokens"] == total - sent);
     assert!(
         figures["sent_tokens"] == sent
             && figures["conversation"] == answer.header("x-trimtab-conversation")
@@ -143,4 +147,33 @@ async fn a_stream_that_just_stops_is_a_failure_and_one_without_usage_is_not() {
             failures
         );
     }
+}
+
+#[tokio::test]
+async fn a_cut_that_takes_no_message_is_not_counted() {
+    let (_upstream, proxy) = simulated(Behaviour::new(100_000), &["--window=8k"]);
+    let tool = |id: usize| {
+        let function = json!({"name": format!("t{id}"), "description": prose(id, 900)});
+        json!({"type": "function", "function": function})
+    };
+    let answer = ask(&proxy, &with(turns(1), "tools", Vec::from_iter((0..9).map(tool)))).await;
+    assert!(answer.figure("folded") > Some(0) && answer.figure("dropped") == Some(0));
+    assert_eq!(admin(&proxy, "/newest").await.json()["cuts"], 0);
+    assert_eq!(admin(&proxy, "/status").await.json()["report"]["totals"]["cuts"], 0);
+}
+
+#[tokio::test]
+async fn each_window_names_the_clients_that_have_it() {
+    let folder = Folder::new();
+    let keys = ["ann", "bo", "cy"]
+        .map(|name| format!("[clients.{name}]\nkey_file = {:?}\n", folder.write(name, name)));
+    let config = folder.write("team.toml", keys.concat());
+    let (_upstream, proxy) =
+        simulated(Behaviour::new(3_000), &["--config", &config, "--fallback-window=50k"]);
+    for (name, length) in [("ann", 1), ("bo", 60), ("cy", 1)] {
+        ask_with(&proxy, &[("x-api-key", name)], turns(length).to_string()).await;
+    }
+    let windows = admin(&proxy, "/status").await.json()["report"]["windows"].take();
+    let listed = windows.as_array().unwrap().iter().map(|it| json!([it["window"], it["clients"]]));
+    assert_eq!(Value::from_iter(listed), json!([[3_000, ["bo"]], [50_000, ["ann", "cy"]]]));
 }

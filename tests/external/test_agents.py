@@ -108,6 +108,19 @@ def test_it_finishes_with_its_task_and_rules_in_view(name, tmp_path):
     reused = sum(it["reused"] for it in steps) / sum(it["tokens"] for it in steps)
     print(f"{name}: {reused:.1%} of the prefix reused\n{result.stderr[-600:]}")
     assert reused >= 0.8 and "warning:" not in result.stderr.split("requests,")[-1]
+    if name != "aider":
+        assert_replay_finds_the_whole_session(tmp_path, first=steps[0]["tokens"])
+
+
+def assert_replay_finds_the_whole_session(home, first):
+    """The agent's own log has the counts of the trimmed prompts."""
+    command = [BINARIES / "trimtab", "replay", "--json", "--upstream", "127.0.0.1:9", "--max-prompt-tokens", "1m"]
+    report = json.loads(subprocess.run(command, env={"HOME": str(home)}, capture_output=True, check=True).stdout)
+    [session] = report["replays"][0]["conversations"]
+    sizes = [it["tokens"] for it in session["requests"]]
+    assert session["was_trimmed"] and len(sizes) > STEPS
+    # The chapters hold about 70,000 tokens.
+    assert abs(sizes[0] - first) < 100 and 60_000 < sizes[-1] - first < 100_000, sizes
 
 
 @pytest.mark.parametrize(("name", "window"), [("claude", 16384), ("qwen", 24576)])
@@ -141,7 +154,9 @@ def test_claude_code_shows_the_recipes_status_line(tmp_path):
     shown, deadline = pyte.Screen(80, 24), time.monotonic() + 120
     drawing = pyte.ByteStream(shown)
     try:
-        while not any(re.search(r"trimtab: sent \S+ of \S+ tokens, \d+ cuts?, \S+ saved", it) for it in shown.display):
+        while not any(
+            re.search(r"trimtab: sent \S+ of \S+ tokens, \d+ cuts?; \S+ tokens of", it) for it in shown.display
+        ):
             assert time.monotonic() < deadline, "\n".join(shown.display)
             drawing.feed(os.read(screen, 65536) if select.select([screen], [], [], 1)[0] else b"")
     finally:

@@ -107,9 +107,32 @@ def test_conversations_are_told_apart_and_found_by_client_model_and_time(start_p
 
     page.locator("#search").fill(short)
     expect(page.locator("#title")).to_contain_text(short)
+    page.locator("#search").fill("nobody")
+    expect(page.locator("#detail")).to_be_hidden()
+    expect(page.locator("#gone")).to_be_empty()
+    page.locator("#search").fill("")
     page.goto(f"{proxy.admin}/#0123456789abcdef")
     expect(page.locator("#gone")).to_contain_text("0123456789abcdef is gone")
     expect(page.locator("#detail")).to_be_hidden()
+
+
+def test_each_client_has_its_bill_and_what_its_cap_saved(start_proxy, page, tmp_path):
+    team = "[clients.ann]\nkey_env = 'ANN'\nmax_prompt_tokens = 1000\n[clients.bo]\nkey_env = 'BO'"
+    (tmp_path / "team.toml").write_text(team)
+    proxy = start_proxy(
+        "--config", tmp_path / "team.toml", "--window", "100k", env=os.environ | {"ANN": "a", "BO": "b"}
+    )
+    for turns in range(14):
+        for key in "ab":
+            proxy.chat(turns, model="gpt-5", headers={"x-api-key": key})
+    page.goto(proxy.admin)
+    bills = [
+        r"ann.*prompt tokens in all. Input bill \$0\.\d+, \d+% (less|more) than direct.14 requests",
+        "bo.*the same as",
+    ]
+    expect(page.locator("#clients li")).to_contain_text([re.compile(it) for it in bills])
+    expect(page.locator("#conversations li").last).to_contain_text(re.compile("for ann.*than direct.*its last request"))
+    expect(page.locator("#totals")).to_contain_text(re.compile(r"input bill\$.*bill against direct\d+%"))
 
 
 def test_observing_is_not_shown_as_cutting(start_proxy, page):
@@ -157,8 +180,31 @@ def test_a_failed_resend_is_not_shown_as_recovered(resend, said, start_proxy, pa
     expect(page.locator("#windows")).to_contain_text("4,000 tokens (learned")
     expect(page.locator("#troubles")).to_contain_text("sim, request")
     page.locator("#troubles a").click()
-    expect(page.locator("#mishaps")).to_have_text("The upstream refused 1 request as too long.")
+    expect(page.locator("#mishaps")).to_have_text("1 request failed. The upstream refused 1 request as too long.")
     expect(page.locator("#facts")).to_contain_text(said)
+
+
+def test_conversations_that_had_failures_are_found_after_their_retries(start_proxy, page):
+    busy, served = (
+        b"HTTP/1.0 503 No\r\n\r\n",
+        b'HTTP/1.0 200 OK\r\ncontent-type: application/json\r\n\r\n{"choices":[]}',
+    )
+    with scripted(busy, busy, served, busy, served, TOO_LONG, served) as upstream:
+        proxy = start_proxy("--window", "100000", upstream=upstream)
+        first, second = (
+            {proxy.chat(0, headers={"x-api-key": name})["x-trimtab-conversation"] for _ in range(tries)}
+            for name, tries in [("a", 3), ("b", 2)]
+        )
+        proxy.chat(50, model="other")
+    page.goto(proxy.admin)
+    rows = page.locator("#one-shots li")
+    expect(rows).to_contain_text(["recovered from 1 overflow", "1 request failed", "2 requests failed"])
+    expect(page.locator("#one-shots li.bad")).to_have_count(2)
+    expect(page.locator("#troubles nav a")).to_have_text([*second, *first])
+    page.locator("#troubles nav a").last.click()
+    expect(page.locator("#mishaps")).to_have_text("2 requests failed.")
+    page.locator("#search").fill("failed")
+    expect(rows).to_have_count(2)
 
 
 def test_a_request_in_flight_and_a_client_that_gave_up_show(start_proxy, page):
@@ -173,6 +219,7 @@ def test_a_request_in_flight_and_a_client_that_gave_up_show(start_proxy, page):
             )
             expect(page.locator("#in-flight")).to_contain_text("slow on default")
         expect(page.locator("#one-shots")).to_contain_text("the client gave up")
+        expect(page.locator("#troubles")).to_contain_text("the client gave up")
         expect(page.locator("#flying")).to_be_hidden()
         release.set()
 
@@ -192,6 +239,7 @@ def test_a_failing_upstream_is_named(start_proxy, page):
     page.goto(proxy.admin)
     expect(page.locator("#troubles")).to_contain_text("(http://127.0.0.1:9/v1) failed: cannot connect")
     expect(page.get_by_text("No requests yet")).to_be_hidden()
+    expect(page.locator("#one-shots")).to_contain_text("tokens, never sent")
 
 
 def test_a_hang_and_a_restart_show(start_proxy, page):

@@ -90,7 +90,7 @@ fn a_rewritten_ending_leaves_the_rest_of_the_prefix_reused() {
         let request = fitter.read(Format::Chat, fitter.caller(b""), body.into()).unwrap();
         let exchange =
             fitter.fit(&request, Target::new("u", "m", None), &policy, SystemTime::UNIX_EPOCH);
-        f64::from(exchange.update_view(&mut sketch)) / f64::from(exchange.estimate())
+        f64::from(exchange.update_view(&mut sketch).sent.unwrap()) / f64::from(exchange.estimate())
     };
     assert_eq!(draw("One."), 0.0);
     assert!((0.9..1.0).contains(&draw("Two.")));

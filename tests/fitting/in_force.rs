@@ -94,13 +94,9 @@ fn tools_that_pass_the_cap_by_themselves_leave_a_working_history() {
     bench.policy.max_prompt_tokens = NonZeroU32::new(8_000);
     let all =
         grow(&bench, &Vec::from_iter((0..10).map(tool)), &[first_task(), reads(10..110)].concat());
-    for (_, sent) in &all[40..] {
-        let history = sent.prompt.tokens() - sent.prompt.fixed_tokens;
-        assert!(
-            sent.prompt.fixed_tokens > 8_000 && (2_000..14_000).contains(&history),
-            "{history}"
-        );
-    }
+    assert!(all.iter().all(|(_, sent)| sent.prompt.fixed_tokens > 8_000));
+    let history = all[40..].iter().map(|(_, it)| it.prompt.tokens() - it.prompt.fixed_tokens).max();
+    assert!((8_000..14_000).contains(&history.unwrap()), "{history:?}");
     assert!((1..15).contains(&all.iter().filter(|(_, sent)| sent.has_moved()).count()));
 }
 

@@ -2,6 +2,8 @@
 #![warn(missing_docs)]
 
 mod base;
+#[doc(hidden)]
+pub mod bill;
 mod edit;
 mod estimate;
 mod excerpt;
@@ -39,7 +41,8 @@ pub use types::usage::Usage;
 #[doc(hidden)]
 pub use self::{
     reply::ReplyStart,
-    report::{Breakdown, ConversationView, Excerpt, MessageCost, MessageView, stretches::Stretch},
+    report::{Breakdown, ConversationView, Excerpt, MessageCost, MessageView},
+    report::{Overlap, stretches::Stretch},
     store::migrate::{record as migrate_record, snapshot as migrate_snapshot},
     store::{Checkpoint, Footprint, Record, RecordKey, Snapshot},
     types::{addition::Purpose, plan::MessageFate, transcript::Role, warning::Warning},

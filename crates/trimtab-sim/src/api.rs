@@ -34,7 +34,7 @@ pub fn text_of(content: &Value) -> String {
 }
 
 /// A message of the Messages API with a cache mark on its last block.
-pub(crate) fn marked(message: &Value) -> Value {
+pub fn marked(message: &Value) -> Value {
     let mut message = message.clone();
     if message["content"].is_string() {
         message["content"] = json!([{"type": "text", "text": message["content"]}]);

@@ -1,7 +1,7 @@
 //! Development tools for trimtab. Nothing here is part of the product, or stable.
 
 pub mod agents;
-mod api;
+pub mod api;
 pub mod bench;
 pub mod chats;
 pub mod corpus;

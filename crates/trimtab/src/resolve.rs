@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::path::Path;
 use std::time::SystemTime;
 
+use trimtab_core::bill::Prices;
 use trimtab_core::{Budget, Caller, Fitter, Format, Policy, Request, Source, Target, Window};
 
 use crate::discovery::{self, Found, Kind, Question};
@@ -117,6 +118,14 @@ impl<'a> Route<'a> {
             && (found.kind == Kind::Anthropic
                 || !found.kind.is_self_hosted() && discovery::is_recent_claude(self.model));
         target
+    }
+
+    /// A server that runs models itself charges nothing, whatever they are called.
+    pub(crate) fn prices(&self, found: Option<Found>) -> Prices {
+        match found {
+            Some(found) if found.kind.is_self_hosted() => Prices::default(),
+            _ => discovery::prices(self.upstream.url.host(), self.model),
+        }
     }
 
     /// The budget that a caller's next conversation would start on, with all that has been learned.

@@ -75,8 +75,9 @@ impl Context {
             let number = memory.beginnings.fetch_add(1, Ordering::Relaxed);
             [request.identity(), now, number].into_iter().fold(scope, join)
         };
+        let retried = || memory.undelivered.peek(&join(scope, request.identity()));
         let conversation_id =
-            earlier.as_ref().map(|(_, it)| it.id).or(parent).unwrap_or_else(begin);
+            earlier.as_ref().map(|(_, it)| it.id).or(parent).or_else(retried).unwrap_or_else(begin);
         let model_key = memory.model_key_for(model_key, request.caller, &policy);
         let (model, account) = (memory.models.get(&model_key), memory.accounts.get(&scope));
         let known = |model: &Shared<Model>| {

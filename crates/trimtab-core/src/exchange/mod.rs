@@ -25,7 +25,7 @@ use crate::edit;
 use crate::overflow::Refusal;
 use crate::plan;
 use crate::report::stretches::{self, Stretch};
-use crate::report::{Breakdown, ConversationView, Fitted, warnings};
+use crate::report::{Breakdown, ConversationView, Fitted, Overlap, warnings};
 use crate::store::{Footprint, Memory};
 use crate::types::budget::Budget;
 use crate::types::plan::Cuts;
@@ -202,6 +202,11 @@ impl Exchange {
         !self.cuts().is_empty() && compaction::call(&self.context, max_body_size)
     }
 
+    /// Records that the request was not delivered, so that a retry counts as the same conversation.
+    pub fn undelivered(&self) {
+        remember::undelivered(&self.context);
+    }
+
     /// The entries that other replicas need once the request is delivered.
     pub fn footprint(&self) -> Footprint {
         remember::footprint(&self.context, &self.attempt)
@@ -217,8 +222,8 @@ impl Exchange {
         stretches::of(&self.context.request.transcript, &self.attempt.chosen.plan)
     }
 
-    /// Moves `view` on to this request, and returns how many tokens it shares with the last.
-    pub fn update_view(&self, view: &mut ConversationView) -> u32 {
+    /// Moves `view` on to this request, and returns what it shares with the last.
+    pub fn update_view(&self, view: &mut ConversationView) -> Overlap {
         self.report(|fitted| view.update(fitted))
     }
 

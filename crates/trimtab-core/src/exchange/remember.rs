@@ -61,6 +61,12 @@ pub(super) fn delivery(context: &Context, attempt: &Attempt) -> Delivery {
     Delivery { events, has_unannounced_change: news == Announcement::CountOnly, receipt }
 }
 
+pub(super) fn undelivered(context: &Context) {
+    if context.earlier.is_none() {
+        context.memory.undelivered.insert(context.conversation_key(), context.conversation_id);
+    }
+}
+
 pub(super) fn footprint(context: &Context, attempt: &Attempt) -> Footprint {
     let (transcript, conversation) = (&context.request.transcript, context.conversation_key());
     let ends = [transcript.len(), transcript.settled()];
@@ -111,6 +117,7 @@ fn remember(context: &Context, attempt: &Attempt) {
     }
     // The entry moves along with its conversation, so another that opens alike does not find it.
     let key = context.conversation_key();
+    memory.undelivered.remove(&key);
     if let Some((earlier, _)) = context.earlier.as_ref().filter(|(earlier, _)| *earlier != key) {
         memory.conversations.remove(*earlier);
     }

@@ -11,6 +11,8 @@ use serde_json::Value;
 const MIN_PAIR: usize = 24;
 /// The line that opens a patch.
 pub const PATCH: &str = "*** Begin Patch\n";
+/// The arguments in which agents' edits quote the text that they replace.
+const OLD_TEXT: [&str; 5] = ["old_string", "oldString", "old_str", "oldText", "old_text"];
 /// A script can print JSON that holds the text of a JSON file. Nothing is nested more deeply.
 const MAX_NESTING: usize = 3;
 
@@ -92,12 +94,10 @@ pub fn edits(reply: &Value) -> Vec<Pairs> {
             }
         },
         Value::Array(values) => values.iter().flat_map(edits).collect(),
-        Value::Object(members) => {
-            match reply["old_string"].as_str().or(reply["oldString"].as_str()) {
-                Some(old) => vec![pairs(old.lines())],
-                None => members.values().flat_map(edits).collect(),
-            }
-        }
+        Value::Object(members) => match OLD_TEXT.iter().find_map(|key| reply[key].as_str()) {
+            Some(old) => vec![pairs(old.lines())],
+            None => members.values().flat_map(edits).collect(),
+        },
         _ => Vec::new(),
     }
 }
@@ -138,6 +138,7 @@ mod tests {
         for reply in [
             json!({"input": {"old_string": FILE}}),
             json!({"arguments": json!({"oldString": FILE}).to_string()}),
+            json!({"arguments": json!({"edits": [{"oldText": FILE}]}).to_string()}),
             json!({"input": CHANGE}),
             json!({"arguments": json!({"patchText": CHANGE}).to_string()}),
             json!({"input": format!("const patch = {};\ntext(patch);", json!(CHANGE))}),

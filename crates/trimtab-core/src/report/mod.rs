@@ -8,4 +8,4 @@ pub(crate) mod warnings;
 
 pub use breakdown::{Breakdown, Excerpt, MessageCost};
 pub(crate) use fitted::Fitted;
-pub use view::{ConversationView, MessageView};
+pub use view::{ConversationView, MessageView, Overlap};

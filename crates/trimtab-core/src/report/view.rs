@@ -25,8 +25,37 @@ pub struct ConversationView {
     plan: Arc<Plan>,
     /// Identifies the tools and the system prompt.
     fixed: u64,
+    /// Identifies the folding of tools.
+    folds: u64,
     tokens_per_byte: f64,
-    estimate: u32,
+    /// The request's size as it came, and as it was sent.
+    estimates: [u32; 2],
+}
+
+/// How a request repeats the start of its conversation's last, in estimated tokens.
+#[derive(Clone, Copy, Debug)]
+pub struct Overlap {
+    /// What it shares with that one as both came; `None` if it extends it.
+    pub original: Option<u32>,
+    /// The same, as both were sent.
+    pub sent: Option<u32>,
+    /// Whether it is cut or folded otherwise than that one.
+    pub has_new_cut: bool,
+    /// Its tools and system prompt.
+    pub fixed_tokens: u32,
+}
+
+impl Overlap {
+    /// What is still shared after the `next` request too.
+    pub fn then(self, next: Self) -> Self {
+        let least = |a: Option<u32>, b| a.into_iter().chain(b).min();
+        Self {
+            original: least(self.original, next.original),
+            sent: least(self.sent, next.sent),
+            has_new_cut: self.has_new_cut || next.has_new_cut,
+            ..next
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -57,9 +86,8 @@ pub struct MessageView {
 }
 
 impl ConversationView {
-    /// Moves on to the next request. Returns about how many of its tokens repeat the start of the
-    /// last one, and so can come from a prompt cache.
-    pub(crate) fn update(&mut self, fitted: &Fitted) -> u32 {
+    /// Moves on to the next request.
+    pub(crate) fn update(&mut self, fitted: &Fitted) -> Overlap {
         let (request, plan) = (fitted.estimator.request, &fitted.chosen.plan);
         let transcript = &request.transcript;
         let first = self.length - self.items.len();
@@ -77,14 +105,20 @@ impl ConversationView {
         let rewritten: u32 =
             self.items.drain(same.map_or(0, |at| at + 1)..).map(|it| it.bytes).sum();
         let folds = fitted.sent_plan.folding().map_or(0, fold::digest);
-        let fixed = join(join(request.frame.hash, folds), request.system_hash());
-        let has_same_cut = plan.digest == self.plan.digest || fitted.policy.mode != Mode::Trim;
-        let reused = match (fixed == self.fixed, same.is_some() && has_same_cut) {
-            (false, _) => 0,
-            (true, true) => {
-                self.estimate.saturating_sub((f64::from(rewritten) * self.tokens_per_byte) as u32)
-            }
-            (true, false) => fitted.estimator.fixed_cost(fitted.sent_plan.folding()) as u32,
+        let fixed = join(request.frame.hash, request.system_hash());
+        let fixed_tokens = fitted.estimator.fixed_cost(fitted.sent_plan.folding()) as u32;
+        let has_new_cut = folds != self.folds
+            || plan.digest != self.plan.digest && fitted.policy.mode == Mode::Trim;
+        let rewritten_tokens = (f64::from(rewritten) * self.tokens_per_byte) as u32;
+        let [original, uncut] = self.estimates.map(|last| match same {
+            _ if fixed != self.fixed => Some(0),
+            Some(_) => (rewritten > 0).then(|| last.saturating_sub(rewritten_tokens)),
+            None => Some(fixed_tokens),
+        });
+        let sent = match has_new_cut {
+            true if (fixed, folds) == (self.fixed, self.folds) => Some(fixed_tokens),
+            true => Some(0),
+            false => uncut,
         };
         let oldest = transcript.len().saturating_sub(MAX_ITEMS);
         let known = same.map_or(0, |at| first + at + 1).max(oldest);
@@ -99,9 +133,10 @@ impl ConversationView {
             ItemView { role: item.role, message: item.message, bytes: place.len() as u32, identity }
         }));
         (self.length, self.lead) = (transcript.len(), transcript.lead());
-        (self.plan, self.fixed, self.estimate) = (Arc::clone(plan), fixed, fitted.sent.tokens());
+        (self.plan, self.fixed, self.folds) = (Arc::clone(plan), fixed, folds);
+        self.estimates = [fitted.chosen.original.tokens(), fitted.sent.tokens()];
         self.tokens_per_byte = f64::from(fitted.chosen.original.tokens()) / fitted.body_size as f64;
-        reused.min(self.estimate)
+        Overlap { original, sent, has_new_cut, fixed_tokens }
     }
 
     /// In order.

@@ -35,6 +35,7 @@ const MAX_ACCOUNTS: usize = 32_768;
 const MAX_PLANS: usize = 16_384;
 const MAX_CONVERSATIONS: usize = 32_768;
 const MAX_COMPACTION_CALLS: usize = 1_024;
+const MAX_UNDELIVERED: usize = 1_024;
 const MAX_RECENT_EDITS: usize = 8_192;
 const MAX_TRAILS: usize = 65_536;
 const MAX_ANCHORS: usize = 65_536;
@@ -56,6 +57,8 @@ pub(crate) struct Memory {
     pub(crate) anchors: Tiered<Anchor>,
     pub(crate) recent_edits: Cache<u64, Edits, ByWeight>,
     pub(crate) compaction_calls: Cache<u64, CompactionCall>,
+    /// The ids of conversations whose first request has failed.
+    pub(crate) undelivered: Cache<u64, u64>,
     /// Counts the conversations that have begun, so that two which open alike get different ids.
     pub(crate) beginnings: AtomicU64,
 }
@@ -160,6 +163,7 @@ impl Memory {
             plans: cache::weighed(MAX_PLANS),
             compaction_calls: cache::bounded(MAX_COMPACTION_CALLS),
             anchors: Tiered::new(MAX_ANCHORS, MAX_FIRST_REQUESTS),
+            undelivered: cache::bounded(MAX_UNDELIVERED),
             beginnings: AtomicU64::new(0),
         }
     }

@@ -1,6 +1,7 @@
 //! What a reply reports.
 
 use crate::base::hash;
+use crate::bill::{Counted, Retention};
 
 /// What an upstream says that a request cost.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -8,6 +9,7 @@ pub struct Usage {
     pub(crate) prompt: Option<u32>,
     pub(crate) cached: Option<u32>,
     pub(crate) cache_written: Option<u32>,
+    pub(crate) is_written_for_an_hour: bool,
     /// The cache is reported in Anthropic's terms, where it is no part of the prompt's count.
     pub(crate) has_separate_cache: bool,
     /// The count is the sum of what was cached and what the server says was not.
@@ -46,6 +48,14 @@ impl Usage {
     /// The size of the reply.
     pub fn output_tokens(&self) -> Option<u32> {
         self.completion
+    }
+
+    /// What it says of the cache, for the bill.
+    #[doc(hidden)]
+    pub fn counted(&self) -> Counted {
+        let retention =
+            if self.is_written_for_an_hour { Retention::Hour } else { Retention::Minutes };
+        Counted { cached: self.cached, written: self.cache_written.map(|it| (it, retention)) }
     }
 
     /// Tokens that were read from the upstream's cache or written to it.

@@ -151,7 +151,7 @@ fn status(app: &App, request: &Parts) -> Response<Body> {
         upstreams,
         report: app.journal.report(&listing, &config.settings.models),
         events,
-        conversation: chosen.and_then(|id| app.journal.conversation(id)),
+        conversation: chosen.and_then(|id| app.journal.conversation(id, &listing)),
     })
 }
 

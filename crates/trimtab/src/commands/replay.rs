@@ -10,15 +10,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
 use serde_json::json;
-use walkdir::WalkDir;
 
 use crate::offline::replay::text::Report;
-use crate::offline::replay::{Prices, Replay, Script, advice};
-use crate::offline::saved::UnknownFormat;
+use crate::offline::replay::{GivenPrices, Replay, Script, advice};
+use crate::offline::saved::{UnknownFormat, places};
 use crate::offline::{self, saved};
 use crate::settings::Sources;
 
-const EXTENSIONS: [&str; 5] = ["json", "jsonl", "ndjson", "gz", "zst"];
 const PROGRESS_EVERY: Duration = Duration::from_secs(1);
 /// Tried when neither a window nor a cap is set.
 const USUAL_CAPS: &str = "40k,60k,80k,120k,160k,240k";
@@ -32,17 +30,17 @@ const MAX_REPLAYS: usize = 64;
 /// caps is tried. The exit status is 2 if a file cannot be read.
 #[derive(Args)]
 pub(super) struct Options {
-    /// Request bodies or messages in any format, Claude Code's or Codex's logs, an Open WebUI
-    /// export, or folders of these; - for standard input
-    #[arg(required = true, value_name = "FILE")]
+    /// Request bodies or messages in any format, agents' logs, an Open WebUI export, or folders
+    /// of these; - for standard input [default: the agents' usual folders]
+    #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// The price of a million input tokens, to show the bill as money
+    /// The price of a million input tokens, to show the bill as money [default: the model's list price]
     #[arg(long, value_name = "F", value_parser = within(0.0..=1e9))]
     price: Option<f64>,
-    /// The price of a cached token, as a share of the full price
-    #[arg(long, value_name = "F", default_value = "0.1", value_parser = within(0.0..=1.0))]
-    cached_price: f64,
-    /// The price of a token that is written to the cache, as a multiple of the full price [default: what the log shows, or 1.25]
+    /// The price of a cached token, as a share of the full price [default: the model's, or 0.1]
+    #[arg(long, value_name = "F", value_parser = within(0.0..=1.0))]
+    cached_price: Option<f64>,
+    /// The price of a token that is written to the cache, as a multiple of the full price [default: the model's, or 1.25]
     #[arg(long, value_name = "F", value_parser = within(1.0..=10.0))]
     write_price: Option<f64>,
     /// The model to assume, in place of those that the files name
@@ -73,8 +71,7 @@ pub(super) fn run(options: &Options, sources: &Sources) -> Result<ExitCode> {
         .map(|it| it.load_without_keys().map(Replay::new))
         .collect::<Result<Vec<_>>>()?;
 
-    let files =
-        options.files.iter().map(|path| files_in(path)).collect::<Result<Vec<_>>>()?.concat();
+    let files = files(&options.files)?;
     let mut progress = Progress { last: Instant::now(), files: files.len() };
     let (mut has_failed, mut unknown, mut seen) = (false, Vec::new(), HashSet::new());
     for (number, path) in (1..).zip(&files) {
@@ -93,6 +90,7 @@ pub(super) fn run(options: &Options, sources: &Sources) -> Result<ExitCode> {
         }
     }
     Progress::clear();
+    replays.iter_mut().for_each(Replay::finish);
     if replays.iter().all(Replay::is_empty) {
         let why =
             unknown.first().map(|first| format!(". {}", printable(first))).unwrap_or_default();
@@ -102,14 +100,14 @@ pub(super) fn run(options: &Options, sources: &Sources) -> Result<ExitCode> {
     if tries_range {
         replays.truncate(replays.iter().filter(|it| it.cuts_anything()).count().max(1));
     }
-    let Options { cached_price, price, .. } = *options;
+    let price = options.price;
     let (mut out, passed_over) = (io::stdout().lock(), unknown.len());
     if options.json {
         let command = advice::best(&replays).map(|it| it.command(other_flags));
-        let report = json!({"cached_price": cached_price, "price": price, "passed_over": passed_over, "recommended": command, "replays": replays});
+        let report = json!({"cached_price": options.cached_price, "price": price, "passed_over": passed_over, "recommended": command, "replays": replays});
         writeln!(out, "{}", offline::json_line(&report)?)?;
     } else {
-        Report { replays: &replays, passed_over, other_flags, cached_price, price }
+        Report { replays: &replays, passed_over, other_flags, has_price: price.is_some() }
             .write(&mut out)?;
     }
     Ok(if has_failed { ExitCode::from(2) } else { ExitCode::SUCCESS })
@@ -151,7 +149,11 @@ fn play(
     scripts.retain_mut(|script| script.keep_unseen(seen));
     let (model, prices) = (
         options.model.as_deref(),
-        Prices { cached: options.cached_price, written: options.write_price },
+        GivenPrices {
+            full: options.price,
+            cached: options.cached_price,
+            written: options.write_price,
+        },
     );
     for (done, script) in scripts.iter().enumerate() {
         show(done, scripts.len());
@@ -167,26 +169,24 @@ fn play(
     Ok(())
 }
 
-fn files_in(path: &Path) -> Result<Vec<PathBuf>> {
-    if !path.is_dir() {
-        return Ok(vec![path.to_owned()]);
+/// The files at the paths that were `named`, or else the agents' logs.
+fn files(named: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    let warn = |error: walkdir::Error| eprintln!("trimtab: passed over: {}", printable(&error));
+    let mut files = Vec::new();
+    for path in named {
+        let found = places::files_at(path, warn);
+        ensure!(!found.is_empty(), "{} holds no {} file", path.display(), places::KINDS);
+        files.extend(found);
     }
-    let is_shown = |it: &walkdir::DirEntry| {
-        it.depth() == 0 || !it.file_name().as_encoded_bytes().starts_with(b".")
-    };
-    let entries = WalkDir::new(path).sort_by_file_name().into_iter().filter_entry(is_shown);
-    let mut files = entries.map(|entry| Ok(entry?.into_path())).collect::<Result<Vec<_>>>()?;
-    files.retain(|it| {
-        it.is_file()
-            && it
-                .extension()
-                .is_some_and(|it| EXTENSIONS.iter().any(|known| it.eq_ignore_ascii_case(known)))
-    });
-    ensure!(
-        !files.is_empty(),
-        "{} holds no .json, .jsonl, .ndjson, .gz or .zst file",
-        path.display()
-    );
+    if named.is_empty() {
+        let usual = places::usual();
+        for path in usual.iter().filter(|it| it.exists()) {
+            eprintln!("trimtab: reading {}", printable(&path.display()));
+            files.extend(places::files_at(path, warn));
+        }
+        let usual = Vec::from_iter(usual.iter().map(|it| it.display().to_string())).join(", ");
+        ensure!(!files.is_empty(), "no agent's log is in {usual}; name the files to replay");
+    }
     Ok(files)
 }
 

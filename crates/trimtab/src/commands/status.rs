@@ -20,6 +20,7 @@ use serde_json::Value;
 use super::service;
 use crate::offline;
 use crate::settings::{STATUS_URL, Sources};
+use crate::telemetry::Statement;
 
 const PATIENCE: Duration = Duration::from_secs(2);
 const MAX_ANSWER: usize = 64 << 10;
@@ -27,7 +28,7 @@ const MAX_ANSWER: usize = 64 << 10;
 const INPUT_PATIENCE: Duration = Duration::from_millis(500);
 const MAX_INPUT: u64 = 1 << 20;
 
-/// Print one line about the newest conversation: what was sent of it, its cuts, and what they saved
+/// Print one line about the newest conversation: what was sent of it, its cuts, and its bill
 ///
 /// Under `trimtab run` it finds the proxy by itself. Otherwise it asks at --admin-listen. As Claude
 /// Code's status line, it tells of the session whose id is on standard input.
@@ -44,7 +45,8 @@ struct Newest {
     cuts: u64,
     sent_tokens: u64,
     total_tokens: u64,
-    saved_tokens: u64,
+    #[serde(flatten)]
+    bill: Statement,
 }
 
 pub(super) fn run(options: &Options, sources: &Sources) -> Result<ExitCode> {
@@ -108,17 +110,30 @@ async fn fetch(url: Uri) -> Result<Value> {
 }
 
 fn line(newest: Option<Newest>) -> String {
-    let Some(Newest { mode, cuts, sent_tokens, total_tokens, saved_tokens }) = newest else {
+    let Some(Newest { mode, cuts, sent_tokens, total_tokens, bill }) = newest else {
         return "trimtab: no conversation yet".into();
     };
-    let [sent, total, saved] = [sent_tokens, total_tokens, saved_tokens].map(rounded);
+    let [sent, total] = [sent_tokens, total_tokens].map(rounded);
     let counted = super::counted(cuts, "cut");
     match cuts {
         0 => format!("trimtab: sent {sent} of {total} tokens, no cuts"),
         _ if mode == "observe" => format!(
             "trimtab: sent {sent} of {total} tokens; only observing, would have made {counted}"
         ),
-        _ => format!("trimtab: sent {sent} of {total} tokens, {counted}, {saved} saved"),
+        _ => format!("trimtab: sent {sent} of {total} tokens, {counted}; {}", bill_words(&bill)),
+    }
+}
+
+/// The bill against going direct, or the prefill where that was not possible.
+pub(super) fn bill_words(bill: &Statement) -> String {
+    let Some(ratio) = bill.bill_ratio else {
+        return format!("{} tokens of prefill", rounded(bill.prefill_tokens));
+    };
+    let money = bill.bill_dollars.map(|it| format!(" ${it:.2},")).unwrap_or_default();
+    match (100.0 * (ratio - 1.0)).round() as i64 {
+        0 => format!("input bill{money} the same as direct"),
+        change @ ..0 => format!("input bill{money} {}% less than direct", -change),
+        change => format!("input bill{money} {change}% more than direct"),
     }
 }
 

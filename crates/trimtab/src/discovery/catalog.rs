@@ -1,8 +1,9 @@
-//! The built-in table of hosted models' windows.
+//! The built-in table of hosted models' windows and prices.
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
+use trimtab_core::bill::{Prices, Rates};
 use trimtab_core::{Source, Window};
 
 use crate::net::url::AZURE_HOSTS;
@@ -24,13 +25,19 @@ const HOSTS: [(&str, &str); 11] = [
     ("api.cerebras.ai", "cerebras"),
 ];
 
-static WINDOWS: LazyLock<HashMap<(&str, &str), Window>> = LazyLock::new(|| {
+#[derive(Clone, Copy)]
+struct Listed {
+    window: Window,
+    prices: Option<Prices>,
+}
+
+static MODELS: LazyLock<HashMap<(&str, &str), Listed>> = LazyLock::new(|| {
     let row = |line: &'static str| {
         let mut fields = line.split('\t');
         let key = (fields.next()?, fields.next()?);
         let mut window = Window::new(fields.next()?.parse().ok()?, Source::Catalog);
         window.input_limit = fields.next().and_then(|limit| limit.parse().ok());
-        Some((key, window))
+        Some((key, Listed { window, prices: read_prices(fields) }))
     };
     include_str!("../../data/models.tsv")
         .lines()
@@ -39,13 +46,36 @@ static WINDOWS: LazyLock<HashMap<(&str, &str), Window>> = LazyLock::new(|| {
         .collect()
 });
 
+/// The table has dollars for a million tokens, and [`Rates`] are multiples of the first of those.
+fn read_prices<'a>(mut fields: impl Iterator<Item = &'a str>) -> Option<Prices> {
+    let dollars = |field: &str| -> Option<[f64; 4]> {
+        Vec::from_iter(field.split(' ').filter_map(|it| it.parse().ok())).try_into().ok()
+    };
+    let usual = dollars(fields.next()?)?;
+    let rates = |dollars: [f64; 4]| {
+        let [input, cached, written, written_for_an_hour] = dollars.map(|it| it / usual[0]);
+        Rates { input, cached, written, written_for_an_hour }
+    };
+    let mut long = || Some((fields.next()?.parse().ok()?, rates(dollars(fields.next()?)?)));
+    Some(Prices { per_million: Some(usual[0]), rates: rates(usual), long_context: long() })
+}
+
 pub(super) fn provider_at(host: &str) -> Option<&'static str> {
     let mut hosts = HOSTS.into_iter().chain(AZURE_HOSTS.map(|suffix| (suffix, "azure")));
     hosts.find(|(suffix, _)| host.ends_with(suffix)).map(|(_, provider)| provider)
 }
 
-/// By the exact id, then by the id less a date or a vendor's prefix; never by a part of a name.
 pub(super) fn window(provider: Option<&str>, model: &str) -> Option<Window> {
+    find(provider, model).map(|it| it.window)
+}
+
+/// The list prices of a model at this host.
+pub(crate) fn prices(host: &str, model: &str) -> Prices {
+    find(provider_at(host), model).and_then(|it| it.prices).unwrap_or_default()
+}
+
+/// By the exact id, then by the id less a date or a vendor's prefix; never by a part of a name.
+fn find(provider: Option<&str>, model: &str) -> Option<Listed> {
     let model = model.to_lowercase();
     let bare = model.rsplit('/').next().unwrap_or_default();
     let tuned = bare.strip_prefix("ft:").and_then(|rest| rest.split(':').next()).unwrap_or(bare);
@@ -54,13 +84,13 @@ pub(super) fn window(provider: Option<&str>, model: &str) -> Option<Window> {
         provider
             .into_iter()
             .chain(MAKERS.into_iter().filter(|_| !is_open))
-            .find_map(|provider| WINDOWS.get(&(provider, id)).copied())
+            .find_map(|provider| MODELS.get(&(provider, id)).copied())
     })
 }
 
 /// The table holds Claude 4.5 and later, none of which checks a prompt and its allowance together.
 pub(crate) fn is_recent_claude(model: &str) -> bool {
-    WINDOWS.contains_key(&("anthropic", undated(model.rsplit('/').next().unwrap_or_default())))
+    MODELS.contains_key(&("anthropic", undated(model.rsplit('/').next().unwrap_or_default())))
 }
 
 pub(super) fn undated(id: &str) -> &str {
@@ -80,6 +110,17 @@ pub(super) fn undated(id: &str) -> &str {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn prices_are_the_models_own_or_else_the_usual_ones() {
+        let opus = prices("localhost", "claude-opus-5-5");
+        assert_eq!((opus.per_million, opus.rates.cached), (Some(4.0), 0.05));
+        assert_eq!((opus.rates.written, opus.rates.written_for_an_hour), (1.25, 2.0));
+        let (above, long) = prices("api.openai.com", "gpt-5.6").long_context.unwrap();
+        assert_eq!((above, long.input, long.cached, long.written), (272_000, 2.0, 0.2, 2.5));
+        assert_eq!(prices("api.openai.com", "gpt-5").rates.written, 1.0);
+        assert_eq!(prices("localhost", "qwen3"), Prices::default());
+    }
 
     #[test]
     fn names_match_whole_or_not_at_all() {

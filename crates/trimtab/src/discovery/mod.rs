@@ -18,7 +18,7 @@ use tokio::sync::{Semaphore, watch};
 use trimtab_core::Caller;
 
 pub(crate) use answers::Kind;
-pub(crate) use catalog::is_recent_claude;
+pub(crate) use catalog::{is_recent_claude, prices};
 pub(crate) use finding::{Asked, Found, OLLAMA_DEFAULT, model_ids};
 pub(crate) use probe::{Probe, read_json};
 

@@ -83,8 +83,8 @@ impl Call<'_> {
         if let Some(folder) = route.capture {
             app.capture.save(folder, exchange.conversation(), &decoded);
         }
-        let in_flight =
-            InFlight::new(app, Record::new(names, self.tags.clone(), exchange), slot, reservation);
+        let record = Record::new(names, self.tags.clone(), exchange, route.prices(found));
+        let in_flight = InFlight::new(app, record, slot, reservation);
         Ok(Sender { call: self, upstream, head, received, size }.drive(in_flight).await)
     }
 }

@@ -143,8 +143,11 @@ impl InFlight {
 
 impl Drop for InFlight {
     fn drop(&mut self) {
+        if self.record.accepted.is_none() {
+            self.exchange().undelivered();
+        }
         self.record.log();
-        self.app.metrics.record(&self.record);
-        self.app.journal.record(&self.record, &self.app.config.load().settings.models);
+        let bill = self.app.journal.record(&self.record, &self.app.config.load().settings.models);
+        self.app.metrics.record(&self.record, &bill);
     }
 }

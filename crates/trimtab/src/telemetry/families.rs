@@ -2,7 +2,7 @@
 
 use prometheus::core::Collector;
 use prometheus::{
-    GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts, Registry,
+    CounterVec, GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts, Registry,
 };
 
 const WAITS: &[f64] = &[0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 180.0, 600.0];
@@ -60,6 +60,10 @@ families! {
     prompt_tokens: IntCounterVec = "prompt_tokens_total" ["upstream", "model", "client"] "Prompt tokens, as the upstream reports them.";
     cached_tokens: IntCounterVec = "cached_tokens_total" ["upstream", "model", "client"] "Prompt tokens that the upstream reports as cached.";
     output_tokens: IntCounterVec = "output_tokens_total" ["upstream", "model", "client"] "Output tokens, as the upstream reports them.";
+    billed_tokens: CounterVec = "billed_tokens_total" ["upstream", "model", "client"] "The input bill with the cache priced in, in tokens at the full price.";
+    direct_billed_tokens: CounterVec = "direct_billed_tokens_total" ["upstream", "model", "client"] "What that would have been without trimtab.";
+    billed_dollars: CounterVec = "billed_dollars_total" ["upstream", "model", "client"] "The input bill at list prices, for models whose price is known.";
+    direct_billed_dollars: CounterVec = "direct_billed_dollars_total" ["upstream", "model", "client"] "What that would have been without trimtab.";
     overflows: IntCounterVec = "overflows_total" ["upstream", "model", "outcome"] "Requests that the upstream refused as too long.";
     truncations: IntCounterVec = "truncations_total" ["upstream", "model"] "Prompts that the upstream seems to have cut silently.";
     probes: IntCounterVec = "probes_total" ["result"] "Times that an upstream was asked for a window.";

@@ -6,6 +6,7 @@ use std::time::Duration;
 use dashmap::DashMap;
 use parking_lot::Mutex;
 use prometheus::{Histogram, IntCounter, IntCounterVec, IntGauge, Registry, TextEncoder};
+use trimtab_core::bill::Bill;
 use trimtab_core::{Format, Usage};
 
 use super::families::Families;
@@ -139,11 +140,11 @@ impl Metrics {
         self.series(upstream, "", false).spending.count_tokens(client, usage);
     }
 
-    pub(crate) fn record(&self, record: &Record) {
+    pub(crate) fn record(&self, record: &Record, bill: &Bill) {
         let Names { upstream, model } = &*record.origin.names;
         // An upstream that has measured the prompt knows the model, so the name is no typo.
         let is_real = record.accepted.is_some() || record.overflow.is_some();
-        self.series(upstream, model, is_real).record(record);
+        self.series(upstream, model, is_real).record(record, bill);
         if let Ending::Failed(code) = record.ending {
             self.error(code);
         }

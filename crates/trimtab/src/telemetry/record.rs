@@ -4,14 +4,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
+use trimtab_core::bill::Prices;
 use trimtab_core::{Event, Exchange, Lesson, Mode, Sample, Usage};
 
-use super::{Names, Origin, Outcome, RequestId, Tags, log_tagged};
+use super::{Names, Origin, Outcome, RequestId, Tags, log_tagged, now_ms};
+
+/// The codes of the errors that end a request which the upstream has received.
+const AFTER_SENDING: [&str; 2] = ["upstream_timeout", "upstream_disconnected"];
 
 pub(crate) struct Record {
     pub(crate) origin: Origin,
     /// The exchange, as of its last attempt.
     pub(crate) exchange: Exchange,
+    pub(super) prices: Prices,
+    pub(super) started_ms: u64,
     pub(crate) ending: Ending,
     /// Why the request failed, in words.
     pub(crate) cause: Option<String>,
@@ -49,7 +55,7 @@ pub(crate) enum Ending {
 
 impl Record {
     /// A new record counts as that of a client that has left, until its ending is set.
-    pub(crate) fn new(names: Arc<Names>, tags: Tags, exchange: Exchange) -> Self {
+    pub(crate) fn new(names: Arc<Names>, tags: Tags, exchange: Exchange, prices: Prices) -> Self {
         Self {
             origin: Origin {
                 request_id: RequestId::new(),
@@ -58,6 +64,8 @@ impl Record {
                 tags,
             },
             exchange,
+            prices,
+            started_ms: now_ms(),
             ending: Ending::Abandoned,
             cause: None,
             accepted: None,
@@ -73,6 +81,19 @@ impl Record {
         self.exchange.mode() == Mode::Trim && !self.exchange.cuts().is_empty()
     }
 
+    /// Whether any attempt has reached the upstream.
+    pub(super) fn was_sent(&self) -> bool {
+        let is_stopped =
+            matches!(self.ending, Ending::Failed(code) if !AFTER_SENDING.contains(&code));
+        !is_stopped || self.overflow.is_some()
+    }
+
+    /// Why the request was not served, in words.
+    pub(super) fn failure(&self) -> Option<&str> {
+        let gave_up = "the client gave up before the reply had ended.";
+        self.cause.as_deref().or((self.ending == Ending::Abandoned).then_some(gave_up))
+    }
+
     /// The truncation that its count shows, or else the last refusal for size that it met.
     pub(super) fn last_overflow(&self) -> Option<&Event> {
         self.lesson.as_ref().and_then(|lesson| lesson.event.as_ref()).or(self.overflow.as_ref())
@@ -85,7 +106,9 @@ impl Record {
             Ending::Served => Outcome::Observed,
             Ending::Abandoned => Outcome::Cancelled,
             Ending::Interrupted | Ending::Refused(_) => Outcome::UpstreamError,
-            Ending::Failed("context_length_exceeded" | "cannot_be_capped") => Outcome::Rejected,
+            Ending::Failed("context_length_exceeded" | "cannot_be_capped" | "pins_do_not_fit") => {
+                Outcome::Rejected
+            }
             Ending::Failed(_) => Outcome::Failed,
         }
     }

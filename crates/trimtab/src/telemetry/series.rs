@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use prometheus::{Gauge, Histogram, IntCounter, IntCounterVec};
 use serde::Serialize;
+use trimtab_core::bill::Bill;
 use trimtab_core::{Budget, Cuts, Lesson, Sample, Source, Usage};
 
 use super::families::Families;
@@ -42,7 +43,6 @@ struct Fitting {
     lowered_allowances: IntCounter,
     plans: [IntCounter; 2],
     overflows: [IntCounter; 2],
-
     truncations: IntCounter,
 }
 
@@ -89,7 +89,7 @@ impl Series {
         }
     }
 
-    pub(super) fn record(&self, record: &Record) {
+    pub(super) fn record(&self, record: &Record, bill: &Bill) {
         let client = record.origin.tags.client.as_deref();
         self.spending.count_request(client, record.outcome());
         record.refusal_sample.into_iter().for_each(|sample| self.count_sample(sample));
@@ -99,6 +99,7 @@ impl Series {
         }
         if let Some(accepted) = record.accepted {
             self.delivered(record, accepted);
+            self.spending.count_bill(client, bill);
         }
         record.usage.iter().for_each(|usage| self.spending.count_tokens(client, usage));
         if let Some(lesson) = &record.lesson {
@@ -232,7 +233,6 @@ impl Series {
                 recalled_tokens: families.recalled_tokens.with_label_values(&labels),
                 plans: counters(&families.plans, names, ["reused", "moved"]),
                 overflows: counters(&families.overflows, names, ["recovered", "unrecovered"]),
-
                 truncations: families.truncations.with_label_values(&labels),
             }
         })

@@ -1,11 +1,12 @@
-//! The requests and the tokens of each client, on one upstream and model.
+//! The requests, the tokens and the bill of each client, on one upstream and model.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use prometheus::IntCounter;
+use prometheus::{Counter, IntCounter};
 use trimtab_core::Usage;
+use trimtab_core::bill::Bill;
 
 use super::families::Families;
 use super::metrics::{NONE, OTHER};
@@ -22,6 +23,8 @@ struct Counters {
     requests: [IntCounter; Outcome::LABELS.len()],
     /// The counters of prompt tokens, cached tokens and output tokens.
     tokens: [IntCounter; 3],
+    /// The bill and the direct bill in tokens, and both in dollars.
+    bills: [Counter; 4],
 }
 
 impl Spending {
@@ -49,6 +52,13 @@ impl Spending {
         });
     }
 
+    pub(super) fn count_bill(&self, client: Option<&str>, Bill { with, without }: &Bill) {
+        let amounts = [with.cost, without.cost, with.dollars, without.dollars];
+        self.with(client, |counters| {
+            counters.bills.iter().zip(amounts).for_each(|(it, amount)| it.inc_by(amount))
+        });
+    }
+
     /// The number of requests of all clients, and of those that were trimmed.
     pub(super) fn requests(&self) -> (u64, u64) {
         self.by_client.lock().values().fold((0, 0), |(all, trimmed), Counters { requests, .. }| {
@@ -68,11 +78,18 @@ impl Spending {
         let client = if by_client.len() > MAX_NAMED_CLIENTS { OTHER } else { client };
         let (Self { families, .. }, Names { upstream, model }) = (self, &*self.names);
         let tokens = [&families.prompt_tokens, &families.cached_tokens, &families.output_tokens];
+        let bills = [
+            &families.billed_tokens,
+            &families.direct_billed_tokens,
+            &families.billed_dollars,
+            &families.direct_billed_dollars,
+        ];
         count(by_client.entry(client.into()).or_insert_with(|| Counters {
             requests: Outcome::LABELS.map(|outcome| {
                 families.requests.with_label_values(&[upstream, model, client, outcome])
             }),
             tokens: tokens.map(|family| family.with_label_values(&[upstream, model, client])),
+            bills: bills.map(|family| family.with_label_values(&[upstream, model, client])),
         }));
     }
 }

@@ -29,6 +29,7 @@ pub(super) fn merge(earlier: Usage, later: Usage) -> Usage {
     Usage {
         completion: later.completion.filter(|_| !runs_tools),
         served: earlier.served,
+        is_written_for_an_hour: earlier.is_written_for_an_hour || later.is_written_for_an_hour,
         searched: earlier.searched || later.searched || runs_tools && !stands,
         runs_tools,
         is_provisional: earlier.is_provisional && !later.is_final,
@@ -101,6 +102,11 @@ impl MessagesCounts {
             b"cache_creation_input_tokens" => {
                 cursor.count().map(|count| usage.cache_written = count)
             }
+            b"cache_creation" => cursor.members(|cursor, key| {
+                let count = cursor.count()?.filter(|_| key == b"ephemeral_1h_input_tokens");
+                usage.is_written_for_an_hour |= count > Some(0);
+                Ok(())
+            }),
             b"output_tokens" => cursor.count().map(|count| usage.completion = count),
             b"iterations" => {
                 let mut prompts = Vec::new();

@@ -1,14 +1,25 @@
 // One conversation: what became of each message, and each request against the budget.
 
 import { byId, setText, shape, showRows } from "./dom.js";
-import { budgetWords, counted, cutWords, dated, endingWords, mishapWords, pretty, whoWords } from "./words.js";
+import {
+  billWords,
+  budgetWords,
+  counted,
+  cutWords,
+  dated,
+  endingWords,
+  mishapWords,
+  pretty,
+  sizeWords,
+  whoWords,
+} from "./words.js";
 
 /**
  * @typedef {{index: number, role: string, tokens: number, fate: string, noted: boolean, recalled: boolean}} Message
  * @typedef {{request_id: string, time_ms: number, original_estimate: number, estimate: number,
  *   effective_budget: number, moved: boolean, resends: number, ending: import("./words.js").Ending,
  *   messages: number, cut: number | null, overflow: string | null, client_request_id: string | null,
- *   trace_id: string | null}} Step
+ *   trace_id: string | null, was_sent: boolean}} Step
  * @typedef {{number: number, request_id: string, time_ms: number, original_estimate: number, estimate: number,
  *   stretches: {first: number, last: number, fate: string}[]}} Cut
  * @typedef {Record<string, any> & {messages: Message[], steps: Step[], cuts: Cut[]}} Conversation
@@ -40,7 +51,9 @@ export function showConversation(conversation, words) {
     byId("facts"),
     `${whoWords(model, last.client)} on ${upstream}, in the ${format} format. ${budgetWords(conversation.budget)} ${facts}${undrawn}`,
   );
+  setText(byId("bill"), billWords(conversation.bill));
   setText(byId("mishaps"), mishapWords(conversation));
+  byId("mishaps").classList.toggle("bad", conversation.failures + conversation.truncations > 0);
   drawMessages(messages);
   drawSteps(steps);
   // What an older request quoted is not remembered.
@@ -106,7 +119,7 @@ function cutRow(cut, previous, mode, sought) {
     const indexes = news.filter((it) => it[1] === fate).map((it) => it[0]);
     return indexes.length > 0 ? [`${fate} ${indexes.length > 1 ? "messages" : "message"} ${numberWords(indexes)}`] : [];
   });
-  const took = parts.join("; ") || "changed only excerpts or tools";
+  const took = parts.join("; ") || "took newer messages at the same places";
   const subject = !previous && cut.number > 1 ? "With the cuts before it, it" : "It";
   return {
     key: cut.request_id,
@@ -122,10 +135,9 @@ function cutRow(cut, previous, mode, sought) {
 /** @param {Step} step */
 function stepWords(step) {
   const resent = step.resends > 0 ? ` after ${counted(step.resends, "resend")}` : "";
-  const sizes = `${pretty(step.original_estimate)} tokens, sent as ${pretty(step.estimate)}`;
   const overflow =
     { refused: "; refused as too long", truncated: "; truncated by the server" }[step.overflow ?? ""] ?? "";
-  return `${sizes}${step.moved ? " with a new cut" : ""}${overflow}; ${endingWords(step.ending)}${resent}`;
+  return `${sizeWords(step)}${step.moved ? " with a new cut" : ""}${overflow}; ${endingWords(step.ending)}${resent}`;
 }
 
 /** Rising numbers as "2–9, 12".

@@ -1,6 +1,6 @@
 // Clients choose model names, so everything that reaches the page goes in as text, never as markup.
 
-/** @typedef {{key: string, className?: string, cells: string[], conversation?: string}} Row */
+/** @typedef {{key: string, className?: string, cells: string[], conversation?: string, related?: string[]}} Row */
 
 /** @param {string} id */
 export const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
@@ -37,8 +37,20 @@ export function showRows(list, rows) {
     row.cells.forEach((text, index) => {
       setText(item.children[index], text);
     });
+    showRelated(item, row.related ?? []);
     next = item;
   }
+}
+
+/** @param {HTMLElement} item @param {string[]} ids Of the conversations to link to, below the row. */
+function showRelated(item, ids) {
+  const shown = item.querySelector("nav");
+  if ((shown?.textContent ?? "") === ids.join("")) return;
+  shown?.remove();
+  if (ids.length === 0) return;
+  const links = item.appendChild(document.createElement("nav"));
+  links.append(...ids.map((id) => Object.assign(document.createElement("a"), { href: `#${id}`, textContent: id })));
+  links.onclick = (event) => event.stopPropagation();
 }
 
 /** A row that names a conversation leads to that, and its first cell is the link.

@@ -1,7 +1,17 @@
 // The list of conversations: its search, its pages, and the group of single requests.
 
 import { byId, setText, showRows } from "./dom.js";
-import { counted, cutWords, endingWords, mishapWords, pretty, spanWords, whoWords } from "./words.js";
+import {
+  billWords,
+  counted,
+  cutWords,
+  endingWords,
+  mishapWords,
+  pretty,
+  sizeWords,
+  spanWords,
+  whoWords,
+} from "./words.js";
 
 /** @typedef {{rows: Record<string, any>[], total: number}} Found */
 
@@ -58,6 +68,7 @@ function row(it, isChosen, isBusy) {
   const cuts = `${it.mode === "observe" && it.moves > 0 ? "would have made " : ""}${counted(it.moves, "cut")}`;
   const sentences = [
     `${whoWords(it.model, it.last.client)}: ${counted(it.requests, "request")}, ${cuts}.`,
+    billWords(it.bill),
     isServed ? `Now ${cutWords(it)}.` : `The newest ${endingWords(it.last.ending)}.`,
     mishapWords(it),
     isBusy ? "A request is in flight." : "",
@@ -65,11 +76,11 @@ function row(it, isChosen, isBusy) {
   return {
     key: it.id,
     conversation: it.id,
-    className: `${isChosen ? "chosen" : ""} ${isServed && it.truncations === 0 ? "" : "bad"}`,
+    className: `${isChosen ? "chosen" : ""} ${it.failures + it.truncations === 0 ? "" : "bad"}`,
     cells: [
       it.id,
       sentences.filter(Boolean).join(" "),
-      `${pretty(it.last.estimate)} of ${pretty(it.last.original_estimate)} tokens sent, ${spanWords(it.first_ms, it.last.time_ms)}`,
+      `${spanWords(it.first_ms, it.last.time_ms)}; its last request had ${sizeWords(it.last)}`,
     ],
   };
 }

@@ -3,7 +3,17 @@
 import { showConversation } from "./conversation.js";
 import { byId, setText, showDetail, showRows } from "./dom.js";
 import { listing, onListing, search, showConversations } from "./list.js";
-import { counted, dated, eventWords, pretty, whoWords, windowWords } from "./words.js";
+import {
+  amountWords,
+  billWords,
+  changeWords,
+  counted,
+  dated,
+  eventWords,
+  pretty,
+  whoWords,
+  windowWords,
+} from "./words.js";
 
 const POLL_MS = 1000;
 const PATIENCE_MS = 3000;
@@ -35,12 +45,35 @@ function showLink(text) {
   document.body.classList.toggle("stale", text !== "live");
 }
 
+/** @param {import("./words.js").Bill} bill @returns {Record<string, string>} */
+function billFigures(bill) {
+  const [prefill, ratio] = [{ "tokens of prefill": pretty(bill.prefill_tokens) }, bill.bill_ratio];
+  return {
+    ...(bill.bill_dollars === null ? prefill : { "input bill": amountWords(bill) }),
+    "bill against direct": ratio === null ? "–" : changeWords(ratio),
+  };
+}
+
+/** @param {Record<string, Record<string, any>>} clients */
+function showClients(clients) {
+  const rows = Object.entries(clients).map(([name, it]) => ({
+    key: name,
+    cells: [
+      name,
+      billWords(it.bill),
+      [counted(it.requests, "request"), counted(it.cuts, "cut"), counted(it.failures, "failure")].join(", "),
+    ],
+  }));
+  byId("by-client").hidden = rows.length === 0;
+  showRows(byId("clients"), rows);
+}
+
 /** @param {Record<string, any>} report */
 function showTotals({ totals, unfitted, failures, in_flight }) {
   const cached = totals.reported_cached / totals.reported_tokens;
   const figures = {
     "fitted requests": pretty(totals.requests),
-    "tokens not sent": pretty(totals.tokens_saved),
+    ...billFigures(totals.bill),
     "overflows avoided": pretty(totals.avoided),
     "overflows recovered": pretty(totals.recovered),
     "cache hits, as reported": cached > 0 ? `${Math.round(100 * cached)}%` : "none",
@@ -61,10 +94,11 @@ function showTotals({ totals, unfitted, failures, in_flight }) {
 /** @param {{failures: any[], warnings: any[]}} report */
 function showTrouble({ failures, warnings }) {
   const rows = [
-    ...failures.map(({ cause, times, time_ms, request_id, conversation, model, client }) => ({
+    ...failures.map(({ cause, times, time_ms, request_id, conversation, conversations, model, client }) => ({
       key: JSON.stringify([cause, model, client]),
       className: "bad",
       conversation,
+      related: conversations.length > 1 ? conversations : [],
       cells: [
         counted(times, "failure"),
         cause,
@@ -119,12 +153,20 @@ function choose({ conversations, one_shots, in_flight }, isFound) {
 
 /** @param {any[]} windows */
 function showWindows(windows) {
+  /** @param {any} it */
+  const whose = (it) => {
+    if (it.clients) return ` for ${it.clients.join(", ")}`;
+    const hasRival = windows.some(
+      (other) => other !== it && other.model === it.model && other.upstream === it.upstream,
+    );
+    return hasRival ? " for some callers" : "";
+  };
   const rows = windows.map((it) => ({
     key: JSON.stringify([it.upstream, it.model, it.window, it.source]),
     className: it.source === "fallback" ? "bad" : "",
     cells: [
       it.model,
-      windowWords(it),
+      `${windowWords(it)}${whose(it)}`,
       `on ${it.upstream}, since ${dated(it.since_ms)}${it.is_restored ? ", before the restart" : ""}`,
     ],
   }));
@@ -158,14 +200,15 @@ function show({ version, base_url, upstreams, report, conversation, events: news
   setText(byId("upstreams"), `Forwarding to ${upstreams.map((/** @type {string[]} */ it) => it[1]).join(", ")}`);
   events = [...news.toReversed(), ...events].slice(0, MAX_EVENTS);
   showTotals(report);
+  showClients(report.clients);
   showTrouble(report);
   showConversations(report, conversation?.id);
   showInFlight(report.in_flight);
   showWindows(report.windows);
   showEvents(report.resends);
-  byId("detail").hidden = !conversation;
-  const drawing = JSON.stringify([conversation?.last, innerWidth, search.value]);
-  if (conversation && drawing !== drawn) showConversation(conversation, listing().search.split(/\s+/));
+  byId("detail").hidden = !conversation?.is_found;
+  const drawing = JSON.stringify([conversation?.last, conversation?.is_found, innerWidth, search.value]);
+  if (conversation?.is_found && drawing !== drawn) showConversation(conversation, listing().search.split(/\s+/));
   drawn = drawing;
   choose(report, Boolean(conversation));
 }
@@ -212,6 +255,11 @@ byId("older").onclick = () => {
 onListing(poll);
 window.onhashchange = async () => {
   await poll();
+  // A link from a failure or an event can lead to a conversation that the search leaves out.
+  if (byId("detail").hidden && search.value) {
+    search.value = "";
+    await poll();
+  }
   showDetail();
 };
 poll();

@@ -1,6 +1,10 @@
 // Says in plain words what the proxy reports.
 
 /** @typedef {"served" | "abandoned" | "interrupted" | {refused: number} | {failed: string}} Ending */
+/**
+ * @typedef {{bill_ratio: number | null, bill_tokens: number, bill_dollars: number | null, prompt_tokens: number,
+ *   prefill_tokens: number}} Bill
+ */
 
 /** @type {Record<string, string>} */
 const SOURCES = {
@@ -31,9 +35,45 @@ export function spanWords(first, last) {
 export const whoWords = (model, client) => `${model || "no model"}${client ? ` for ${client}` : ""}`;
 
 /** @param {Record<string, any>} conversation */
-export function mishapWords({ overflows, truncations }) {
-  const refused = overflows ? `The upstream refused ${counted(overflows, "request")} as too long. ` : "";
-  return `${refused}${truncations ? `The server truncated ${counted(truncations, "request")}.` : ""}`.trim();
+export function mishapWords({ failures, overflows, recovered, truncations }) {
+  const unrecovered = overflows - recovered;
+  const sentences = [
+    failures && `${counted(failures, "request")} failed.`,
+    unrecovered && `The upstream refused ${counted(unrecovered, "request")} as too long.`,
+    recovered && `trimtab recovered from ${counted(recovered, "overflow")}.`,
+    truncations && `The server truncated ${counted(truncations, "request")}.`,
+  ];
+  return sentences.filter(Boolean).join(" ");
+}
+
+/** @param {Bill} bill */
+export function amountWords({ bill_dollars: dollars, bill_tokens }) {
+  if (dollars === null) return `${pretty(bill_tokens)} full-price tokens`;
+  return `$${dollars.toFixed(dollars < 0.1 ? 4 : 2)}`;
+}
+
+/** @param {number} ratio */
+export function changeWords(ratio) {
+  const percent = Math.round(100 * (ratio - 1));
+  return percent === 0 ? "the same" : `${Math.abs(percent)}% ${percent < 0 ? "less" : "more"}`;
+}
+
+/** Where the history could not have been sent whole, there is no direct bill to compare with.
+ * @param {Bill} bill */
+export function billWords(bill) {
+  const sent = `${pretty(bill.prompt_tokens)} prompt tokens in all`;
+  if (bill.prompt_tokens === 0) return "No prompt was accepted.";
+  if (bill.bill_ratio === null) {
+    const money = bill.bill_dollars === null ? "" : ` Input bill ${amountWords(bill)}.`;
+    return `${sent}, with ${pretty(bill.prefill_tokens)} of prefill.${money}`;
+  }
+  const change = changeWords(bill.bill_ratio);
+  return `${sent}. Input bill ${amountWords(bill)}, ${change} ${change === "the same" ? "as" : "than"} direct.`;
+}
+
+/** @param {{was_sent: boolean, estimate: number, original_estimate: number}} request */
+export function sizeWords({ was_sent, estimate, original_estimate }) {
+  return `${pretty(original_estimate)} tokens, ${was_sent ? `sent as ${pretty(estimate)}` : "never sent"}`;
 }
 
 /** @param {{window: number, source: string, input_limit?: number | null}} known */

@@ -3,7 +3,7 @@
 use super::play::Replay;
 
 /// A smaller saving is not worth any loss.
-const MIN_SAVING: f64 = 0.03;
+pub(super) const MIN_SAVING: f64 = 0.03;
 /// A limit holds if no more than this share of the requests exceed it, as one with a huge paste may.
 const MAX_OVER: f64 = 0.02;
 /// The share of edits made blind, or of the user's words lost, that a recommendation stays within if it can.
@@ -13,9 +13,14 @@ pub(super) const MAX_LOSS: f64 = 0.05;
 pub(crate) fn best(replays: &[Replay]) -> Option<&Replay> {
     let helps = |it: &&Replay| {
         let is_needed = it.without.overflows > it.with.overflows;
-        it.holds() && (is_needed || it.saving.is_some_and(|saving| saving >= MIN_SAVING))
+        it.holds() && (is_needed || it.expected_saving.is_some_and(|saving| saving >= MIN_SAVING))
     };
-    let rank = |it: &Replay| [it.with.overflows as f64, it.loss().max(MAX_LOSS), it.with.cost];
+    let rank = |it: &Replay| {
+        // Where the loss is unknown, the fewest cuts are the safest.
+        let loss = if it.has_unmeasured_loss() { it.cuts as f64 } else { it.loss().max(MAX_LOSS) };
+        let cost = it.expected_saving.map_or(it.with.amount(), |it| 1.0 - it);
+        [it.with.overflows as f64, loss, cost]
+    };
     replays
         .iter()
         .filter(helps)
@@ -28,6 +33,11 @@ impl Replay {
         self.over_budget.max(self.with.overflows) as f64 <= MAX_OVER * self.with.requests as f64
     }
 
+    /// Whether agents were at work, and made no edit in a shape that can be judged.
+    pub(super) fn has_unmeasured_loss(&self) -> bool {
+        self.loss.blind_edits.whole == 0.0 && self.conversations.iter().any(|it| it.has_calls)
+    }
+
     pub(super) fn loss(&self) -> f64 {
         [self.loss.blind_edits, self.loss.words]
             .map(|it| it.part / it.whole.max(1.0))
@@ -38,9 +48,10 @@ impl Replay {
     /// The command that runs trimtab with its window, its cap and `other_flags`, for the agent that most conversations are from.
     pub(crate) fn command(&self, other_flags: &str) -> String {
         let agents = || self.conversations.iter().map(|it| it.agent);
-        let most = [None, Some("codex"), Some("claude")]
-            .into_iter()
-            .max_by_key(|&agent| agents().filter(|&it| it == agent).count());
+        let most =
+            [None, Some("pi"), Some("qwen"), Some("opencode"), Some("codex"), Some("claude")]
+                .into_iter()
+                .max_by_key(|&agent| agents().filter(|&it| it == agent).count());
         let window = self.window.map(|it| format!(" --window {it}")).unwrap_or_default();
         let cap = self
             .max_prompt_tokens

@@ -6,17 +6,22 @@ use std::time::{Duration, SystemTime};
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::json;
+use trimtab_core::bill::{Bill, Meter, Retention, Traffic};
 use trimtab_core::loss::{History, Loss, Words};
 use trimtab_core::{Caller, Cuts, Exchange, Fitter, Format, Source, Usage, Window};
 
-use super::bill::{Bill, Prices, Traffic};
+use super::hour::HourCache;
+use super::prices::GivenPrices;
 use super::script::{Script, Turn};
-use super::sent::{Catalogue, size, sizes};
+use super::sent::{Catalogue, metered, size};
+use crate::discovery;
 use crate::resolve::{Arrival, Route};
 use crate::settings::Settings;
 
 /// Stands for a window that nobody has set, where a cap is tried or a log shows that every request was served.
 const AMPLE_WINDOW: u32 = 1 << 30;
+/// In the live trials, an agent took this many more requests for each cut, to read again what it needed.
+const REQUESTS_PER_CUT: f64 = 1.5;
 
 /// All the conversations under one set of settings. What one teaches serves the next, as in a proxy.
 #[derive(Serialize)]
@@ -34,6 +39,10 @@ pub(crate) struct Replay {
     pub(super) with: Traffic,
     /// The share of the bill that is saved. There is none if either way has requests that would be refused.
     pub(super) saving: Option<f64>,
+    /// The same, if agents read again after each cut as they did in the live trials.
+    pub(super) expected_saving: Option<f64>,
+    /// Going direct on the one-hour cache. There is none unless that would outlast some pause.
+    pub(super) for_an_hour: Option<Traffic>,
     pub(super) cuts: u64,
     /// Requests that no cut brings within the window and the cap.
     pub(super) over_budget: u64,
@@ -49,10 +58,22 @@ pub(super) struct Conversation {
     pub(super) agent: Option<&'static str>,
     /// If not, all its sizes are estimates.
     pub(super) has_counts: bool,
+    /// Its counts are of prompts that were trimmed, so its whole size is worked out from their growth.
+    pub(super) was_trimmed: bool,
     pub(super) unlogged_tokens: u32,
+    pub(super) has_calls: bool,
+    /// As multiples of the full price.
+    pub(super) cached_price: f64,
     pub(super) write_price: f64,
     pub(super) without: Traffic,
     pub(super) with: Traffic,
+    /// `with`, and the requests in which an agent would read again.
+    #[serde(skip)]
+    expected: Traffic,
+    /// If it is on Anthropic's five-minute cache: going direct on the one-hour cache, and whether
+    /// that outlasts a pause.
+    #[serde(skip)]
+    pub(super) for_an_hour: Option<(Traffic, bool)>,
     requests: Vec<Played>,
 }
 
@@ -78,6 +99,8 @@ impl Replay {
             without,
             with,
             saving: None,
+            expected_saving: None,
+            for_an_hour: None,
             cuts: 0,
             over_budget: 0,
             loss,
@@ -99,14 +122,17 @@ impl Replay {
         script: &Script,
         file: &str,
         model: Option<&str>,
-        prices: Prices,
+        given: GivenPrices,
     ) -> Result<()> {
+        let named = model.or(script.model.as_deref()).unwrap_or_default();
+        let prices = given.over(discovery::prices(self.settings.upstreams[0].url.host(), named));
         // So that a second copy of a conversation does not find the first one's cuts.
         let caller = self.fitter.caller(&self.conversations.len().to_le_bytes());
         let (mut history, mut known, mut catalogue) =
             (History::default(), 0, Catalogue::new(script));
-        let (mut bill, mut requests) = (Bill::new(prices, &script.document.counts), Vec::new());
-        let mut previous = (Vec::new(), 0);
+        let (mut meter, mut hour) = (Meter::new(given.retention()), HourCache::new());
+        let (mut bill, mut between_cuts) = (Bill::default(), Traffic::default());
+        let (mut requests, mut previous) = (Vec::new(), (Vec::new(), 0));
         for turn in &script.turns {
             let exchange = self.fit(script, turn, requests.len(), caller, model)?;
             let (budget, cuts, moved, body) =
@@ -115,12 +141,18 @@ impl Replay {
                 body.is_edited.then(|| catalogue.find(&body.pieces.concat())).transpose()?;
             let whole = &catalogue.whole[..turn.length];
             let sent = (edited.unwrap_or_else(|| whole.to_vec()), exchange.tokens_cut().folded);
-            let mut sizes = sizes(script, turn, whole, &sent, &previous, budget.derived_budget);
-            sizes.overflows[1] |= exchange.is_rejected();
-            let (tokens, sent_tokens) = (sizes.whole as u32, sizes.sent as u32);
+            let mut request = metered(script, turn, whole, &sent, &previous, budget.derived_budget);
+            request.fitted.overflows |= exchange.is_rejected();
+            let (tokens, sent_tokens) =
+                (request.direct.tokens as u32, request.fitted.tokens as u32);
             let reported = size(script, &sent.0, sent.1);
             self.fitter.learn(exchange.delivered().receipt, usage(reported).as_ref());
-            bill.add(sizes, turn);
+            let own = meter.add(&request, &prices);
+            bill += own;
+            if !moved && !requests.is_empty() {
+                between_cuts += own.with;
+            }
+            hour.add(&request, &prices);
 
             script.words.iter().take(turn.length).skip(known).for_each(|it| history.push(it));
             known = known.max(turn.length);
@@ -146,23 +178,53 @@ impl Replay {
             });
             previous = sent;
         }
-        self.without += bill.without;
-        self.with += bill.with;
-        let is_served = self.without.overflows + self.with.overflows == 0;
-        self.saving = is_served.then(|| 1.0 - self.with.cost.max(1.0) / self.without.cost.max(1.0));
+        let moves = requests.iter().filter(|it| it.moved && script.has_calls).count() as f64;
+        let again = REQUESTS_PER_CUT * moves / between_cuts.requests.max(1) as f64;
+        let is_anthropics = script.document.format == Format::Messages || named.contains("claude");
+        let can_last_longer =
+            is_anthropics && given.written.is_none() && meter.retention() == Retention::Minutes;
         self.conversations.push(Conversation {
             file: file.to_owned(),
             line: script.document.line,
             format: script.document.format.label(),
             agent: script.document.agent,
             has_counts: !script.document.counts.is_empty(),
+            was_trimmed: script.was_trimmed,
             unlogged_tokens: script.unlogged_tokens as u32,
-            write_price: bill.write_price,
+            has_calls: script.has_calls,
+            cached_price: prices.rates.cached,
+            write_price: meter.write_price(&prices.rates),
             without: bill.without,
             with: bill.with,
+            expected: Traffic {
+                cost: bill.with.cost + again * between_cuts.cost,
+                dollars: bill.with.dollars + again * between_cuts.dollars,
+                ..bill.with
+            },
+            for_an_hour: can_last_longer.then(|| hour.end()),
             requests,
         });
         Ok(())
+    }
+
+    /// Works out the totals, once every conversation has been played.
+    pub(crate) fn finish(&mut self) {
+        let (mut expected, mut for_an_hour, mut has_pause) =
+            (Traffic::default(), Traffic::default(), false);
+        for conversation in &self.conversations {
+            self.without += conversation.without;
+            self.with += conversation.with;
+            expected += conversation.expected;
+            let (traffic, helps) =
+                conversation.for_an_hour.unwrap_or((conversation.without, false));
+            for_an_hour += traffic;
+            has_pause |= helps;
+        }
+        let is_served = self.without.overflows + self.with.overflows == 0;
+        [self.saving, self.expected_saving] = [self.with, expected].map(|with| {
+            Bill { without: self.without, with }.ratio().filter(|_| is_served).map(|it| 1.0 - it)
+        });
+        self.for_an_hour = (has_pause && self.without.overflows == 0).then_some(for_an_hour);
     }
 
     fn fit(

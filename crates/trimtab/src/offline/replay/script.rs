@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use bytes::Bytes;
 use serde_json::{Value, json};
 use trimtab_core::loss::Words;
-use trimtab_core::{Caller, Fitter, Policy, Source, Target, Window};
+use trimtab_core::{Caller, Fitter, Policy, Role, Source, Target, Window};
 
 use super::chains::{self, Chain, Fields, messages_of};
 use crate::offline::is_reply;
@@ -28,9 +28,18 @@ const FILLER_MESSAGE: f64 = 2_000.0;
 /// A count that makes its new messages cost more than this many times their estimate, or less by
 /// as much, is of something else as well.
 const MAX_SCALE: f64 = 3.0;
+/// A log has been through a limit if its counts fall just where they would pass this share of
+/// their maximum, and if such falls add up to the second share of a history. An agent's own
+/// dropping of old reasoning stays below that.
+const AT_LIMIT: f64 = 0.97;
+const MIN_FALLEN: f64 = 0.4;
 
 pub(crate) struct Script<'a> {
     pub(super) document: &'a Document,
+    pub(super) model: Option<String>,
+    pub(super) has_calls: bool,
+    /// Its counts are of prompts that something like trimtab had cut.
+    pub(super) was_trimmed: bool,
     /// A request up to its first message.
     head: String,
     pub(super) messages: Vec<Cow<'a, str>>,
@@ -51,6 +60,8 @@ pub(super) struct Turn {
     pub(super) length: usize,
     pub(super) reply_end: usize,
     pub(super) count: Option<Count>,
+    /// An id that the same request also has in another file.
+    id: Option<u64>,
     /// When it was made, from any fixed start.
     pub(super) seconds: Option<f64>,
     /// Its system prompt is not that of the request before.
@@ -65,6 +76,7 @@ impl<'a> Script<'a> {
         };
         let mut scripts =
             chains::of(documents)?.into_iter().map(script).collect::<Result<Vec<_>>>()?;
+        scripts.iter_mut().for_each(Self::discard_trimmed_counts);
         let unlogged: Vec<f64> = scripts.iter_mut().map(Self::scale_to_counts).collect();
         // What is unlogged can be history too. No system prompt is larger than a request that had it.
         let counts =
@@ -115,7 +127,14 @@ impl<'a> Script<'a> {
             let count = counts.get(&length).copied();
             let seconds =
                 count.and_then(|it| it.seconds).or(document.seconds.get(&length).copied());
-            Turn { length, reply_end, count, seconds, has_new_system }
+            Turn {
+                length,
+                reply_end,
+                count,
+                id: count.and_then(|it| it.id),
+                seconds,
+                has_new_system,
+            }
         };
 
         let mut fields: Fields = serde_json::from_slice(&document.body)?;
@@ -124,6 +143,9 @@ impl<'a> Script<'a> {
             fields.iter().map(|(key, value)| format!("{}:{value},", json!(key))).collect();
         Ok(Self {
             document,
+            model: request.model().map(str::to_owned),
+            has_calls: breakdown.messages.iter().any(|it| it.role == Role::Tool),
+            was_trimmed: false,
             head: format!("{{{fields}\"{}\":[", format.list()),
             turns: lengths.into_iter().map(turn).collect(),
             messages: messages.into_iter().map(Cow::from).collect(),
@@ -135,10 +157,36 @@ impl<'a> Script<'a> {
         })
     }
 
+    /// An agent behind trimtab logs its whole history beside the counts of the trimmed prompts. From
+    /// the first cut on, those tell only what the newest messages add.
+    fn discard_trimmed_counts(&mut self) {
+        let counts = &self.document.counts;
+        let size = |it: &Count| f64::from(it.prompt_tokens);
+        let (least, most) = counts
+            .iter()
+            .map(size)
+            .fold((f64::MAX, 0.0_f64), |(least, most), it| (least.min(it), most.max(it)));
+        let (mut first_cut, mut fallen) = (None, 0.0);
+        for [before, after] in counts.array_windows() {
+            let new = self.tokens.get(before.messages..after.messages).unwrap_or_default();
+            let uncut = size(before) + new.iter().sum::<f64>();
+            if size(after) < size(before) && uncut >= AT_LIMIT * most {
+                first_cut.get_or_insert(after.messages);
+                fallen += (size(before) - size(after)) / (size(before) - least);
+            }
+        }
+        self.was_trimmed = fallen >= MIN_FALLEN && !self.document.trims_itself;
+        let first_cut = first_cut.filter(|_| self.was_trimmed).unwrap_or(usize::MAX);
+        for turn in self.turns.iter_mut().filter(|it| it.length >= first_cut) {
+            turn.count = None;
+        }
+    }
+
     /// Makes the messages between two counts cost what the second adds to the first. Returns what the
     /// first count holds beyond the file.
     fn scale_to_counts(&mut self) -> f64 {
         let (mut start, mut before, mut unlogged) = (0, self.fixed_tokens, 0.0);
+        let least = if self.document.trims_itself { f64::MIN } else { 1.0 / MAX_SCALE };
         for &Count { messages: end, prompt_tokens, .. } in &self.document.counts {
             let Some(new) = self.tokens.get_mut(start..end).filter(|new| !new.is_empty()) else {
                 continue;
@@ -147,8 +195,8 @@ impl<'a> Script<'a> {
                 (new.iter().sum::<f64>().max(1.0), f64::from(prompt_tokens) - before);
             if start == 0 && counted - estimated > MIN_UNLOGGED {
                 unlogged = (counted - estimated).min(MAX_UNLOGGED);
-            } else if (1.0 / MAX_SCALE..MAX_SCALE).contains(&(counted / estimated)) {
-                new.iter_mut().for_each(|tokens| *tokens *= counted / estimated);
+            } else if (least..MAX_SCALE).contains(&(counted / estimated)) {
+                new.iter_mut().for_each(|tokens| *tokens *= (counted / estimated).max(0.0));
             }
             (start, before) = (end, prompt_tokens.into());
         }
@@ -187,7 +235,7 @@ impl<'a> Script<'a> {
         let mut is_new = true;
         self.turns.reverse();
         self.turns.retain(|turn| {
-            is_new = turn.count.and_then(|it| it.id).map_or(is_new, |id| seen.insert(id));
+            is_new = turn.id.map_or(is_new, |id| seen.insert(id));
             is_new
         });
         self.turns.reverse();

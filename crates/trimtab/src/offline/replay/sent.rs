@@ -6,10 +6,11 @@ use std::rc::Rc;
 
 use anyhow::Result;
 use trimtab_core::Format;
+use trimtab_core::bill::{self, Metered, Route};
 use trimtab_core::loss::Words;
 
-use super::bill::Sizes;
 use super::chains::messages_of;
+use super::prices;
 use super::script::{Script, Turn};
 use crate::offline::saved;
 
@@ -98,14 +99,14 @@ pub(super) fn size(script: &Script, messages: &[Rc<Sent>], folded: u32) -> u32 {
         - f64::from(folded)) as u32
 }
 
-pub(super) fn sizes(
+pub(super) fn metered(
     script: &Script,
     turn: &Turn,
     whole: &[Rc<Sent>],
     sent: &Prompt,
     previous: &Prompt,
     window: u32,
-) -> Sizes {
+) -> Metered {
     let fixed = script.fixed_tokens + script.unlogged_tokens;
     let history = |messages: &[Rc<Sent>]| {
         (messages.iter().map(|it| it.tokens(script)).sum::<f64>() - script.unlogged_tokens).max(0.0)
@@ -119,16 +120,27 @@ pub(super) fn sizes(
     };
     let alike = sent.0.iter().zip(&previous.0).take_while(|(a, b)| Rc::ptr_eq(a, b)).count();
     let shared = match script.document.format {
-        _ if sent.1 != previous.1 => Some(0.0),
+        _ if sent.1 != previous.1 || turn.has_new_system => Some(0.0),
         _ if alike == previous.0.len() => None,
         // Only a prefix that ends at a cache mark is found, and after a cut that is the system prompt.
         Format::Messages => Some(cost(&[])),
         _ => Some(cost(&sent.0[..alike])),
     };
-    Sizes {
-        whole: counted.round(),
-        sent: cost(&sent.0),
-        shared,
-        overflows: [size(script, whole, 0), size(script, &sent.0, sent.1)].map(|it| it > window),
+    Metered {
+        direct: bill::Prompt {
+            tokens: counted.round(),
+            shared: turn.has_new_system.then_some(0.0),
+            overflows: size(script, whole, 0) > window,
+        },
+        fitted: bill::Prompt {
+            tokens: cost(&sent.0),
+            shared,
+            overflows: size(script, &sent.0, sent.1) > window,
+        },
+        has_new_cut: shared.is_some(),
+        fixed_tokens: fixed,
+        route: Route::Direct,
+        counted: turn.count.map(prices::counted).unwrap_or_default(),
+        seconds: turn.seconds,
     }
 }

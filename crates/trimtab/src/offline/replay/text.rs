@@ -3,22 +3,24 @@
 use std::io::{Result, Write};
 
 use trimtab_core::Source;
+use trimtab_core::bill::Traffic;
 use trimtab_core::loss::Share;
 
-use super::advice::{self, MAX_LOSS};
+use super::advice::{self, MAX_LOSS, MIN_SAVING};
+use super::hour;
 use super::play::{Conversation, Replay};
 use crate::offline::is_unprintable;
 
 const MAX_LISTED: usize = 5;
+const HOUR_ROW: &str = "one-hour cache, no cap";
 
 pub(crate) struct Report<'a> {
     pub(crate) replays: &'a [Replay],
     /// Files in folders that hold something other than conversations.
     pub(crate) passed_over: usize,
     pub(crate) other_flags: &'a str,
-    pub(crate) cached_price: f64,
-    /// Of a million input tokens.
-    pub(crate) price: Option<f64>,
+    /// Whether `--price` was given.
+    pub(crate) has_price: bool,
 }
 
 impl Report<'_> {
@@ -36,12 +38,19 @@ impl Report<'_> {
         }
         self.table(out)?;
         self.method(out, first)?;
+        hour_advice(out, first)?;
         let Some(best) = advice::best(self.replays) else {
             return writeln!(out, "\n{}", self.objection());
         };
         self.gains(out, best)?;
-        let gain = match best.saving {
-            Some(saving) => {
+        let gain = match best.saving.zip(best.expected_saving) {
+            Some((saving, expected)) if expected < saving => format!(
+                "It would cost {:.1}% less than sending everything, or about {:.0}% less if the agent \
+                 reads again what was cut, as it did in live trials.",
+                100.0 * saving,
+                100.0 * expected
+            ),
+            Some((saving, _)) => {
                 format!("It would cost {:.1}% less than sending everything.", 100.0 * saving)
             }
             None => format!(
@@ -50,6 +59,13 @@ impl Report<'_> {
             ),
         };
         writeln!(out, "\nRecommended: {}. {gain}", name(best))?;
+        if best.has_unmeasured_loss() {
+            writeln!(
+                out,
+                "What the agent would lose cannot be measured, since no edit in these logs quotes its file. \
+                 So this is the row with the fewest cuts, and not the cheapest."
+            )?;
+        }
         if best.loss() > MAX_LOSS {
             writeln!(
                 out,
@@ -69,6 +85,7 @@ impl Report<'_> {
             .replays
             .iter()
             .map(|it| name(it).len().max(without(it).len()) + 2)
+            .chain(self.replays.iter().filter_map(|it| it.for_an_hour).map(|_| HOUR_ROW.len()))
             .fold(0, usize::max);
         let mut row = |name: &str, [bill, change, cuts, blind, words, overflow]: [&str; 6]| {
             writeln!(
@@ -82,14 +99,15 @@ impl Report<'_> {
         // Each window refuses other requests of those that are sent directly.
         for alike in self.replays.chunk_by(|a, b| a.window == b.window) {
             let direct = alike[0].without;
-            let bill = if direct.overflows == 0 { self.money(direct.cost) } else { "-".into() };
+            let bill = if direct.overflows == 0 { self.money(&direct) } else { "-".into() };
             row(&without(&alike[0]), [&bill, "", "", "", "", &direct.overflows.to_string()])?;
+            if let Some(longer) = alike[0].for_an_hour {
+                let change = format!("{:+.1}%", 100.0 * (longer.amount() / direct.amount() - 1.0));
+                row(HOUR_ROW, [&self.money(&longer), &change, "0", "", "", "0"])?;
+            }
             for replay in alike {
-                let bill = if replay.with.overflows == 0 {
-                    self.money(replay.with.cost)
-                } else {
-                    "-".into()
-                };
+                let bill =
+                    if replay.with.overflows == 0 { self.money(&replay.with) } else { "-".into() };
                 let change = replay
                     .saving
                     .map_or("-".into(), |saving| format!("{:+.1}%", 0.0 - 100.0 * saving));
@@ -112,19 +130,21 @@ impl Report<'_> {
 
     fn method(&self, out: &mut impl Write, first: &Replay) -> Result<()> {
         let conversations = &first.conversations;
-        let uncached = |it: &Conversation| (it.without.tokens - it.without.reused_tokens).max(1.0);
-        let written = conversations.iter().map(|it| it.write_price * uncached(it)).sum::<f64>()
-            / conversations.iter().map(uncached).sum::<f64>();
-        let unit = if self.price.is_some() {
-            "in the currency of --price"
-        } else {
-            "in full-price tokens; --price shows money"
+        let mean = |price: fn(&Conversation) -> f64| {
+            let weighted = conversations.iter().map(|it| price(it) * it.without.tokens);
+            weighted.sum::<f64>() / first.without.tokens.max(1.0)
+        };
+        let unit = match first.without.money() {
+            _ if self.has_price => "in the currency of --price",
+            Some(_) => "in dollars at the models' list prices",
+            None => "in full-price tokens; --price shows money",
         };
         writeln!(out, "\nThe bill is for input, {unit}.")?;
         writeln!(
             out,
-            "A cached token costs {} (--cached-price), and any other {written:.2} (--write-price).",
-            self.cached_price
+            "A cached token costs {} (--cached-price), and any other {:.2} (--write-price).",
+            (1e3 * mean(|it| it.cached_price)).round() / 1e3,
+            mean(|it| it.write_price)
         )?;
         writeln!(
             out,
@@ -147,6 +167,12 @@ impl Report<'_> {
                 conversations.len()
             )?,
         }
+        if let trimmed @ 1.. = conversations.iter().filter(|it| it.was_trimmed).count() {
+            writeln!(
+                out,
+                "Conversations that were already trimmed, as by trimtab: {trimmed}. They are sized as if they had been sent whole."
+            )?;
+        }
         if let Some(most @ 1..) = conversations.iter().map(|it| it.unlogged_tokens).max() {
             writeln!(
                 out,
@@ -163,7 +189,7 @@ impl Report<'_> {
     }
 
     fn gains(&self, out: &mut impl Write, replay: &Replay) -> Result<()> {
-        let gain = |it: &Conversation| it.without.cost - it.with.cost;
+        let gain = |it: &Conversation| self.amount(&it.without) - self.amount(&it.with);
         let mut gaining: Vec<_> = replay.conversations.iter().filter(|it| gain(it) > 0.0).collect();
         gaining.sort_by(|a, b| gain(b).total_cmp(&gain(a)));
         if replay.saving.is_some() && replay.conversations.len() > 1 {
@@ -171,12 +197,12 @@ impl Report<'_> {
             for it in gaining.into_iter().take(MAX_LISTED) {
                 let (file, share) = (
                     it.file.replace(is_unprintable, "\u{FFFD}"),
-                    100.0 * gain(it) / it.without.cost,
+                    100.0 * gain(it) / self.amount(&it.without),
                 );
                 writeln!(
                     out,
                     "{:>12} ({share:.0}%)  {file}, line {}",
-                    self.money(gain(it)),
+                    self.written(gain(it)),
                     it.line
                 )?;
             }
@@ -188,14 +214,44 @@ impl Report<'_> {
         if !self.replays.iter().any(Replay::holds) {
             "trimtab would not help enough: what is always kept does not fit in some requests. They need a larger window or cap."
         } else if self.replays.iter().any(Replay::cuts_anything) {
-            "trimtab would not help: each cut is written to the cache again, and these conversations end before that pays."
+            "trimtab would not help: each cut is written to the cache again, and these conversations end before that and reading again are paid for."
         } else {
             "Nothing would be cut, so trimtab would not help."
         }
     }
 
-    fn money(&self, tokens: f64) -> String {
-        self.price.map_or(format!("{tokens:.0}"), |price| format!("{:.2}", tokens * price / 1e6))
+    /// Money needs the price of every conversation.
+    fn shows_money(&self) -> bool {
+        self.replays.iter().all(|it| it.without.money().is_some())
+    }
+
+    fn amount(&self, traffic: &Traffic) -> f64 {
+        if self.shows_money() { traffic.dollars } else { traffic.cost }
+    }
+
+    fn money(&self, traffic: &Traffic) -> String {
+        self.written(self.amount(traffic))
+    }
+
+    fn written(&self, amount: f64) -> String {
+        format!("{amount:.*}", if self.shows_money() { 2 } else { 0 })
+    }
+}
+
+fn hour_advice(out: &mut impl Write, replay: &Replay) -> Result<()> {
+    let Some(longer) = replay.for_an_hour else { return Ok(()) };
+    let paused = replay.conversations.iter().find(|it| matches!(it.for_an_hour, Some((_, true))));
+    let setting = hour::setting(paused.and_then(|it| it.agent));
+    match 1.0 - longer.amount() / replay.without.amount() {
+        saving @ MIN_SAVING.. => writeln!(
+            out,
+            "\nThe one-hour cache would cost {:.1}% less, and cut nothing. To use it, {setting}.",
+            100.0 * saving
+        ),
+        _ => writeln!(
+            out,
+            "\nThe one-hour cache would gain little or nothing. To try it, {setting}."
+        ),
     }
 }
 

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use trimtab_core::Format;
 
 use super::records::JsonRecord;
-use super::{Count, Document, id_of, tokens};
+use super::{Count, Document, chat_log, id_of, tokens};
 
 #[derive(Deserialize)]
 struct Message {
@@ -83,7 +83,10 @@ pub(super) fn documents(records: &[&JsonRecord]) -> Result<Vec<Document>> {
             is_fork && root == 0 || nodes[root].record.get::<String>("parentUuid").is_some();
         document(&newest_branch(&nodes, tree), starts_midway)
     });
-    Ok(documents.collect())
+    let trims_itself = records
+        .iter()
+        .any(|it| it.get::<String>("subtype").is_some_and(|it| it == "microcompact_boundary"));
+    Ok(documents.map(|it| Document { trims_itself, ..it }).collect())
 }
 
 /// The calls of one reply and their results stand on twigs of their own, so those count as part of the branch.
@@ -155,16 +158,10 @@ fn line_id(record: &JsonRecord) -> Option<u64> {
 }
 
 fn count(usage: &Value) -> Option<Count> {
-    let [fresh, written, cached] =
-        ["input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"]
-            .map(|it| tokens(&usage[it]));
+    let (read, written) =
+        (&usage["cache_read_input_tokens"], &usage["cache_creation_input_tokens"]);
+    let count = chat_log::count(&usage["input_tokens"], read, written)?;
     let for_an_hour = tokens(&usage["cache_creation"]["ephemeral_1h_input_tokens"]).unwrap_or(0);
-    let prompt_tokens = [fresh, written, cached].into_iter().flatten().fold(0, u32::saturating_add);
-    let written = written.map(|all| [all.saturating_sub(for_an_hour), for_an_hour]);
-    (prompt_tokens > 0).then_some(Count {
-        prompt_tokens,
-        cached_tokens: cached,
-        written,
-        ..Count::default()
-    })
+    let written = count.written.map(|[all, _]| [all.saturating_sub(for_an_hour), for_an_hour]);
+    Some(Count { written, ..count })
 }

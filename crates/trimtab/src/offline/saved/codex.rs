@@ -175,6 +175,11 @@ impl Session {
     fn end(&mut self) {
         let (mut body, counts) = (self.body.clone(), std::mem::take(&mut self.counts));
         if !self.input.is_empty() {
+            // New logs have the instructions as an item too, and that is how they are sent.
+            let mut texts = self.input.iter().filter_map(|it| it["content"][0]["text"].as_str());
+            if texts.any(|text| body["instructions"] == text) {
+                body["instructions"] = Value::Null;
+            }
             body["input"] = std::mem::take(&mut self.input).into();
             let document = Document::new(Format::Responses, body.to_string(), self.line, counts);
             self.ended.push(Document {

@@ -1,10 +1,16 @@
 //! Turns what people save into request bodies: bodies or messages of any format, as JSON, an array
-//! or JSON Lines; the session logs of Claude Code and Codex; and Open WebUI's export.
+//! or JSON Lines; agents' session logs; and Open WebUI's export.
 
 mod bodies;
+mod chat_log;
 mod claude_code;
+mod cline;
 mod codex;
 mod open_webui;
+mod opencode;
+mod pi;
+pub(crate) mod places;
+mod qwen;
 mod records;
 
 use std::collections::BTreeMap;
@@ -17,12 +23,14 @@ use bytes::Bytes;
 use serde::Deserialize;
 use trimtab_core::Format;
 
-use self::records::Damage;
 pub(super) use self::records::parse;
+use self::records::{Damage, JsonRecord};
 use crate::text_file;
 
 /// The largest size of one file, once it is unpacked.
 const MAX_BYTES: u64 = 2 << 30;
+
+type ReadLog = fn(&[&JsonRecord], Option<&Path>) -> Result<Vec<Document>>;
 
 pub(crate) struct Document {
     pub(crate) format: Format,
@@ -36,6 +44,8 @@ pub(crate) struct Document {
     pub(crate) inherited: usize,
     /// The document continues a conversation whose start is missing.
     pub(crate) starts_midway: bool,
+    /// Its agent is known to have sent less than the log holds.
+    pub(crate) trims_itself: bool,
     /// The document may be one request among several of its conversation, and not the whole of
     /// that.
     pub(crate) is_request: bool,
@@ -66,7 +76,7 @@ pub(crate) struct Count {
 #[derive(Debug, thiserror::Error)]
 #[error(
     "{0}. Its format is unknown; trimtab reads request bodies, lists of messages, the logs of \
-     Claude Code and Codex, and Open WebUI's export"
+     Claude Code, Codex, opencode, Qwen Code, pi and Cline, and Open WebUI's export"
 )]
 pub(crate) struct UnknownFormat(String);
 
@@ -74,6 +84,9 @@ pub(crate) struct UnknownFormat(String);
 pub(crate) fn read(path: &Path) -> Result<(String, Vec<Document>)> {
     let is_stdin = path.as_os_str() == "-";
     let name = if is_stdin { "standard input".to_owned() } else { path.display().to_string() };
+    if path.extension().is_some_and(|it| it.eq_ignore_ascii_case("db")) {
+        return opencode::of_database(path).with_context(|| name.clone()).map(|it| (name, it));
+    }
     let bytes = if is_stdin { read_all(std::io::stdin()) } else { unpack(path) };
     let bytes = bytes.with_context(|| format!("cannot read {name}"))?;
     let documents = documents(&bytes, Some(path).filter(|_| !is_stdin));
@@ -120,8 +133,15 @@ pub(crate) fn documents(bytes: &[u8], path: Option<&Path>) -> Result<Vec<Documen
 fn of_text(text: &str, path: Option<&Path>) -> Result<Vec<Document>> {
     let (groups, damage) = records::split(text);
     let all: Vec<_> = groups.iter().flat_map(|group| &group.records).collect();
-    let is_codex = codex::is_its(&all);
-    let is_log = is_codex || claude_code::is_its(&all);
+    let log: Option<ReadLog> = match &*all {
+        all if codex::is_its(all) => Some(codex::documents),
+        all if pi::is_its(all) => Some(|all, _| Ok(pi::documents(all))),
+        all if qwen::is_its(all) => Some(|all, _| Ok(qwen::documents(all))),
+        all if opencode::is_its(all) => Some(|all, _| opencode::documents(all)),
+        all if claude_code::is_its(all) => Some(|all, _| claude_code::documents(all)),
+        _ => None,
+    };
+    let is_log = log.is_some();
     if !is_log && !all.iter().any(|record| bodies::is_its(record)) {
         let first = all.first().map(|it| format!("line {} is no conversation", it.line));
         return Err(UnknownFormat(damage.first.or(first).unwrap_or("it is empty".into())).into());
@@ -132,10 +152,10 @@ fn of_text(text: &str, path: Option<&Path>) -> Result<Vec<Document>> {
     {
         bail!("{first}");
     }
-    let mut documents = match is_log {
-        true if is_codex => codex::documents(&all, path)?,
-        true => claude_code::documents(&all)?,
-        false => bodies::documents(&groups)?,
+    let mut documents = match log {
+        Some(read) => read(&all, path)?,
+        None if cline::is_its(&all) => cline::documents(&all)?,
+        None => bodies::documents(&groups)?,
     };
     match (documents.first_mut(), damage.first) {
         (Some(first), _) => first.damaged_lines = damage.places,
@@ -160,6 +180,7 @@ impl Document {
             agent: None,
             inherited: 0,
             starts_midway: false,
+            trims_itself: false,
             is_request: false,
             seconds: BTreeMap::new(),
             damaged_lines: 0,

@@ -4,18 +4,24 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use serde::Serialize;
+use trimtab_core::bill::{Bill, Meter};
 use trimtab_core::{
-    Budget, ConversationView, Cuts, Event, MessageView, Mode, OverflowKind, Stretch,
+    Budget, ConversationView, Cuts, Event, MessageView, Mode, OverflowKind, Overlap, Stretch,
 };
 
+use super::billing::{self, Statement};
 use crate::telemetry::{Ending, Names, Record, RequestId, Tags, hex_digits, now_ms};
 
 const MAX_STEPS: usize = 256;
+const MAX_MINUTES: usize = 2_048;
+const MINUTE_MS: u64 = 60_000;
 const MAX_CUTS: usize = 64;
 /// The oldest cuts are forgotten while all together have more stretches than this.
 const MAX_STRETCHES: usize = 4_096;
 /// The fewest characters of an id that are searched for.
 const MIN_ID: usize = 4;
+/// The word that finds the conversations in which a request has failed.
+const FAILED: &str = "failed";
 
 #[derive(Clone)]
 pub(super) struct Conversation {
@@ -27,8 +33,15 @@ pub(super) struct Conversation {
     /// been sent several times.
     pub(super) has_grown: bool,
     steps: VecDeque<RequestSummary>,
+    /// The newest minutes in which it sent a request.
+    minutes: VecDeque<u64>,
     cuts: VecDeque<Cut>,
+    /// How many messages the last accepted request had dropped, cleared and clipped.
+    taken: [u32; 3],
     view: ConversationView,
+    /// What the view has moved by since the last accepted request, which is the one in the cache.
+    undelivered: Option<Overlap>,
+    meter: Meter,
 }
 
 #[derive(Clone, Serialize)]
@@ -41,10 +54,14 @@ struct ConversationSummary {
     first_ms: u64,
     requests: u64,
     moves: u64,
-    /// Requests that the upstream refused as too long, and that it truncated.
+    failures: u64,
+    /// Requests that the upstream refused as too long, and those of them that a resend recovered.
     overflows: u64,
+    recovered: u64,
     truncations: u64,
-    tokens_saved: u64,
+    tokens_not_sent: u64,
+    #[serde(serialize_with = "billing::of_conversation")]
+    bill: Bill,
     /// The remaining fields describe the newest request.
     mode: Mode,
     budget: Budget,
@@ -69,6 +86,7 @@ struct RequestSummary {
     cut: Option<u64>,
     overflow: Option<OverflowKind>,
     resends: u32,
+    was_sent: bool,
     ending: Ending,
 }
 
@@ -97,6 +115,8 @@ pub(crate) struct Detail {
     steps: VecDeque<RequestSummary>,
     cuts: VecDeque<Cut>,
     messages: Vec<MessageView>,
+    /// Whether the search that is in force finds it.
+    is_found: bool,
 }
 
 /// What `trimtab status` shows. Tokens are estimates.
@@ -113,13 +133,14 @@ pub(crate) struct Brief {
     total_tokens: u32,
     budget: u32,
     saved_tokens: u64,
+    #[serde(flatten)]
+    bill: Statement,
 }
 
-/// How a request differs from its conversation's last.
+/// What a request adds to its conversation.
 pub(super) struct Change {
-    pub(super) reused: u32,
-    pub(super) saved: u32,
-    pub(super) has_moved: bool,
+    pub(super) bill: Bill,
+    pub(super) is_new_cut: bool,
     pub(super) has_new_budget: bool,
 }
 
@@ -132,50 +153,60 @@ impl Conversation {
             first_ms: now_ms(),
             requests: 0,
             moves: 0,
+            failures: 0,
             overflows: 0,
+            recovered: 0,
             truncations: 0,
-            tokens_saved: 0,
+            tokens_not_sent: 0,
+            bill: Bill::default(),
             mode: exchange.mode(),
             budget: *exchange.budget(),
             cuts: Cuts::default(),
             notes: 0,
             recalled: 0,
         };
-        let (steps, cuts, view) = Default::default();
+        let (steps, minutes, cuts, taken, view, meter) = Default::default();
         Self {
             head,
             newest: 0,
             offers_tools: exchange.request().offers_tools(),
             has_grown: false,
             steps,
+            minutes,
             cuts,
+            taken,
             view,
+            undelivered: None,
+            meter,
         }
     }
 
     pub(super) fn record(&mut self, record: &Record) -> Change {
-        let (Record { origin, exchange, .. }, head) = (record, &mut self.head);
+        let Record { origin, exchange, .. } = record;
         let (original_estimate, estimate) = (exchange.original_estimate(), exchange.estimate());
-        let (budget, is_accepted) = (*exchange.budget(), record.accepted.is_some());
-        let change = Change {
-            reused: exchange.update_view(&mut self.view),
-            saved: if is_accepted { original_estimate.saturating_sub(estimate) } else { 0 },
-            has_moved: is_accepted && exchange.has_moved(),
-            has_new_budget: head.budget != budget
-                || self.steps.back().is_none_or(|last| last.ending != Ending::Served),
+        let budget = *exchange.budget();
+        let has_new_budget = self.head.budget != budget
+            || self.steps.back().is_none_or(|last| last.ending != Ending::Served);
+        let overlap = exchange.update_view(&mut self.view);
+        let overlap = self.undelivered.take().map_or(overlap, |earlier| earlier.then(overlap));
+        let (bill, is_new_cut) = match record.accepted {
+            Some(_) => self.accepted(record, overlap),
+            None => {
+                self.undelivered = Some(overlap);
+                Default::default()
+            }
         };
         let overflow = match record.last_overflow() {
             Some(&Event::Overflow { kind, .. }) => Some(kind),
             _ => None,
         };
+        let (head, is_served) = (&mut self.head, record.ending == Ending::Served);
         head.requests += 1;
-        // A conversation that branches off another starts with that one's cut.
-        let is_new_cut =
-            change.has_moved || is_accepted && self.cuts.is_empty() && !exchange.cuts().is_empty();
         head.moves += u64::from(is_new_cut);
+        head.failures += u64::from(!is_served);
         head.overflows += u64::from(overflow == Some(OverflowKind::Refused));
+        head.recovered += u64::from(overflow == Some(OverflowKind::Refused) && is_served);
         head.truncations += u64::from(overflow == Some(OverflowKind::Truncated));
-        head.tokens_saved += u64::from(change.saved);
         (head.mode, head.budget, head.cuts) = (exchange.mode(), budget, exchange.cuts());
         (head.notes, head.recalled) = (exchange.notes_tokens(), exchange.recalled_tokens());
 
@@ -205,17 +236,41 @@ impl Conversation {
             estimate,
             effective_budget: budget.effective_budget,
             moved: is_new_cut,
-            cut: (!head.cuts.is_empty()).then_some(head.moves),
+            cut: (taken(head.cuts) != [0; 3]).then_some(head.moves),
             overflow,
             resends: exchange.resends(),
+            was_sent: record.was_sent(),
             ending: record.ending,
         };
         self.has_grown |= self.steps.back().is_some_and(|last| last.messages != step.messages);
         push(&mut self.steps, step, MAX_STEPS);
-        change
+        for minute in [record.started_ms, time_ms].map(|it| it / MINUTE_MS) {
+            if self.minutes.back() < Some(&minute) {
+                push(&mut self.minutes, minute, MAX_MINUTES);
+            }
+        }
+        Change { bill, is_new_cut, has_new_budget }
     }
 
-    /// Whether `word`, in lower case, starts one of its ids or is part of its model's or its client's name.
+    /// Returns the request's bill, and whether it has a new cut that takes messages.
+    fn accepted(&mut self, record: &Record, mut overlap: Overlap) -> (Bill, bool) {
+        let (exchange, head) = (&record.exchange, &mut self.head);
+        // A conversation that is resumed, or was forgotten here, still has its cut in the cache.
+        if head.bill.with.requests == 0 {
+            overlap.has_new_cut = exchange.has_moved();
+        }
+        let bill = billing::charge(&mut self.meter, record, overlap);
+        head.bill += bill;
+        head.tokens_not_sent +=
+            u64::from(exchange.original_estimate().saturating_sub(exchange.estimate()));
+        let before = std::mem::replace(&mut self.taken, taken(exchange.cuts()));
+        let takes_more = self.taken.iter().zip(before).any(|(&now, before)| now > before);
+        // A conversation that branches off another starts with that one's cut.
+        (bill, takes_more && (exchange.has_moved() || self.cuts.is_empty()))
+    }
+
+    /// Whether `word`, in lower case, starts one of its ids or is part of its model's or its
+    /// client's name, or is [`FAILED`] and true of it.
     pub(super) fn matches(&self, word: &str) -> bool {
         let starts = |id: &[u8]| {
             id.get(..word.len()).is_some_and(|it| it.eq_ignore_ascii_case(word.as_bytes()))
@@ -234,6 +289,7 @@ impl Conversation {
             .into_iter()
             .chain([&*self.head.names.model])
             .any(|name| name.to_lowercase().contains(word))
+            || word == FAILED && self.head.failures > 0
             || may_be_id && (starts(&hex_digits(self.head.id)) || self.steps.iter().any(has_id))
     }
 
@@ -242,7 +298,7 @@ impl Conversation {
     }
 
     pub(super) fn was_active(&self, from_ms: u64, to_ms: u64) -> bool {
-        self.head.first_ms <= to_ms && self.steps.back().is_some_and(|last| last.time_ms >= from_ms)
+        self.minutes.iter().any(|it| (from_ms / MINUTE_MS..=to_ms / MINUTE_MS).contains(it))
     }
 
     pub(super) fn listed(&self) -> Listed {
@@ -278,18 +334,25 @@ impl Conversation {
             sent_tokens: sent.map_or(0, |it| it.estimate),
             total_tokens: sent.unwrap_or(last).original_estimate,
             budget: last.effective_budget,
-            saved_tokens: head.tokens_saved,
+            saved_tokens: head.tokens_not_sent,
+            bill: Statement::of_conversation(&head.bill),
         })
     }
 
-    pub(super) fn into_detail(self) -> Detail {
+    pub(super) fn into_detail(self, is_found: bool) -> Detail {
         Detail {
+            is_found,
             listed: self.listed(),
             messages: self.view.messages(),
             steps: self.steps,
             cuts: self.cuts,
         }
     }
+}
+
+/// Folded tools and excerpts change a prompt too, but take no message.
+fn taken(cuts: Cuts) -> [u32; 3] {
+    [cuts.dropped, cuts.cleared, cuts.clipped]
 }
 
 fn push<T>(latest: &mut VecDeque<T>, newest: T, most: usize) {

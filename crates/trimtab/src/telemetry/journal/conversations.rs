@@ -33,6 +33,13 @@ pub(crate) struct Listing {
     pub(crate) most: [usize; 2],
 }
 
+impl Listing {
+    pub(super) fn includes(&self, conversation: &Conversation) -> bool {
+        self.between_ms.is_none_or(|(from, to)| conversation.was_active(from, to))
+            && self.search.split_whitespace().take(MAX_WORDS).all(|it| conversation.matches(it))
+    }
+}
+
 /// The newest conversations that match, and how many match in all.
 #[derive(Serialize)]
 pub(super) struct SearchResults {
@@ -67,12 +74,8 @@ impl Conversations {
 
     /// Lists the conversations with several requests, and the one-shots.
     pub(super) fn list(&self, listing: &Listing) -> [SearchResults; 2] {
-        let is_wanted = |it: &&Conversation| {
-            listing.between_ms.is_none_or(|(from, to)| it.was_active(from, to))
-                && listing.search.split_whitespace().take(MAX_WORDS).all(|word| it.matches(word))
-        };
         let mut found: Vec<&Conversation> =
-            self.by_id.values().map(Box::as_ref).filter(is_wanted).collect();
+            self.by_id.values().map(Box::as_ref).filter(|it| listing.includes(it)).collect();
         found.sort_unstable_by_key(|it| Reverse(it.newest));
         [(true, listing.most[0]), (false, listing.most[1])].map(|(kind, most)| {
             let alike = found.iter().filter(|it| it.has_grown == kind);

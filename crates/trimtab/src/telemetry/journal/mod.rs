@@ -1,7 +1,9 @@
 //! What has lately happened, for the status page and for `run`. All of it is bounded, and holds no prompt.
 
+mod billing;
 mod conversation;
 mod conversations;
+mod failures;
 mod windows;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
@@ -10,18 +12,20 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde::Serialize;
 use trimtab_core::Event;
+use trimtab_core::bill::Bill;
 
+pub(crate) use billing::Statement;
 pub(crate) use conversation::Detail;
 pub(crate) use conversations::Listing;
 pub(crate) use windows::KnownWindow;
 
 use self::conversation::{Brief, Change};
 use self::conversations::{Conversations, SearchResults};
+use self::failures::{FailedRequest, Failures, ListedFailure};
 use self::windows::{UsedWindow, Windows};
 use super::{Ending, Names, Origin, Record, RequestId, Tags, now_ms};
-use crate::settings::Models;
+use crate::settings::{MAX_NAMED_CLIENTS, Models};
 
-const MAX_FAILURES: usize = 50;
 /// How many requests in flight are tracked, and how many of those are listed.
 const MAX_IN_FLIGHT: usize = 1_024;
 const MAX_LISTED_IN_FLIGHT: usize = 20;
@@ -35,11 +39,11 @@ pub(crate) struct Journal(Mutex<JournalState>);
 #[derive(Default)]
 struct JournalState {
     totals: Totals,
+    clients: BTreeMap<Arc<str>, Totals>,
     conversations: Conversations,
     in_flight: HashMap<RequestId, OpenRequest>,
     windows: Windows,
-    /// Recent failures, newest first.
-    failures: VecDeque<ListedFailure>,
+    failures: Failures,
     /// How the requests that met an overflow have ended.
     resends: VecDeque<(RequestId, Ending)>,
     warnings: Vec<Warning>,
@@ -48,46 +52,19 @@ struct JournalState {
     unfitted: BTreeMap<&'static str, u64>,
 }
 
-/// Totals of fitted requests since the start. Tokens are estimates, unless they are the upstreams'
-/// reports.
+/// Totals of fitted requests since the start.
 #[derive(Clone, Copy, Default, Serialize)]
 pub(crate) struct Totals {
     pub(crate) requests: u64,
     pub(crate) cuts: u64,
+    failures: u64,
     /// Requests that would have overflowed, and were accepted at once.
     avoided: u64,
     pub(crate) recovered: u64,
-    pub(crate) tokens_saved: u64,
-    pub(crate) tokens_sent: u64,
-    pub(crate) tokens_reused: u64,
+    #[serde(serialize_with = "billing::of_all")]
+    pub(crate) bill: Bill,
     reported_tokens: u64,
     reported_cached: u64,
-}
-
-#[derive(Clone, Serialize)]
-pub(crate) struct ListedFailure {
-    time_ms: u64,
-    pub(crate) cause: String,
-    /// The last request that failed in this way.
-    #[serde(flatten)]
-    request: FailedRequest,
-    times: u64,
-}
-
-#[derive(Clone, Serialize)]
-#[serde(untagged)]
-enum FailedRequest {
-    Fitted(Origin),
-    Unfitted(Tags),
-}
-
-impl FailedRequest {
-    fn sender(&self) -> (Option<&Names>, Option<&str>) {
-        match self {
-            Self::Fitted(origin) => (Some(&origin.names), origin.tags.client.as_deref()),
-            Self::Unfitted(tags) => (None, tags.client.as_deref()),
-        }
-    }
 }
 
 #[derive(Clone, Serialize)]
@@ -109,6 +86,7 @@ pub(crate) struct Warning {
 #[derive(Serialize)]
 pub(crate) struct Report {
     pub(crate) totals: Totals,
+    clients: BTreeMap<Arc<str>, Totals>,
     conversations: SearchResults,
     one_shots: SearchResults,
     /// The oldest requests in flight.
@@ -129,13 +107,9 @@ impl Totals {
             is_served && record.is_trimmed() && was_oversized && record.overflow.is_none(),
         );
         self.recovered += u64::from(is_served && record.overflow.is_some());
-        // A prompt that the upstream began to answer is paid for, however the reply ends.
-        if record.accepted.is_some() {
-            self.cuts += u64::from(record.is_trimmed() && change.has_moved);
-            self.tokens_saved += u64::from(change.saved);
-            self.tokens_sent += u64::from(exchange.estimate());
-            self.tokens_reused += u64::from(change.reused);
-        }
+        self.failures += u64::from(!is_served);
+        self.cuts += u64::from(record.is_trimmed() && change.is_new_cut);
+        self.bill += change.bill;
         if let Some(usage) = &record.usage {
             let prompt = usage.prompt_tokens().unwrap_or(0);
             self.reported_tokens += u64::from(prompt);
@@ -155,7 +129,8 @@ impl Journal {
         }
     }
 
-    pub(crate) fn record(&self, record: &Record, models: &Models) {
+    /// Returns the request's bill, which depends on its conversation's earlier requests.
+    pub(crate) fn record(&self, record: &Record, models: &Models) -> Bill {
         let Record { origin, exchange, ending, .. } = record;
         for warning in exchange.warnings() {
             let is_about_room = matches!(warning, trimtab_core::Warning::LittleRoom { .. });
@@ -165,15 +140,17 @@ impl Journal {
                 tell.inspect(|tell| tell(&warning.to_string()));
             }
         }
-        if let Some(cause) = &record.cause {
-            self.failed(FailedRequest::Fitted(origin.clone()), cause.clone());
-        }
         let (state, budget) = (&mut *self.0.lock(), exchange.budget());
+        if let Some(cause) = record.failure() {
+            let is_clients_doing = *ending == Ending::Abandoned;
+            state.failures.add(FailedRequest::Fitted(origin.clone()), cause, is_clients_doing);
+        }
         let change = state.conversations.record(record);
         state.in_flight.remove(&origin.request_id);
         let used = |window, source, is_fresh| {
             let (caller, input_limit) = (exchange.request().caller(), budget.input_limit);
-            UsedWindow { names: &origin.names, caller, window, source, input_limit, is_fresh }
+            let (names, client) = (&origin.names, origin.tags.client.as_ref());
+            UsedWindow { names, client, caller, window, source, input_limit, is_fresh }
         };
         if record.accepted.is_some() && change.has_new_budget {
             state.windows.note(used(budget.window, budget.source, false), models);
@@ -186,6 +163,13 @@ impl Journal {
             state.resends.push_front((origin.request_id, *ending));
         }
         state.totals.add(record, &change);
+        // Reloads can bring ever more names.
+        if let Some(client) = &origin.tags.client
+            && (state.clients.len() < MAX_NAMED_CLIENTS || state.clients.contains_key(client))
+        {
+            state.clients.entry(Arc::clone(client)).or_default().add(record, &change);
+        }
+        change.bill
     }
 
     /// A session that lacks room is not worth going on with, so its user should hear of that at once.
@@ -195,21 +179,7 @@ impl Journal {
     }
 
     pub(crate) fn failed_unfitted(&self, tags: &Tags, cause: String) {
-        self.failed(FailedRequest::Unfitted(tags.clone()), cause);
-    }
-
-    fn failed(&self, request: FailedRequest, cause: String) {
-        let failures = &mut self.0.lock().failures;
-        let is_same =
-            |it: &ListedFailure| it.cause == cause && it.request.sender() == request.sender();
-        let earlier = failures.iter().position(is_same).and_then(|at| failures.remove(at));
-        failures.truncate(MAX_FAILURES - 1);
-        failures.push_front(ListedFailure {
-            time_ms: now_ms(),
-            cause,
-            request,
-            times: 1 + earlier.map_or(0, |it| it.times),
-        });
+        self.0.lock().failures.add(FailedRequest::Unfitted(tags.clone()), &cause, false);
     }
 
     pub(crate) fn unfitted(&self, reason: &'static str) {
@@ -238,20 +208,22 @@ impl Journal {
         in_flight.sort_unstable_by_key(|it| it.since_ms);
         Report {
             totals: state.totals,
+            clients: state.clients.clone(),
             conversations,
             one_shots,
             in_flight: in_flight.into_iter().take(MAX_LISTED_IN_FLIGHT).cloned().collect(),
             windows: state.windows.all(|it| it.is_in_force(models)),
-            failures: state.failures.iter().cloned().collect(),
+            failures: state.failures.all(),
             resends: state.resends.iter().copied().collect(),
             warnings: state.warnings.clone(),
             unfitted: state.unfitted.clone(),
         }
     }
 
-    pub(crate) fn conversation(&self, id: u64) -> Option<Detail> {
+    pub(crate) fn conversation(&self, id: u64, listing: &Listing) -> Option<Detail> {
         let conversation = self.0.lock().conversations.get(id)?.clone();
-        Some(conversation.into_detail())
+        let is_found = listing.includes(&conversation);
+        Some(conversation.into_detail(is_found))
     }
 
     /// The newest conversation of all, or of one agent's `session`.

@@ -28,6 +28,9 @@ pub(crate) struct KnownWindow {
     /// The caller, or `None` if the entry is from before a restart.
     #[serde(skip)]
     caller: Option<Caller>,
+    /// The named clients that have this window.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    clients: Vec<Arc<str>>,
     #[serde(default)]
     is_restored: bool,
 }
@@ -35,6 +38,7 @@ pub(crate) struct KnownWindow {
 /// A window that a request ran on.
 pub(super) struct UsedWindow<'a> {
     pub(super) names: &'a Arc<Names>,
+    pub(super) client: Option<&'a Arc<str>>,
     pub(super) caller: Caller,
     pub(super) window: u32,
     pub(super) source: Source,
@@ -66,7 +70,7 @@ fn configured(settings: &ModelSettings, source: Source) -> Option<u32> {
 
 impl Windows {
     pub(super) fn note(&mut self, seen: UsedWindow, models: &Models) {
-        let UsedWindow { names, caller, window, source, input_limit, is_fresh } = seen;
+        let UsedWindow { names, client, caller, window, source, input_limit, is_fresh } = seen;
         let configured = configured(settings_of(names, models), source);
         let is_replaced = |it: &KnownWindow| {
             let is_requested = [it.source, source].contains(&Source::Request);
@@ -91,6 +95,7 @@ impl Windows {
             since_ms,
             configured,
             caller,
+            clients: client.into_iter().cloned().collect(),
             is_restored: false,
         });
     }
@@ -102,7 +107,15 @@ impl Windows {
         };
         let mut all: Vec<KnownWindow> = self.0.iter().filter(is_wanted).cloned().collect();
         all.sort_by_cached_key(key);
-        all.dedup_by_key(|it| key(it));
+        all.dedup_by(|later, first| {
+            let is_same = key(later) == key(first);
+            if is_same {
+                first.clients.append(&mut later.clients);
+                first.clients.sort();
+                first.clients.dedup();
+            }
+            is_same
+        });
         all
     }
 

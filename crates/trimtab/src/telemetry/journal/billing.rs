@@ -1,0 +1,84 @@
+//! What requests have cost, against going direct.
+
+use serde::{Deserialize, Serialize, Serializer};
+use trimtab_core::bill::{Bill, Meter, Metered, Prompt, Route, Traffic};
+use trimtab_core::{Overlap, Source, Usage};
+
+use crate::telemetry::Record;
+
+/// A bill as it is shown. Tokens are the upstream's counts where it gave any.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Statement {
+    /// The input bill as a share of going direct. There is none if going direct was not possible.
+    pub(crate) bill_ratio: Option<f64>,
+    /// In tokens at the full input price, and at list prices.
+    bill_tokens: u64,
+    direct_bill_tokens: Option<u64>,
+    pub(crate) bill_dollars: Option<f64>,
+    direct_bill_dollars: Option<f64>,
+    prompt_tokens: u64,
+    /// The prompt tokens that did not come from the cache.
+    pub(crate) prefill_tokens: u64,
+}
+
+impl Statement {
+    /// One conversation's. If a part of it could not have gone direct, then none of it could.
+    pub(super) fn of_conversation(bill: &Bill) -> Self {
+        Self::new(bill, bill.without.overflows == 0)
+    }
+
+    /// That of several conversations. Where only the window has caused cuts, nothing can be compared.
+    pub(crate) fn of_all(bill: &Bill) -> Self {
+        Self::new(bill, bill.without.overflows == 0 || bill.with.cost != bill.without.cost)
+    }
+
+    fn new(bill: &Bill, has_direct: bool) -> Self {
+        let direct = has_direct.then_some(bill.without);
+        Self {
+            bill_ratio: direct.and(bill.ratio()),
+            bill_tokens: bill.with.cost.round() as u64,
+            direct_bill_tokens: direct.map(|it| it.cost.round() as u64),
+            bill_dollars: bill.with.money(),
+            direct_bill_dollars: direct.and_then(|it| it.money()),
+            prompt_tokens: bill.with.tokens as u64,
+            prefill_tokens: bill.with.prefill() as u64,
+        }
+    }
+}
+
+pub(super) fn of_conversation<S: Serializer>(bill: &Bill, to: S) -> Result<S::Ok, S::Error> {
+    Statement::of_conversation(bill).serialize(to)
+}
+
+pub(super) fn of_all<S: Serializer>(bill: &Bill, to: S) -> Result<S::Ok, S::Error> {
+    Statement::of_all(bill).serialize(to)
+}
+
+/// The bill of a request that the upstream has accepted.
+pub(super) fn charge(meter: &mut Meter, record: &Record, overlap: Overlap) -> Bill {
+    let (exchange, usage) = (&record.exchange, record.usage.as_ref());
+    let reported = usage.and_then(Usage::prompt_tokens).filter(|&it| it > 0);
+    let sent = f64::from(reported.unwrap_or(exchange.estimate()));
+    let whole = sent + f64::from(exchange.original_estimate()) - f64::from(exchange.estimate());
+    let budget = exchange.budget();
+    let overflows = match budget.capped {
+        true => budget.source != Source::Fallback && whole > budget.derived_budget.into(),
+        false => record.is_trimmed(),
+    };
+    let request = Metered {
+        direct: Prompt {
+            tokens: whole.max(0.0),
+            shared: overlap.original.map(f64::from),
+            overflows,
+        },
+        fitted: Prompt { tokens: sent, shared: overlap.sent.map(f64::from), overflows: false },
+        has_new_cut: overlap.has_new_cut,
+        fixed_tokens: overlap.fixed_tokens.into(),
+        route: Route::Fitted,
+        counted: usage.filter(|_| reported.is_some()).map(Usage::counted).unwrap_or_default(),
+        seconds: Some(record.started_ms as f64 / 1e3),
+    };
+    let Bill { with, without } = meter.add(&request, &record.prices);
+    // A request that could not have gone direct saves nothing.
+    Bill { with, without: if overflows { Traffic { overflows: 1, ..with } } else { without } }
+}
