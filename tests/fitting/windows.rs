@@ -251,14 +251,14 @@ fn the_limits_that_gateways_state_are_read() {
 fn corpus_look_alikes_cause_no_resend() {
     for file in ["overflow-errors.jsonl", "format-errors.jsonl"] {
         let rows: Vec<Value> = read_lines(&trimtab_tests::corpus().join(file)).unwrap();
-        // A 413 is no overflow either, but only a smaller request helps there.
-        let is_relayed =
-            |row: &&Value| row["overflow"] == false && row["status"] != 429 && row["status"] != 413;
-        for text in rows
-            .iter()
-            .filter(is_relayed)
-            .map(|row| row["body"].as_str().or(row["message"].as_str()).unwrap())
-        {
+        // A limit on size or on images is no overflow either, but only a smaller request helps there.
+        let is_relayed = |row: &&Value| {
+            let is_limit =
+                row["status"] == 413 || row["kind"] == "size_limit" || row["kind"] == "image_limit";
+            row["overflow"] == false && row["status"] != 429 && !is_limit
+        };
+        let texts = rows.iter().filter(is_relayed);
+        for text in texts.map(|row| row["body"].as_str().or(row["message"].as_str()).unwrap()) {
             assert_eq!(
                 Bench::without_window().exchange(long_chat(1, 100), |_| Err(text.into())).resends,
                 0,

@@ -73,6 +73,11 @@ impl Meter {
         Self { retention, ..Self::default() }
     }
 
+    /// The sizes of the last request, direct and fitted, if there was one.
+    pub fn last_sizes(&self) -> Option<(f64, f64)> {
+        (self.last.0 > 0.0).then_some((self.last.0, self.last.1))
+    }
+
     /// How long the conversation's cache keeps a prefix.
     pub fn retention(&self) -> Retention {
         self.retention

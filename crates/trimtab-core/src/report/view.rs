@@ -41,6 +41,8 @@ pub struct Overlap {
     pub sent: Option<u32>,
     /// Whether it is cut or folded otherwise than that one.
     pub has_new_cut: bool,
+    /// What it adds to the messages that it shares with that one, before any cut.
+    pub added: u32,
     /// Its tools and system prompt.
     pub fixed_tokens: u32,
 }
@@ -53,6 +55,7 @@ impl Overlap {
             original: least(self.original, next.original),
             sent: least(self.sent, next.sent),
             has_new_cut: self.has_new_cut || next.has_new_cut,
+            added: self.added.saturating_add(next.added),
             ..next
         }
     }
@@ -120,6 +123,9 @@ impl ConversationView {
             true => Some(0),
             false => uncut,
         };
+        let new_items = same.map_or(transcript.len(), |at| first + at + 1)..transcript.len();
+        let added =
+            new_items.map(|at| fitted.estimator.item_cost(at, Fate::Kept)).sum::<f64>() as u32;
         let oldest = transcript.len().saturating_sub(MAX_ITEMS);
         let known = same.map_or(0, |at| first + at + 1).max(oldest);
         self.items.drain(..self.items.len().saturating_sub(known - oldest));
@@ -136,7 +142,7 @@ impl ConversationView {
         (self.plan, self.fixed, self.folds) = (Arc::clone(plan), fixed, folds);
         self.estimates = [fitted.chosen.original.tokens(), fitted.sent.tokens()];
         self.tokens_per_byte = f64::from(fitted.chosen.original.tokens()) / fitted.body_size as f64;
-        Overlap { original, sent, has_new_cut, fixed_tokens }
+        Overlap { original, sent, has_new_cut, added, fixed_tokens }
     }
 
     /// In order.

@@ -59,7 +59,13 @@ pub(super) fn charge(meter: &mut Meter, record: &Record, overlap: Overlap) -> Bi
     let (exchange, usage) = (&record.exchange, record.usage.as_ref());
     let reported = usage.and_then(Usage::prompt_tokens).filter(|&it| it > 0);
     let sent = f64::from(reported.unwrap_or(exchange.estimate()));
-    let whole = sent + f64::from(exchange.original_estimate()) - f64::from(exchange.estimate());
+    // Growth is known far better than the size of all that was cut, so the whole is summed up.
+    let whole = match (meter.last_sizes(), overlap.has_new_cut, overlap.original) {
+        _ if !record.is_trimmed() => sent,
+        (Some((whole, last_sent)), false, _) => whole + sent - last_sent,
+        (Some((whole, _)), true, None) => whole + f64::from(overlap.added),
+        _ => sent + f64::from(exchange.original_estimate()) - f64::from(exchange.estimate()),
+    };
     let budget = exchange.budget();
     let overflows = match budget.capped {
         true => budget.source != Source::Fallback && whole > budget.derived_budget.into(),
