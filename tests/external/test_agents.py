@@ -12,6 +12,7 @@ import shutil
 import signal
 import subprocess
 import time
+from itertools import pairwise
 from pathlib import Path
 
 import pyte
@@ -109,18 +110,20 @@ def test_it_finishes_with_its_task_and_rules_in_view(name, tmp_path):
     print(f"{name}: {reused:.1%} of the prefix reused\n{result.stderr[-600:]}")
     assert reused >= 0.8 and "warning:" not in result.stderr.split("requests,")[-1]
     if name != "aider":
-        assert_replay_finds_the_whole_session(tmp_path, first=steps[0]["tokens"])
+        assert_replay_finds_the_whole_session(tmp_path, [it["tokens"] for it in steps[: STEPS + 1]])
 
 
-def assert_replay_finds_the_whole_session(home, first):
+def assert_replay_finds_the_whole_session(home, sent):
     """The agent's own log has the counts of the trimmed prompts."""
     command = [BINARIES / "trimtab", "replay", "--json", "--upstream", "127.0.0.1:9", "--max-prompt-tokens", "1m"]
     report = json.loads(subprocess.run(command, env={"HOME": str(home)}, capture_output=True, check=True).stdout)
     [session] = report["replays"][0]["conversations"]
     sizes = [it["tokens"] for it in session["requests"]]
     assert session["was_trimmed"] and len(sizes) > STEPS
-    # The chapters hold about 70,000 tokens.
-    assert abs(sizes[0] - first) < 100 and 60_000 < sizes[-1] - first < 100_000, sizes
+    # A step that led to a cut has no count of its own. No chapter has more than 3,000 tokens.
+    growth = [now - before for before, now in pairwise(sent)]
+    least, most = (sent[0] + sum(it if it > 0 else unseen for it in growth) for unseen in (0, 3000))
+    assert sizes[0] == sent[0] and least <= sizes[STEPS] <= most, sizes
 
 
 @pytest.mark.parametrize(("name", "window"), [("claude", 16384), ("qwen", 24576)])
