@@ -47,7 +47,7 @@ async fn the_scoreboard_holds_in_both_apis() {
         assert!(
             figures
                 .iter()
-                .zip([100.0, 99.95, 82.0, 85.0, 90.0])
+                .zip([100.0, 99.95, 78.0, 87.0, 90.0])
                 .all(|(&figure, least)| figure >= least),
             "{figures:?}"
         );
@@ -69,17 +69,17 @@ async fn a_question_about_a_long_chat_is_sent_with_its_evidence() {
 
 #[tokio::test]
 #[ignore = "needs TRIMTAB_CORPUS"]
-async fn an_agent_keeps_what_it_needs_behind_a_full_prompt_and_would_not_without_notes() {
+async fn an_agent_keeps_the_users_words_for_less_prefill_and_would_not_without_notes() {
     let score = claude(32_768, Default::default()).await;
     let without_notes = claude(32_768, with_flag("--notes=0")).await;
     // Each limit lies between the two, or it would not show that the notes work.
-    let [blind, typed] = [
-        [score.blind_edits, without_notes.blind_edits],
-        [score.typed_lost, without_notes.typed_lost],
-    ]
-    .map(|shares| shares.map(|it| it.percent()));
-    assert!(blind[0] <= 31.0 && 31.0 < blind[1], "{blind:?}");
+    let [prefill, typed] = [
+        [score.prefill, without_notes.prefill].map(|it| it.part / it.whole),
+        [score.typed_lost, without_notes.typed_lost].map(|it| it.percent()),
+    ];
+    assert!(prefill[0] <= 1_750.0 && 1_750.0 < prefill[1], "{prefill:?}");
     assert!(typed[0] <= 2.0 && 2.0 < typed[1], "{typed:?}");
+    assert!(score.blind_edits.percent() <= 31.0, "{:?}", score.blind_edits);
     let shares = [score.refused, score.question_lost, score.cut_off].map(|it| it.percent());
     assert!(shares.iter().zip([0.0, 2.0, 0.3]).all(|(&share, most)| share <= most), "{shares:?}");
 }

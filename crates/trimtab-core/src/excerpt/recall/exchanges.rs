@@ -3,6 +3,8 @@
 use std::cell::OnceCell;
 use std::ops::Range;
 
+use foldhash::HashMap;
+
 use super::rank::{Passage, Visibility};
 use crate::types::facts::Retraction;
 
@@ -16,8 +18,6 @@ const OPENING: usize = 2;
 const SEQUEL: usize = 6;
 /// An order is a message of up to this many passages. A longer one is material.
 const ORDER: usize = 2;
-/// A retraction opens its message, and takes up to this many bytes.
-const BRIEF: usize = 160;
 /// Up to this many messages after an order, it need not say what it takes back.
 const RECENT: usize = 24;
 /// A term shows that two passages are on one matter if no more of the user's passages have it than this,
@@ -29,8 +29,8 @@ const MAX_RETRACTIONS: usize = 2;
 pub(super) struct Exchanges<'a> {
     passages: &'a [Passage<'a>],
     messages: Vec<Range<usize>>,
-    /// Each term of the user's with the passages that have it, in order.
-    users_terms: OnceCell<Vec<(u32, usize)>>,
+    /// Each term in which the user says no, with all of the user's passages that have it.
+    negated: OnceCell<HashMap<u32, Vec<usize>>>,
 }
 
 impl<'a> Exchanges<'a> {
@@ -45,7 +45,7 @@ impl<'a> Exchanges<'a> {
                 },
             )
         });
-        Self { passages, messages: messages.collect(), users_terms: OnceCell::new() }
+        Self { passages, messages: messages.collect(), negated: OnceCell::new() }
     }
 
     /// Of each message that could lead to something the model does not see, its best match; the best first.
@@ -107,27 +107,13 @@ impl<'a> Exchanges<'a> {
         if order.len() > ORDER {
             return Vec::new();
         }
-        let all = self.users_terms.get_or_init(|| {
-            let users = self.passages.iter().enumerate().filter(|(_, it)| it.is_users);
-            let mut all = Vec::from_iter(
-                users.flat_map(|(at, it)| it.terms.iter().map(move |&term| (term, at))),
-            );
-            all.sort_unstable();
-            all.dedup();
-            all
-        });
-        let sharing = |term: &u32| {
-            &all[all.partition_point(|it| it.0 < *term)..all.partition_point(|it| it.0 <= *term)]
-        };
+        let negated = self.negated.get_or_init(|| self.negated_terms());
         let rare = RARE.0.max(self.messages.len() / 2 / RARE.1);
         let terms = self.passages[order.clone()].iter().flat_map(|it| it.terms);
-        let on_the_matter =
-            terms.map(sharing).filter(|it| it.len() <= rare).flatten().map(|it| it.1);
-        let says = |at: usize, least| {
-            let Passage { indexed, .. } = &self.passages[at];
-            let is_brief = indexed.quote.start == 0 && indexed.quote.len() <= BRIEF;
-            at < order.start && is_brief && indexed.retraction >= least
-        };
+        let sharing = terms.filter_map(|term| negated.get(term));
+        let on_the_matter = sharing.filter(|it| it.len() <= rare).flatten().copied();
+        let says =
+            |at: usize, least| at < order.start && self.passages[at].indexed.retraction >= least;
         let soon = self.messages[message.saturating_sub(RECENT)..message].iter().map(|it| it.start);
         let outright = soon.filter(|&at| says(at, Retraction::Outright));
         let mut found = Vec::from_iter(
@@ -137,6 +123,20 @@ impl<'a> Exchanges<'a> {
         found.dedup();
         found.truncate(MAX_RETRACTIONS);
         found
+    }
+
+    fn negated_terms(&self) -> HashMap<u32, Vec<usize>> {
+        let negations = self.passages.iter().filter(|it| it.indexed.retraction != Retraction::None);
+        let mut all =
+            HashMap::from_iter(negations.flat_map(|it| it.terms).map(|&it| (it, Vec::new())));
+        for (at, passage) in self.passages.iter().enumerate().filter(|(_, it)| it.is_users) {
+            for term in passage.terms {
+                if let Some(having) = all.get_mut(term).filter(|it| it.last() != Some(&at)) {
+                    having.push(at);
+                }
+            }
+        }
+        all
     }
 
     /// All that is not sent of the reply in a match's exchange.

@@ -11,6 +11,8 @@ use crate::types::request::Request;
 use crate::types::transcript::{MAX_INDEXED, Role};
 
 const MAX_TEXTS: usize = 256;
+/// A retraction opens its message, and takes up to this many bytes.
+const BRIEF: usize = 160;
 
 /// The hash of a credential is keyed by the fitter's secret, and so can be the key of further hashes.
 pub(super) fn key(request: &Request) -> u64 {
@@ -27,7 +29,9 @@ pub(super) fn of<'a>(request: &'a Request, index: usize, reader: &mut Terms) -> 
             for range in passages::of(text) {
                 let (bytes, quote, first) =
                     (&text[range.clone()], source.quote(range), terms.len() as u32);
-                let typed = (item.role == Role::User).then(|| Text::of(request, &quote)).flatten();
+                let may_retract =
+                    item.role == Role::User && quote.start == 0 && quote.len() <= BRIEF;
+                let typed = may_retract.then(|| Text::of(request, &quote)).flatten();
                 all.push(IndexedPassage {
                     quote,
                     hash: join(key(request), hash::name(bytes)) as u32,

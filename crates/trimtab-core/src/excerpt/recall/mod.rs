@@ -100,7 +100,7 @@ impl Matches {
         let groups = [Group::of(exchanges.around(leads[0])), reply]
             .into_iter()
             .chain(exchanges.sequel(leads[0]).map(|at| Group::of(vec![at])))
-            .chain(rank::best_first(&passages).into_iter().take(MAX_MATCHES).map(group))
+            .chain(rank::best_first(&passages, MAX_MATCHES).into_iter().map(group))
             .map(|it| Group { passages: exchanges.with_retractions(it.passages), ..it });
         Some(Self::new(Purpose::Recall, host, &passages, groups.collect()))
     }
@@ -131,7 +131,7 @@ impl Matches {
         let mut spread: Vec<usize> =
             (0..passages.len()).filter(|&at| passages[at].visibility == Visibility::Lost).collect();
         spread.sort_unstable_by_key(|at| at.reverse_bits());
-        let mut singles = rank::best_first(&passages);
+        let mut singles = rank::best_first(&passages, usize::MAX);
         singles
             .retain(|&at| passages[at].score > 0.0 || passages[at.saturating_sub(1)].score > 0.0);
         let groups = singles.into_iter().chain(spread).map(|at| Group::of(vec![at])).collect();

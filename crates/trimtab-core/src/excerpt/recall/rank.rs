@@ -73,9 +73,9 @@ pub(super) fn score(passages: &mut [Passage], hits: &[Hit], terms: usize) -> f32
     weights.iter().sum()
 }
 
-/// The indexes of those that are lost. An answer often stands beside the words that match, so a passage gains
-/// from its neighbours. `passages` has the newest message first.
-pub(super) fn best_first(passages: &[Passage]) -> Vec<usize> {
+/// The indexes of the `most` best of those that are lost. An answer often stands beside the words that
+/// match, so a passage gains from its neighbours. `passages` has the newest message first.
+pub(super) fn best_first(passages: &[Passage], most: usize) -> Vec<usize> {
     let messages: Vec<_> =
         passages.chunk_by(|a, b| a.indexed.quote.item == b.indexed.quote.item).collect();
     let bests: Vec<f32> =
@@ -95,6 +95,11 @@ pub(super) fn best_first(passages: &[Passage]) -> Vec<usize> {
     }
     let least = LEAST * scored.iter().map(|it| it.0).fold(0.0, f32::max);
     scored.retain(|&(score, _)| score >= least);
-    scored.sort_unstable_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1)));
+    let by_score = |a: &(f32, usize), b: &(f32, usize)| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1));
+    if scored.len() > most {
+        scored.select_nth_unstable_by(most, by_score);
+        scored.truncate(most);
+    }
+    scored.sort_unstable_by(by_score);
     scored.into_iter().map(|(_, at)| at).collect()
 }

@@ -66,8 +66,8 @@ impl Terms {
 /// The terms of a question, each with its number.
 pub(super) struct Query {
     terms: Vec<u32>,
-    /// By the low bits of a term, whether it may be one of them.
-    sieve: Box<[bool; SIEVE]>,
+    /// By the low bits of a term, the first number that it may have. Most have none.
+    sieve: Box<[u8; SIEVE]>,
 }
 
 impl Query {
@@ -75,11 +75,12 @@ impl Query {
     pub(super) fn new<'a>(key: u64, texts: impl Iterator<Item = &'a [u8]>) -> Self {
         let (mut reader, mut all) = (Terms::new(key), Vec::new());
         texts.for_each(|text| _ = reader.add(text, &mut all));
-        let mut query = Self { terms: Vec::new(), sieve: Box::new([false; _]) };
+        let mut query = Self { terms: Vec::new(), sieve: Box::new([u8::MAX; _]) };
         for term in all.iter().rev().zip(&all).flat_map(|(last, first)| [*last, *first]) {
             if query.len() < MAX_TERMS && query.number_of(term).is_none() {
+                let first = &mut query.sieve[term as usize % SIEVE];
+                *first = (*first).min(query.terms.len() as u8);
                 query.terms.push(term);
-                query.sieve[term as usize % SIEVE] = true;
             }
         }
         query
@@ -90,7 +91,8 @@ impl Query {
     }
 
     pub(super) fn number_of(&self, term: u32) -> Option<usize> {
-        self.sieve[term as usize % SIEVE].then(|| self.terms.iter().position(|&it| it == term))?
+        let first = usize::from(self.sieve[term as usize % SIEVE]);
+        Some(first + self.terms.get(first..)?.iter().position(|&it| it == term)?)
     }
 }
 
