@@ -57,7 +57,9 @@ class Tier(NamedTuple):
         cached = self.input if self.cached is None else self.cached
         # Some hosts list only what storing a token adds to its price.
         written = max(self.written or 0, self.input)
-        prices = (self.input, cached, written, self.written_for_an_hour or written)
+        # Where writes cost extra, an hour costs twice the input, even if a reseller does not list that.
+        for_an_hour = self.written_for_an_hour or (2 * self.input if written > self.input else written)
+        prices = (self.input, cached, written, for_an_hour)
         return (f"{self.above}\t" if self.above else "") + " ".join(f"{price:.6g}" for price in prices)
 
 

@@ -179,6 +179,38 @@ async fn a_cap_that_no_request_of_clines_reached_saves_nothing() {
 }
 
 #[tokio::test]
+async fn nor_does_one_that_claude_code_stayed_under_by_clearing_old_results() {
+    let log = claude_log(90, |at| json!({"input_tokens": 12_000 + 1_000 * (at % 30)}), |it| it);
+    let mark = json!({"type": "system", "subtype": "microcompact_boundary"});
+    let folder = Folder::new();
+    let row =
+        first_row(&folder.write("log.jsonl", log + &lines([mark])), &["--max-prompt-tokens=50k"])
+            .await;
+    assert!(row["without"]["requests"] == 90 && row["cuts"] == 0, "{}", row["cuts"]);
+}
+
+#[tokio::test]
+async fn a_large_system_prompt_stays_one_beside_a_session_with_a_small_one() {
+    let mut large = opencode_messages();
+    for message in &mut large[1..] {
+        message["info"]["tokens"]["cache"]["read"] = 50_000.into();
+    }
+    let exports = [opencode_messages(), large].map(|it| json!({"info": {}, "messages": it}));
+    let folder = Folder::new();
+    let row = first_row(&folder.write("exports.jsonl", lines(exports)), &[]).await;
+    assert!(row["conversations"][1]["unlogged_tokens"].as_u64() > Some(50_000), "{row}");
+}
+
+#[tokio::test]
+async fn a_cap_holds_behind_a_system_prompt_that_the_learned_rates_overprice() {
+    // The turns cost twice their estimate, and what stands in for the system prompt does not.
+    let log = claude_log(40, |at| json!({"input_tokens": 44_000 + 2_400 * at}), |it| it);
+    let folder = Folder::new();
+    let row = first_row(&folder.write("log.jsonl", log), &["--max-prompt-tokens=60k"]).await;
+    assert!(row["over_budget"].as_u64() <= Some(1), "{}", row["over_budget"]);
+}
+
+#[tokio::test]
 async fn codexs_instructions_count_once() {
     let (folder, rules) = (Folder::new(), prose(1, 3_000));
     let item = |role, text: &str| {

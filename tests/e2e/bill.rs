@@ -18,6 +18,8 @@ struct Session {
     bills: [f64; 2],
     /// The price of a cached token.
     cached_price: f64,
+    /// The system prompt opens with a line that changes, and that the provider passes over.
+    has_nonce: bool,
 }
 
 impl Session {
@@ -26,7 +28,11 @@ impl Session {
             (Arc::new(Counter::new(Tokenizer::default())), Mutex::new(Cache::new(300)));
         let reader = Arc::clone(&counter);
         let upstream = Mock::new(move |request| {
-            let prompt = reader.read(Api::Messages, &request.body).unwrap();
+            let prompt = {
+                let mut body = request.json();
+                body["system"].as_array_mut().unwrap().remove(0);
+                reader.read(Api::Messages, body.to_string().as_bytes()).unwrap()
+            };
             let read =
                 cache.lock().serve(&prompt, request.header("x-now").unwrap().parse().unwrap());
             let usage = json!({"input_tokens": 0, "output_tokens": 1, "cache_read_input_tokens": read,
@@ -34,17 +40,27 @@ impl Session {
             http::json(200, &json!({"type": "message", "content": [], "usage": usage}))
         });
         let proxy = upstream.proxy(&[&["--window=1m"], flags].concat());
-        Self { proxy, upstream, counter, direct: Cache::new(300), bills: [0.0; 2], cached_price }
+        Self {
+            proxy,
+            upstream,
+            counter,
+            direct: Cache::new(300),
+            bills: [0.0; 2],
+            cached_price,
+            has_nonce: false,
+        }
     }
 
     async fn send(&mut self, model: &str, messages: &[Value], now: u32) {
         let (last, earlier) = messages.split_last().unwrap();
         let system = json!([{"type": "text", "text": prose(0, 6_000), "cache_control": {"type": "ephemeral"}}]);
         let messages = [earlier, &[marked(last)]].concat();
-        let body =
+        let mut body =
             json!({"model": model, "max_tokens": 99, "system": system, "messages": messages});
+        let whole = self.counter.read(Api::Messages, body.to_string().as_bytes()).unwrap();
+        let line = format!("cch={}", if self.has_nonce { messages.len() } else { 0 });
+        body["system"].as_array_mut().unwrap().insert(0, json!({"type": "text", "text": line}));
         let (url, body) = (format!("{}/v1/messages", self.proxy.url), body.to_string());
-        let whole = self.counter.read(Api::Messages, body.as_bytes()).unwrap();
         let answer = Client::default().post(&url, &[("x-now", &now.to_string())], body).await;
         let usage = answer.unwrap().json()["usage"].take();
         let [read, written] = ["cache_read_input_tokens", "cache_creation_input_tokens"]
@@ -110,6 +126,33 @@ async fn a_loss_is_told_as_a_loss() {
     let (newest, error) = session.reported().await;
     assert!(error.abs() < 0.02 && newest["bill_dollars"].is_null(), "{error} {newest}");
     assert!(session.line().await.ends_with("% more than direct\n"), "{newest}");
+}
+
+#[tokio::test]
+async fn a_line_that_the_provider_passes_over_changes_nothing() {
+    let mut session =
+        Session { has_nonce: true, ..Session::start(&["--max-prompt-tokens=16k"], 0.1) };
+    session.chat("unlisted", 30).await;
+    let (newest, error) = session.reported().await;
+    assert!(error.abs() < 0.02, "{error} {newest}");
+}
+
+#[tokio::test]
+async fn what_is_recalled_is_no_part_of_the_direct_bill() {
+    let (mut session, mut messages) =
+        (Session::start(&["--max-prompt-tokens=12k"], 0.1), Vec::new());
+    for turn in 0..60 {
+        let asked = match turn {
+            ..30 => format!("Note the code of k{turn}x, w{turn}x and z{turn}x."),
+            _ => format!("What is k{0}x, w{0}x or z{0}x?", turn - 30),
+        };
+        messages.push(json!({"role": "user", "content": asked}));
+        session.send("unlisted", &messages, 0).await;
+        messages.push(json!({"role": "assistant", "content": prose(turn + 1, 250)}));
+    }
+    let (newest, error) = session.reported().await;
+    assert!(metric(&session.proxy, "recalled_tokens_total", "").await > 10_000.0);
+    assert!(error.abs() < 0.03, "{error} {newest}");
 }
 
 #[tokio::test]

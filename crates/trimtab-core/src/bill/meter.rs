@@ -62,7 +62,8 @@ pub struct Meter {
     retention: Retention,
     /// Whether the upstream has written to its cache; `None` if it does not say.
     has_written: Option<bool>,
-    has_read: bool,
+    /// Whether it has shown that it has a cache at all.
+    has_cache: bool,
     /// The longest pause that the cache has outlasted. Some keep a prefix for longer than they promise.
     outlasted: f64,
 }
@@ -71,11 +72,6 @@ impl Meter {
     /// For a cache that keeps prefixes this long, unless its counts say otherwise.
     pub fn new(retention: Retention) -> Self {
         Self { retention, ..Self::default() }
-    }
-
-    /// The sizes of the last request, direct and fitted, if there was one.
-    pub fn last_sizes(&self) -> Option<(f64, f64)> {
-        (self.last.0 > 0.0).then_some((self.last.0, self.last.1))
     }
 
     /// How long the conversation's cache keeps a prefix.
@@ -133,12 +129,11 @@ impl Meter {
     /// The tokens that are read from the cache on the route that was taken, and on the other.
     fn cached(&mut self, request: &Metered) -> (f64, f64) {
         let (last_direct, last_fitted, then) = self.last;
-        let repeated = |prompt: Prompt, last| (prompt.tokens, prompt.shared.unwrap_or(last));
-        let (direct, fitted) =
-            (repeated(request.direct, last_direct), repeated(request.fitted, last_fitted));
-        let ((taken, taken_repeated), (other, other_repeated)) = match request.route {
-            Route::Direct => (direct, fitted),
-            Route::Fitted => (fitted, direct),
+        let direct = request.direct.shared.unwrap_or(last_direct);
+        let fitted = request.fitted.shared.unwrap_or(last_fitted);
+        let (taken, taken_repeated, other_repeated) = match request.route {
+            Route::Direct => (request.direct.tokens, direct, fitted),
+            Route::Fitted => (request.fitted.tokens, fitted, direct),
         };
         let pause = request.seconds.zip(then).map_or(0.0, |(now, then)| now - then);
         let is_recent = pause <= self.retention.seconds().max(self.outlasted);
@@ -146,20 +141,20 @@ impl Meter {
             let by_the_clock = |it: f64| if is_recent && it >= MIN_CACHED { it } else { 0.0 };
             return (by_the_clock(taken_repeated), by_the_clock(other_repeated));
         };
-        self.has_read |= cached > 0.0;
+        self.has_cache |= cached > 0.0 || self.has_written == Some(true);
         let fixed = request.fixed_tokens.min(taken_repeated);
         let is_warm = cached > 0.0 && cached >= fixed.midpoint(taken_repeated);
         if is_warm && !request.has_new_cut {
             self.outlasted = self.outlasted.max(pause);
         }
-        // A warm cache misses the same newest tokens on both routes.
-        let alike = (other - (taken - cached)).max(cached.min(fixed));
+        // A warm cache misses as many of the repeated tokens on both routes.
+        let alike = (other_repeated - (taken_repeated - cached)).max(cached.min(fixed));
         let other_cached = match (request.has_new_cut, request.route) {
             (false, _) if is_warm => alike,
             (false, _) => alike.min(cached),
             (true, Route::Direct) => other_repeated.min(cached),
             // A new cut misses the cache whatever its state, so only the clock tells that.
-            (true, Route::Fitted) if is_recent && self.has_read => other_repeated.max(cached),
+            (true, Route::Fitted) if is_recent && self.has_cache => other_repeated.max(cached),
             (true, Route::Fitted) => cached,
         };
         (cached, other_cached)
@@ -226,6 +221,28 @@ mod tests {
         let Bill { without, with } =
             bill(Route::Fitted, &Prices::default(), |_, _| Counted::default());
         assert_eq!([without.reused_tokens, with.reused_tokens], [204e3, 84e3]);
+    }
+
+    #[test]
+    fn a_cut_right_after_the_first_write_loses_what_was_written() {
+        let mut meter = Meter::default();
+        let [_, second] =
+            [(100e3, 100e3, None), (125e3, 50e3, Some(0.0))].map(|(direct, fitted, shared)| {
+                let request = Metered {
+                    direct: Prompt { tokens: direct, shared: None, overflows: false },
+                    fitted: Prompt { tokens: fitted, shared, overflows: false },
+                    has_new_cut: shared.is_some(),
+                    fixed_tokens: 0.0,
+                    route: Route::Fitted,
+                    counted: Counted {
+                        cached: Some(0),
+                        written: Some((fitted as u32, Retention::Minutes)),
+                    },
+                    seconds: None,
+                };
+                meter.add(&request, &Prices::default())
+            });
+        assert_eq!(second.without.reused_tokens, 100e3);
     }
 
     #[test]

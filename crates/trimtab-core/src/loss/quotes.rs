@@ -13,6 +13,8 @@ const MIN_PAIR: usize = 24;
 pub const PATCH: &str = "*** Begin Patch\n";
 /// The arguments in which agents' edits quote the text that they replace.
 const OLD_TEXT: [&str; 5] = ["old_string", "oldString", "old_str", "oldText", "old_text"];
+/// What stands around the old text in the edits that Cline and aider write as prose.
+const SEARCH: (&str, &str) = (" SEARCH\n", "\n=======");
 /// A script can print JSON that holds the text of a JSON file. Nothing is nested more deeply.
 const MAX_NESTING: usize = 3;
 
@@ -86,6 +88,10 @@ pub fn shown(text: &str) -> Pairs {
 pub fn edits(reply: &Value) -> Vec<Pairs> {
     match reply {
         Value::String(text) if text.starts_with(PATCH) => hunks(text, '-'),
+        Value::String(text) if text.contains(SEARCH.0) => {
+            let blocks = text.split(SEARCH.0).skip(1).filter_map(|it| it.split_once(SEARCH.1));
+            blocks.map(|(old, _)| pairs(old.lines())).collect()
+        }
         Value::String(text) => match serde_json::from_str(text) {
             Ok(arguments @ Value::Object(_)) => edits(&arguments),
             _ => {
@@ -139,6 +145,7 @@ mod tests {
             json!({"input": {"old_string": FILE}}),
             json!({"arguments": json!({"oldString": FILE}).to_string()}),
             json!({"arguments": json!({"edits": [{"oldText": FILE}]}).to_string()}),
+            json!({"text": format!("<diff>\n------- SEARCH\n{FILE}\n=======\nnew\n+++++++ REPLACE")}),
             json!({"input": CHANGE}),
             json!({"arguments": json!({"patchText": CHANGE}).to_string()}),
             json!({"input": format!("const patch = {};\ntext(patch);", json!(CHANGE))}),

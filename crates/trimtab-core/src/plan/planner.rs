@@ -119,7 +119,9 @@ impl Planner<'_> {
         let cap = f64::from(self.budget);
         let fills_cap = |fixed: f64| fixed > (1.0 - NO_ROOM) * cap;
         let gives_way = self.is_capped() && self.policy.oversize != Some(Oversize::Reject);
-        if !gives_way || !fills_cap(self.estimator.fixed_cost(None)) {
+        // The rates can overprice them, but they cost no more than a whole prompt that was counted.
+        let is_disproved = || self.estimator.first_count().is_some_and(|it| !fills_cap(it));
+        if !gives_way || !fills_cap(self.estimator.fixed_cost(None)) || is_disproved() {
             return *self;
         }
         let fixed = self.estimator.fixed_cost(folding().as_deref());

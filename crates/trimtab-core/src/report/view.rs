@@ -35,14 +35,18 @@ pub struct ConversationView {
 /// How a request repeats the start of its conversation's last, in estimated tokens.
 #[derive(Clone, Copy, Debug)]
 pub struct Overlap {
-    /// What it shares with that one as both came; `None` if it extends it.
+    /// What its messages share with that one's as both came; `None` if they extend them.
     pub original: Option<u32>,
     /// The same, as both were sent.
     pub sent: Option<u32>,
-    /// Whether it is cut or folded otherwise than that one.
+    /// Whether its tools or its system prompt have changed.
+    pub has_new_start: bool,
+    /// Whether it is cut or folded otherwise than that one, or has lost what that one recalled.
     pub has_new_cut: bool,
     /// What it adds to the messages that it shares with that one, before any cut.
     pub added: u32,
+    /// What is recalled for it, beyond what that one had.
+    pub recalled: u32,
     /// Its tools and system prompt.
     pub fixed_tokens: u32,
 }
@@ -54,6 +58,8 @@ impl Overlap {
         Self {
             original: least(self.original, next.original),
             sent: least(self.sent, next.sent),
+            has_new_start: self.has_new_start || next.has_new_start,
+            recalled: self.recalled.saturating_add(next.recalled),
             has_new_cut: self.has_new_cut || next.has_new_cut,
             added: self.added.saturating_add(next.added),
             ..next
@@ -110,16 +116,17 @@ impl ConversationView {
         let folds = fitted.sent_plan.folding().map_or(0, fold::digest);
         let fixed = join(request.frame.hash, request.system_hash());
         let fixed_tokens = fitted.estimator.fixed_cost(fitted.sent_plan.folding()) as u32;
-        let has_new_cut = folds != self.folds
-            || plan.digest != self.plan.digest && fitted.policy.mode == Mode::Trim;
+        let recalled = plan.recalled_tokens().checked_sub(self.plan.recalled_tokens());
+        let is_replanned = plan.digest != self.plan.digest || recalled.is_none();
+        let has_new_cut = folds != self.folds || is_replanned && fitted.policy.mode == Mode::Trim;
+        let has_new_start = fixed != self.fixed;
         let rewritten_tokens = (f64::from(rewritten) * self.tokens_per_byte) as u32;
         let [original, uncut] = self.estimates.map(|last| match same {
-            _ if fixed != self.fixed => Some(0),
             Some(_) => (rewritten > 0).then(|| last.saturating_sub(rewritten_tokens)),
-            None => Some(fixed_tokens),
+            None => Some(fixed_tokens.min(last)),
         });
         let sent = match has_new_cut {
-            true if (fixed, folds) == (self.fixed, self.folds) => Some(fixed_tokens),
+            true if folds == self.folds => Some(fixed_tokens.min(self.estimates[1])),
             true => Some(0),
             false => uncut,
         };
@@ -142,7 +149,8 @@ impl ConversationView {
         (self.plan, self.fixed, self.folds) = (Arc::clone(plan), fixed, folds);
         self.estimates = [fitted.chosen.original.tokens(), fitted.sent.tokens()];
         self.tokens_per_byte = f64::from(fitted.chosen.original.tokens()) / fitted.body_size as f64;
-        Overlap { original, sent, has_new_cut, added, fixed_tokens }
+        let recalled = recalled.unwrap_or(0);
+        Overlap { original, sent, has_new_start, has_new_cut, added, recalled, fixed_tokens }
     }
 
     /// In order.

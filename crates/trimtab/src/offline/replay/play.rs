@@ -179,10 +179,12 @@ impl Replay {
             previous = sent;
         }
         let moves = requests.iter().filter(|it| it.moved && script.has_calls).count() as f64;
-        let again = REQUESTS_PER_CUT * moves / between_cuts.requests.max(1) as f64;
-        let is_anthropics = script.document.format == Format::Messages || named.contains("claude");
-        let can_last_longer =
-            is_anthropics && given.written.is_none() && meter.retention() == Retention::Minutes;
+        let usual = if between_cuts.requests > 0 { between_cuts } else { bill.with };
+        let again = REQUESTS_PER_CUT * moves / usual.requests.max(1) as f64;
+        let is_claude = named.contains("claude")
+            || named.is_empty() && script.document.format == Format::Messages;
+        let writes_for_minutes = meter.retention() == Retention::Minutes
+            && meter.write_price(&prices.rates) > prices.rates.input;
         self.conversations.push(Conversation {
             file: file.to_owned(),
             line: script.document.line,
@@ -197,11 +199,11 @@ impl Replay {
             without: bill.without,
             with: bill.with,
             expected: Traffic {
-                cost: bill.with.cost + again * between_cuts.cost,
-                dollars: bill.with.dollars + again * between_cuts.dollars,
+                cost: bill.with.cost + again * usual.cost,
+                dollars: bill.with.dollars + again * usual.dollars,
                 ..bill.with
             },
-            for_an_hour: can_last_longer.then(|| hour.end()),
+            for_an_hour: (is_claude && writes_for_minutes).then(|| hour.end()),
             requests,
         });
         Ok(())

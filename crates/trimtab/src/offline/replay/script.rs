@@ -1,7 +1,7 @@
 //! A saved conversation as the requests that it was made of, with what each message costs.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
@@ -37,6 +37,7 @@ const MIN_FALLEN: f64 = 0.4;
 pub(crate) struct Script<'a> {
     pub(super) document: &'a Document,
     pub(super) model: Option<String>,
+    /// Whether it is an agent's work. Cline's calls are plain text.
     pub(super) has_calls: bool,
     /// Its counts are of prompts that something like trimtab had cut.
     pub(super) was_trimmed: bool,
@@ -79,11 +80,14 @@ impl<'a> Script<'a> {
         scripts.iter_mut().for_each(Self::discard_trimmed_counts);
         let unlogged: Vec<f64> = scripts.iter_mut().map(Self::scale_to_counts).collect();
         // What is unlogged can be history too. No system prompt is larger than a request that had it.
-        let counts =
-            documents.iter().flat_map(|it| &it.counts).map(|it| f64::from(it.prompt_tokens));
-        let least =
-            unlogged.iter().copied().filter(|&it| it > 0.0).chain(counts).fold(f64::MAX, f64::min);
+        let mut least = HashMap::<usize, f64>::new();
+        for (script, &unlogged) in scripts.iter().zip(&unlogged) {
+            let counts = script.document.counts.iter().map(|it| f64::from(it.prompt_tokens));
+            let least = least.entry(script.document.session).or_insert(f64::MAX);
+            *least = counts.chain((unlogged > 0.0).then_some(unlogged)).fold(*least, f64::min);
+        }
         for (script, unlogged) in scripts.iter_mut().zip(unlogged) {
+            let least = least[&script.document.session];
             let fixed = match script.document.starts_midway || least > MAX_FIXED {
                 true => least.min(USUAL_FIXED),
                 false if unlogged > LARGE_FIXED => least,
@@ -144,7 +148,8 @@ impl<'a> Script<'a> {
         Ok(Self {
             document,
             model: request.model().map(str::to_owned),
-            has_calls: breakdown.messages.iter().any(|it| it.role == Role::Tool),
+            has_calls: document.trims_itself
+                || breakdown.messages.iter().any(|it| it.role == Role::Tool),
             was_trimmed: false,
             head: format!("{{{fields}\"{}\":[", format.list()),
             turns: lengths.into_iter().map(turn).collect(),

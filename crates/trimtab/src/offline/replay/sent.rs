@@ -116,7 +116,7 @@ pub(super) fn metered(
     let counted = turn.count.map_or(fixed + all, |it| it.prompt_tokens.into());
     let cost = |messages| {
         let share = if all > 0.0 { history(messages) / all } else { 1.0 };
-        (counted - (counted - fixed).max(0.0) * (1.0 - share) - f64::from(sent.1)).round()
+        (counted - (counted - fixed).max(0.0) * (1.0 - share) - f64::from(sent.1)).max(0.0).round()
     };
     let alike = sent.0.iter().zip(&previous.0).take_while(|(a, b)| Rc::ptr_eq(a, b)).count();
     let shared = match script.document.format {

@@ -3,7 +3,7 @@
 use std::io::{Result, Write};
 
 use trimtab_core::Source;
-use trimtab_core::bill::Traffic;
+use trimtab_core::bill::{Bill, Traffic};
 use trimtab_core::loss::Share;
 
 use super::advice::{self, MAX_LOSS, MIN_SAVING};
@@ -102,15 +102,13 @@ impl Report<'_> {
             let bill = if direct.overflows == 0 { self.money(&direct) } else { "-".into() };
             row(&without(&alike[0]), [&bill, "", "", "", "", &direct.overflows.to_string()])?;
             if let Some(longer) = alike[0].for_an_hour {
-                let change = format!("{:+.1}%", 100.0 * (longer.amount() / direct.amount() - 1.0));
+                let change = change(saving(direct, longer));
                 row(HOUR_ROW, [&self.money(&longer), &change, "0", "", "", "0"])?;
             }
             for replay in alike {
                 let bill =
                     if replay.with.overflows == 0 { self.money(&replay.with) } else { "-".into() };
-                let change = replay
-                    .saving
-                    .map_or("-".into(), |saving| format!("{:+.1}%", 0.0 - 100.0 * saving));
+                let change = change(replay.saving);
                 let (blind, words) = (percent(replay.loss.blind_edits), percent(replay.loss.words));
                 row(
                     &name(replay),
@@ -238,12 +236,20 @@ impl Report<'_> {
     }
 }
 
+fn saving(without: Traffic, with: Traffic) -> Option<f64> {
+    Bill { without, with }.ratio().map(|it| 1.0 - it)
+}
+
+fn change(saving: Option<f64>) -> String {
+    saving.map_or("-".into(), |saving| format!("{:+.1}%", 0.0 - 100.0 * saving))
+}
+
 fn hour_advice(out: &mut impl Write, replay: &Replay) -> Result<()> {
     let Some(longer) = replay.for_an_hour else { return Ok(()) };
     let paused = replay.conversations.iter().find(|it| matches!(it.for_an_hour, Some((_, true))));
     let setting = hour::setting(paused.and_then(|it| it.agent));
-    match 1.0 - longer.amount() / replay.without.amount() {
-        saving @ MIN_SAVING.. => writeln!(
+    match saving(replay.without, longer) {
+        Some(saving @ MIN_SAVING..) => writeln!(
             out,
             "\nThe one-hour cache would cost {:.1}% less, and cut nothing. To use it, {setting}.",
             100.0 * saving

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use trimtab_core::Format;
 
 use super::records::JsonRecord;
-use super::{Count, Document, chat_log, id_of, tokens};
+use super::{Count, Document, chat_log, id_of, shortened, tokens};
 
 #[derive(Deserialize)]
 struct Message {
@@ -83,10 +83,14 @@ pub(super) fn documents(records: &[&JsonRecord]) -> Result<Vec<Document>> {
             is_fork && root == 0 || nodes[root].record.get::<String>("parentUuid").is_some();
         document(&newest_branch(&nodes, tree), starts_midway)
     });
-    let trims_itself = records
+    let has_cleared = records
         .iter()
         .any(|it| it.get::<String>("subtype").is_some_and(|it| it == "microcompact_boundary"));
-    Ok(documents.map(|it| Document { trims_itself, ..it }).collect())
+    Ok(if has_cleared {
+        documents.flat_map(shortened::split).collect()
+    } else {
+        documents.collect()
+    })
 }
 
 /// The calls of one reply and their results stand on twigs of their own, so those count as part of the branch.

@@ -12,6 +12,7 @@ mod pi;
 pub(crate) mod places;
 mod qwen;
 mod records;
+mod shortened;
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
@@ -37,6 +38,8 @@ pub(crate) struct Document {
     pub(crate) body: Bytes,
     /// The line of its file on which the document starts.
     pub(crate) line: usize,
+    /// Tells apart the sessions of a file that holds several. Those of one share a system prompt.
+    pub(crate) session: usize,
     pub(crate) counts: Vec<Count>,
     /// The command of the agent whose log it is from.
     pub(crate) agent: Option<&'static str>,
@@ -177,6 +180,7 @@ impl Document {
             body: body.into(),
             line,
             counts,
+            session: 0,
             agent: None,
             inherited: 0,
             starts_midway: false,

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::chat_log::{self, ChatLog, Reply, list, text_of};
 use super::records::{self, JsonRecord};
-use super::{Count, Document, UnknownFormat, id_of};
+use super::{Count, Document, UnknownFormat, id_of, shortened};
 
 /// What opencode puts before the summary that replaces its history.
 const BEFORE_SUMMARY: &str = "What did we do so far?";
@@ -94,5 +94,6 @@ fn of_session(messages: &[Value], line: usize) -> Vec<Document> {
             has_pruned |= state["time"]["compacted"].is_number();
         }
     }
-    log.documents().into_iter().map(|it| Document { trims_itself: has_pruned, ..it }).collect()
+    let documents = log.documents().into_iter().map(|it| Document { session: line, ..it });
+    if has_pruned { documents.flat_map(shortened::split).collect() } else { documents.collect() }
 }

@@ -54,37 +54,59 @@ pub(super) fn of_all<S: Serializer>(bill: &Bill, to: S) -> Result<S::Ok, S::Erro
     Statement::of_all(bill).serialize(to)
 }
 
-/// The bill of a request that the upstream has accepted.
-pub(super) fn charge(meter: &mut Meter, record: &Record, overlap: Overlap) -> Bill {
-    let (exchange, usage) = (&record.exchange, record.usage.as_ref());
-    let reported = usage.and_then(Usage::prompt_tokens).filter(|&it| it > 0);
-    let sent = f64::from(reported.unwrap_or(exchange.estimate()));
-    // Growth is known far better than the size of all that was cut, so the whole is summed up.
-    let whole = match (meter.last_sizes(), overlap.has_new_cut, overlap.original) {
-        _ if !record.is_trimmed() => sent,
-        (Some((whole, last_sent)), false, _) => whole + sent - last_sent,
-        (Some((whole, _)), true, None) => whole + f64::from(overlap.added),
-        _ => sent + f64::from(exchange.original_estimate()) - f64::from(exchange.estimate()),
-    };
-    let budget = exchange.budget();
-    let overflows = match budget.capped {
-        true => budget.source != Source::Fallback && whole > budget.derived_budget.into(),
-        false => record.is_trimmed(),
-    };
-    let request = Metered {
-        direct: Prompt {
-            tokens: whole.max(0.0),
-            shared: overlap.original.map(f64::from),
-            overflows,
-        },
-        fitted: Prompt { tokens: sent, shared: overlap.sent.map(f64::from), overflows: false },
-        has_new_cut: overlap.has_new_cut,
-        fixed_tokens: overlap.fixed_tokens.into(),
-        route: Route::Fitted,
-        counted: usage.filter(|_| reported.is_some()).map(Usage::counted).unwrap_or_default(),
-        seconds: Some(record.started_ms as f64 / 1e3),
-    };
-    let Bill { with, without } = meter.add(&request, &record.prices);
-    // A request that could not have gone direct saves nothing.
-    Bill { with, without: if overflows { Traffic { overflows: 1, ..with } } else { without } }
+/// Prices one conversation's requests, as the upstream accepts them.
+#[derive(Clone, Default)]
+pub(super) struct Ledger {
+    meter: Meter,
+    /// The last request's size as it came, and as it was sent.
+    last: Option<(f64, f64)>,
+}
+
+impl Ledger {
+    pub(super) fn charge(&mut self, record: &Record, overlap: Overlap) -> Bill {
+        let (exchange, usage) = (&record.exchange, record.usage.as_ref());
+        let reported = usage.and_then(Usage::prompt_tokens).filter(|&it| it > 0);
+        // A count can hold what a server's search added. That is paid for, but is no part of the history.
+        let is_believed = record.lesson.as_ref().is_some_and(|it| it.sample.is_believed());
+        let [billed, sent] = [reported, reported.filter(|_| is_believed)]
+            .map(|it| f64::from(it.unwrap_or(exchange.estimate())));
+        let whole = self.whole(record, sent, overlap);
+        self.last = Some((whole, sent));
+
+        let budget = exchange.budget();
+        let overflows = match budget.capped {
+            true => budget.source != Source::Fallback && whole > budget.derived_budget.into(),
+            false => record.is_trimmed(),
+        };
+        let counted = usage.filter(|_| reported.is_some()).map(Usage::counted).unwrap_or_default();
+        // Providers pass over some changes, such as in a line of Claude Code's, so their word decides.
+        let is_void = overlap.has_new_start && counted.cached.is_none();
+        let shared = |tokens: Option<u32>| if is_void { Some(0.0) } else { tokens.map(f64::from) };
+        let direct = (whole + billed - sent).max(0.0);
+        let request = Metered {
+            direct: Prompt { tokens: direct, shared: shared(overlap.original), overflows },
+            fitted: Prompt { tokens: billed, shared: shared(overlap.sent), overflows: false },
+            has_new_cut: overlap.has_new_cut,
+            fixed_tokens: overlap.fixed_tokens.into(),
+            route: Route::Fitted,
+            counted,
+            seconds: Some(record.started_ms as f64 / 1e3),
+        };
+        let Bill { with, without } = self.meter.add(&request, &record.prices);
+        // A request that could not have gone direct saves nothing.
+        Bill { with, without: if overflows { Traffic { overflows: 1, ..with } } else { without } }
+    }
+
+    /// The request's size as it came. Its growth is known far better than the size of all that was cut.
+    fn whole(&self, record: &Record, sent: f64, overlap: Overlap) -> f64 {
+        let exchange = &record.exchange;
+        match (self.last, overlap.has_new_cut, overlap.original) {
+            _ if !record.is_trimmed() => sent,
+            (Some((whole, before)), false, _) => {
+                whole + sent - before - f64::from(overlap.recalled)
+            }
+            (Some((whole, _)), true, None) => whole + f64::from(overlap.added),
+            _ => sent + f64::from(exchange.original_estimate()) - f64::from(exchange.estimate()),
+        }
+    }
 }

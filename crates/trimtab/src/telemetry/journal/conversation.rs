@@ -4,12 +4,12 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use serde::Serialize;
-use trimtab_core::bill::{Bill, Meter};
+use trimtab_core::bill::Bill;
 use trimtab_core::{
     Budget, ConversationView, Cuts, Event, MessageView, Mode, OverflowKind, Overlap, Stretch,
 };
 
-use super::billing::{self, Statement};
+use super::billing::{self, Ledger, Statement};
 use crate::telemetry::{Ending, Names, Record, RequestId, Tags, hex_digits, now_ms};
 
 const MAX_STEPS: usize = 256;
@@ -41,7 +41,7 @@ pub(super) struct Conversation {
     view: ConversationView,
     /// What the view has moved by since the last accepted request, which is the one in the cache.
     undelivered: Option<Overlap>,
-    meter: Meter,
+    ledger: Ledger,
 }
 
 #[derive(Clone, Serialize)]
@@ -132,6 +132,7 @@ pub(crate) struct Brief {
     sent_tokens: u32,
     total_tokens: u32,
     budget: u32,
+    /// All that cuts have kept from the upstream. Most of it would have been cached, so `bill` tells the saving.
     saved_tokens: u64,
     #[serde(flatten)]
     bill: Statement,
@@ -165,7 +166,7 @@ impl Conversation {
             notes: 0,
             recalled: 0,
         };
-        let (steps, minutes, cuts, taken, view, meter) = Default::default();
+        let (steps, minutes, cuts, taken, view, ledger) = Default::default();
         Self {
             head,
             newest: 0,
@@ -177,7 +178,7 @@ impl Conversation {
             taken,
             view,
             undelivered: None,
-            meter,
+            ledger,
         }
     }
 
@@ -259,7 +260,7 @@ impl Conversation {
         if head.bill.with.requests == 0 {
             overlap.has_new_cut = exchange.has_moved();
         }
-        let bill = billing::charge(&mut self.meter, record, overlap);
+        let bill = self.ledger.charge(record, overlap);
         head.bill += bill;
         head.tokens_not_sent +=
             u64::from(exchange.original_estimate().saturating_sub(exchange.estimate()));
