@@ -163,19 +163,22 @@ async fn a_session_that_ran_through_trimtab_is_sized_as_if_it_had_not() {
 
 #[tokio::test]
 async fn a_cap_that_no_request_of_clines_reached_saves_nothing() {
-    let history = turns_of(90, |at, reply| {
-        let size = 12_000 + 1_000 * if at < 30 { at } else { 15 + at % 15 };
-        with(reply, "metrics", json!({"tokens": {"prompt": 9, "cached": size}}))
+    let size = |at: u32| 12_000 + 1_000 * if at < 30 { at } else { 15 + at % 15 };
+    let counted = turns_of(90, |at, reply| {
+        with(reply, "metrics", json!({"tokens": {"prompt": 9, "cached": size(at)}}))
     });
-    let folder = Folder::new();
-    let path = folder.write("api_conversation_history.json", Value::from_iter(history).to_string());
-    let row = first_row(&path, &["--max-prompt-tokens=50k"]).await;
-    assert!(
-        row["without"]["requests"] == 90 && row["cuts"] == 0 && row["saving"] == 0.0,
-        "{}",
-        row["cuts"]
-    );
-    assert!(first_row(&path, &["--max-prompt-tokens=30k"]).await["cuts"].as_u64() > Some(0));
+    let mut early = Vec::from_iter(turns_of(90, |_, reply| reply));
+    for (at, message) in (0..).zip(early.iter_mut().step_by(2).skip(1)) {
+        let usage = format!("# Context Window Usage\n{},000 / 128K tokens used", size(at) / 1_000);
+        message["content"] = format!("{}\n{usage}", message["content"].as_str().unwrap()).into();
+    }
+    for history in [Value::from_iter(counted), early.into()] {
+        let folder = Folder::new();
+        let path = folder.write("api_conversation_history.json", history.to_string());
+        let row = first_row(&path, &["--max-prompt-tokens=50k"]).await;
+        assert!(row["without"]["requests"] == 90 && row["saving"] == 0.0, "{}", row["cuts"]);
+        assert!(first_row(&path, &["--max-prompt-tokens=30k"]).await["cuts"].as_u64() > Some(0));
+    }
 }
 
 #[tokio::test]
@@ -239,6 +242,7 @@ async fn pauses_on_the_five_minute_cache_get_a_row_for_the_one_hour_cache() {
         let path = folder.write("log.jsonl", claude_log(3, usage, |at| pause * at));
         let (_, out, _) = run(NOWHERE, &["replay", &path]).await;
         assert_eq!(out.contains("ENABLE_PROMPT_CACHING_1H=1"), has_row, "{out}");
+        assert_eq!(out.contains("Recommended: the one-hour cache"), has_row, "{out}");
         // 22,000 tokens are written for an hour, and 41,000 are read.
         let row = out.lines().find(|it| it.starts_with("one-hour cache"));
         assert_eq!(row.is_some_and(|it| it.contains(" 48100 ")), has_row, "{out}");

@@ -1,5 +1,6 @@
 //! The bill that the proxy reports, against that of an upstream with a prompt cache.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -72,10 +73,10 @@ impl Session {
         self.upstream.take();
     }
 
-    async fn chat(&mut self, model: &str, turns: usize) {
+    async fn chat(&mut self, model: &str, turns: Range<usize>) {
         let message = |at: usize| json!({"role": (["user", "assistant"][at % 2]), "content": prose(at + 1, 400)});
-        let messages = Vec::from_iter((0..2 * turns).map(message));
-        for turn in 0..turns {
+        let messages = Vec::from_iter((0..2 * turns.end).map(message));
+        for turn in turns {
             self.send(model, &messages[..=2 * turn], 0).await;
         }
     }
@@ -100,7 +101,7 @@ impl Session {
 #[tokio::test]
 async fn a_saving_is_told_at_the_models_own_prices() {
     let mut session = Session::start(&["--max-prompt-tokens=16k", "--trim-to=0.3"], 0.05);
-    session.chat("claude-opus-5-5", 70).await;
+    session.chat("claude-opus-5-5", 0..70).await;
     let (newest, error) = session.reported().await;
     assert!(error.abs() < 0.02 && newest["bill_ratio"].as_f64() < Some(0.95), "{error} {newest}");
     let dollars = session.bills[0] * 4e-6;
@@ -122,17 +123,32 @@ async fn a_saving_is_told_at_the_models_own_prices() {
 #[tokio::test]
 async fn a_loss_is_told_as_a_loss() {
     let mut session = Session::start(&["--max-prompt-tokens=16k"], 0.1);
-    session.chat("unlisted", 14).await;
+    session.chat("unlisted", 0..14).await;
     let (newest, error) = session.reported().await;
     assert!(error.abs() < 0.02 && newest["bill_dollars"].is_null(), "{error} {newest}");
     assert!(session.line().await.ends_with("% more than direct\n"), "{newest}");
 }
 
 #[tokio::test]
+#[cfg(unix)]
+async fn a_resumed_conversation_keeps_its_bill() {
+    let folder = Folder::new();
+    let flags = ["--window=1m", "--max-prompt-tokens=16k", "--state", &folder.path("state")];
+    let mut session = Session::start(&flags, 0.1);
+    for turns in [0..14, 14..15, 15..18, 18..19, 19..30] {
+        session.chat("unlisted", turns.clone()).await;
+        let (newest, error) = session.reported().await;
+        assert!(error.abs() < 0.02 && newest["requests"] == turns.end, "{error} {newest}");
+        terminate(&mut session.proxy).await;
+        session.proxy = session.upstream.proxy(&flags);
+    }
+}
+
+#[tokio::test]
 async fn a_line_that_the_provider_passes_over_changes_nothing() {
     let mut session =
         Session { has_nonce: true, ..Session::start(&["--max-prompt-tokens=16k"], 0.1) };
-    session.chat("unlisted", 30).await;
+    session.chat("unlisted", 0..30).await;
     let (newest, error) = session.reported().await;
     assert!(error.abs() < 0.02, "{error} {newest}");
 }

@@ -180,6 +180,8 @@ async fn an_upstream_gets_only_the_key_that_was_meant_for_it() {
     let (home, upstream) = (Home::new(), Mock::accepting());
     home.enable(&["claude"]).await;
     let old = home.url_in(CLAUDE);
+    let (code, _, said) = finish(home.enabling(&["--upstream", &upstream.url(), "codex"])).await;
+    assert!(code == Some(2) && said.contains("would move claude too"), "{said}");
     home.enable(&["--upstream", &upstream.url()]).await;
     assert_eq!(post(&old, "own").await.status, 400);
     let base = format!("{}/v1", home.url_in(CLAUDE));
@@ -219,7 +221,9 @@ async fn a_failure_leaves_nothing_behind() {
 
     home.write("my home/.config/systemd/user/trimtab.service", "# mine");
     let before = home.contents();
-    assert!(finish(home.enabling(&[])).await.2.contains("was not made by"));
+    assert!(finish(home.enabling(&[])).await.2.contains("has no record of it"));
+    let (code, _, said) = finish(home.command(&["disable"])).await;
+    assert!(code == Some(2) && said.contains("XDG_STATE_HOME"), "{said}");
     assert_eq!(home.contents(), before);
 }
 

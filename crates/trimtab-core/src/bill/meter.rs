@@ -1,5 +1,7 @@
 //! Prices one conversation, request by request.
 
+use serde::{Deserialize, Serialize};
+
 use super::prices::{Prices, Rates, Retention};
 use super::{Bill, Traffic};
 
@@ -55,7 +57,7 @@ pub struct Metered {
 }
 
 /// What one conversation's earlier requests have shown of its cache.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Meter {
     /// The sizes of the last request, direct and fitted, and its time.
     last: (f64, f64, Option<f64>),

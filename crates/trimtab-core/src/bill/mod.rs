@@ -8,13 +8,13 @@ mod prices;
 
 use std::ops::AddAssign;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 pub use meter::{Counted, Meter, Metered, Prompt, Route};
 pub use prices::{Prices, Rates, Retention};
 
 /// The input of some requests, with trimtab and going direct.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Bill {
     /// Going direct.
     pub without: Traffic,
@@ -23,7 +23,7 @@ pub struct Bill {
 }
 
 /// The prompts of some requests, on one of the two ways.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Traffic {
     /// How many there are.
     pub requests: u64,

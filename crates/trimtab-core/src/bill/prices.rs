@@ -1,5 +1,7 @@
 //! What a model charges for input.
 
+use serde::{Deserialize, Serialize};
+
 /// One model's prices.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Prices {
@@ -25,7 +27,7 @@ pub struct Rates {
 }
 
 /// How long a cache keeps what is written to it.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Retention {
     /// Five minutes from its last use.
     #[default]

@@ -127,7 +127,9 @@ fn line(newest: Option<Newest>) -> String {
 /// The bill against going direct, or the prefill where that was not possible.
 pub(super) fn bill_words(bill: &Statement) -> String {
     let Some(ratio) = bill.bill_ratio else {
-        return format!("{} tokens of prefill", rounded(bill.prefill_tokens));
+        let money =
+            bill.bill_dollars.map(|it| format!(", input bill ${it:.2}")).unwrap_or_default();
+        return format!("{} tokens of prefill{money}", rounded(bill.prefill_tokens));
     };
     let money = bill.bill_dollars.map(|it| format!(" ${it:.2},")).unwrap_or_default();
     match (100.0 * (ratio - 1.0)).round() as i64 {

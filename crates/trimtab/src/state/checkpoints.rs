@@ -7,20 +7,32 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::io::{self, Write};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 use std::{fs, mem};
 
 use parking_lot::Mutex;
 use prometheus::IntCounter;
+use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
-use trimtab_core::{Fitter, Footprint};
+use trimtab_core::{Checkpoint, Fitter, Footprint};
+
+use crate::telemetry::{Journal, Tally};
 
 /// The newest files are kept, within all three of these bounds.
 const MAX_FILES: usize = 512;
 const MAX_BYTES: u64 = 32 << 20;
 const MAX_AGE: Duration = Duration::from_secs(7 * 24 * 3_600);
 
+#[derive(Serialize, Deserialize)]
+struct Saved {
+    id: u64,
+    checkpoint: Checkpoint,
+    tally: Option<Tally>,
+}
+
 pub(super) struct Checkpoints {
+    journal: Arc<Journal>,
     folder: PathBuf,
     /// The latest request of each conversation that has changed since the last save, by its id.
     unsaved: Mutex<HashMap<u64, Footprint>>,
@@ -30,13 +42,24 @@ pub(super) struct Checkpoints {
 }
 
 impl Checkpoints {
-    /// Hands all that is saved to `fitter`. A file that cannot be read costs its conversation one cut.
-    pub(super) fn open(folder: PathBuf, fitter: &Fitter, errors: IntCounter) -> Self {
+    /// Hands all that is saved to `fitter` and `journal`. A file that cannot be read costs its
+    /// conversation one cut.
+    pub(super) fn open(
+        folder: PathBuf,
+        fitter: &Fitter,
+        journal: &Arc<Journal>,
+        errors: IntCounter,
+    ) -> Self {
+        let (unsaved, is_failing) = Default::default();
         let checkpoints =
-            Self { folder, unsaved: Mutex::default(), is_failing: Mutex::default(), errors };
+            Self { journal: Arc::clone(journal), folder, unsaved, is_failing, errors };
         let files = checkpoints.prune().into_iter().rev().filter_map(|path| fs::read(path).ok());
-        let saved = files.filter_map(|bytes| serde_json::from_slice(&bytes).ok());
-        saved.for_each(|checkpoint| fitter.resume(checkpoint));
+        for Saved { id, checkpoint, tally } in
+            files.filter_map(|it| serde_json::from_slice(&it).ok())
+        {
+            fitter.resume(checkpoint);
+            journal.resume(id, tally.unwrap_or_default());
+        }
         checkpoints
     }
 
@@ -73,7 +96,7 @@ impl Checkpoints {
 
     fn write(&self, id: u64, footprint: &Footprint, fitter: &Fitter) -> io::Result<u64> {
         let Some(checkpoint) = fitter.checkpoint(footprint) else { return Ok(0) };
-        let bytes = serde_json::to_vec(&checkpoint)?;
+        let bytes = serde_json::to_vec(&Saved { id, checkpoint, tally: self.journal.tally(id) })?;
         fs::create_dir_all(&self.folder)?;
         let mut draft = NamedTempFile::new_in(&self.folder)?;
         draft.write_all(&bytes)?;

@@ -55,8 +55,8 @@ impl Store {
             _ => None,
         };
         let folder = file.as_ref().and_then(StateFile::checkpoint_folder);
-        let checkpoints =
-            folder.map(|it| Arc::new(Checkpoints::open(it, &fitter.load(), errors.clone())));
+        let checkpoints = folder
+            .map(|it| Arc::new(Checkpoints::open(it, &fitter.load(), journal, errors.clone())));
         Ok(Self { fitter, file: file.map(Arc::new), checkpoints, redis })
     }
 

@@ -18,7 +18,7 @@ use prometheus::IntGauge;
 use serde::{Deserialize, Serialize, Serializer};
 
 pub(crate) use events::Events;
-pub(crate) use journal::{Detail, Journal, KnownWindow, Listing, Report, Statement, Totals};
+pub(crate) use journal::{Detail, Journal, KnownWindow, Listing, Report, Statement, Tally, Totals};
 pub(crate) use metrics::{Metrics, Outcome};
 pub(crate) use notice::{Notice, Origin};
 pub(crate) use record::{Accepted, Ending, Record};

@@ -22,6 +22,7 @@ pub(in crate::commands) struct Options {
 
 pub(in crate::commands) fn run(Options { agents, dry_run }: &Options) -> Result<ExitCode> {
     let Some(mut record) = Record::load()? else {
+        Manager::new()?.ensure_absent()?;
         say("trimtab is not enabled, so there is nothing to undo.");
         return Ok(ExitCode::SUCCESS);
     };

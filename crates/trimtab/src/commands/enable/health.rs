@@ -98,7 +98,7 @@ pub(in crate::commands) fn report(settings: &Settings, out: &mut impl Write) -> 
     }
     let named = settings.upstreams.iter().filter(|_| settings.names_upstream());
     let is_moved = !named.map(|it| it.url.as_str()).eq(&record.upstreams);
-    if is_alive && is_moved && !record.agents.is_empty() {
+    if is_alive && is_moved && !record.agents.is_empty() && !record.upstreams.is_empty() {
         writeln!(out, "  Its agents were set up for another upstream than the one checked here.")?;
     }
     if !is_alive {

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use etcetera::BaseStrategy;
 use service_manager::{
     LaunchdServiceManager, RestartPolicy, ServiceInstallCtx, ServiceLabel, ServiceManager,
@@ -44,6 +44,19 @@ impl Manager {
             );
         }
         Ok(manager)
+    }
+
+    /// Fails if there is a service although `enable` has no record of one.
+    pub(super) fn ensure_absent(&self) -> Result<()> {
+        ensure!(
+            !self.file.exists(),
+            "{} exists, but {} has no record of it. If `trimtab enable` ran with another \
+             XDG_STATE_HOME, set that again. If not, take any URL with /trimtab/ in it out of your \
+             agents' settings, stop that service, and move its file away",
+            self.file.display(),
+            Record::path()?.display()
+        );
+        Ok(())
     }
 
     /// Installs and starts the service, and waits until it answers.

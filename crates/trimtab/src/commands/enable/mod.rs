@@ -9,7 +9,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::Args;
 
 use self::manager::Manager;
@@ -35,11 +35,9 @@ pub(super) struct Options {
 
 pub(super) fn run(options: &Options, sources: &Sources) -> Result<ExitCode> {
     let (manager, earlier) = (Manager::find()?, Record::load()?);
-    ensure!(
-        earlier.is_some() || !manager.file.exists(),
-        "{} was not made by `trimtab enable`; stop that service, and move the file away",
-        manager.file.display()
-    );
+    if earlier.is_none() {
+        manager.ensure_absent()?;
+    }
     let plan = Plan::new(&options.agents, sources, earlier.as_ref())?;
     plan.lines.iter().for_each(|line| say(line));
     let is_running = !plan.restarts && health::answers(&plan.record);

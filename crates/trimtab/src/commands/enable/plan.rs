@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
 use super::{AGENTS, manager};
@@ -85,10 +85,19 @@ impl Plan {
         // stays as it is for as long as it can.
         let has_moved =
             earlier.is_some_and(|it| it.listen != settings.listen || it.upstreams != upstreams);
+        let is_named = |name: &str| named.iter().any(|it| it.eq_ignore_ascii_case(name));
+        let has_new_upstream = earlier.is_some_and(|it| it.upstreams != upstreams);
+        if let Some(other) =
+            agents.keys().find(|it| has_new_upstream && !named.is_empty() && !is_named(it))
+        {
+            bail!(
+                "the service has one upstream for all agents, so this would move {other} too; name \
+                 it as well, or run `trimtab disable {other}` first"
+            );
+        }
         for name in AGENTS {
             let old = agents.get(name).map(|it| &it.change);
-            if !(named.iter().any(|it| it.eq_ignore_ascii_case(name)) || has_moved && old.is_some())
-            {
+            if !(is_named(name) || has_moved && old.is_some()) {
                 continue;
             }
             let setup = run::set_up(name, sources.load()?)?;

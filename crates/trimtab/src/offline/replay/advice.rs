@@ -1,5 +1,7 @@
 //! Which of the settings that were replayed to recommend.
 
+use trimtab_core::bill::Bill;
+
 use super::play::Replay;
 
 /// A smaller saving is not worth any loss.
@@ -9,11 +11,13 @@ const MAX_OVER: f64 = 0.02;
 /// The share of edits made blind, or of the user's words lost, that a recommendation stays within if it can.
 pub(super) const MAX_LOSS: f64 = 0.05;
 
-/// The cheapest that helps and loses little, or else the one that helps and loses least.
+/// The cheapest that helps and loses little, or else the one that helps and loses least. A cap
+/// does not help if the one-hour cache saves more, since that loses nothing.
 pub(crate) fn best(replays: &[Replay]) -> Option<&Replay> {
     let helps = |it: &&Replay| {
         let is_needed = it.without.overflows > it.with.overflows;
-        it.holds() && (is_needed || it.expected_saving.is_some_and(|saving| saving >= MIN_SAVING))
+        let least = it.hour_saving().unwrap_or(0.0).max(MIN_SAVING);
+        it.holds() && (is_needed || it.expected_saving >= Some(least))
     };
     let rank = |it: &Replay| {
         // Where the loss is unknown, the fewest cuts are the safest.
@@ -31,6 +35,11 @@ impl Replay {
     /// Whether nearly all its requests stay within the window and the cap.
     pub(super) fn holds(&self) -> bool {
         self.over_budget.max(self.with.overflows) as f64 <= MAX_OVER * self.with.requests as f64
+    }
+
+    /// The share of the bill that the one-hour cache saves, if it outlasts any pause.
+    pub(super) fn hour_saving(&self) -> Option<f64> {
+        Bill { without: self.without, with: self.for_an_hour? }.ratio().map(|it| 1.0 - it)
     }
 
     /// Whether agents were at work, and made no edit in a shape that can be judged.

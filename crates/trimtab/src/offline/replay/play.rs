@@ -203,7 +203,7 @@ impl Replay {
                 dollars: bill.with.dollars + again * usual.dollars,
                 ..bill.with
             },
-            for_an_hour: (is_claude && writes_for_minutes).then(|| hour.end()),
+            for_an_hour: hour.end().filter(|_| is_claude && writes_for_minutes),
             requests,
         });
         Ok(())

@@ -3,7 +3,7 @@
 use std::io::{Result, Write};
 
 use trimtab_core::Source;
-use trimtab_core::bill::{Bill, Traffic};
+use trimtab_core::bill::Traffic;
 use trimtab_core::loss::Share;
 
 use super::advice::{self, MAX_LOSS, MIN_SAVING};
@@ -102,7 +102,7 @@ impl Report<'_> {
             let bill = if direct.overflows == 0 { self.money(&direct) } else { "-".into() };
             row(&without(&alike[0]), [&bill, "", "", "", "", &direct.overflows.to_string()])?;
             if let Some(longer) = alike[0].for_an_hour {
-                let change = change(saving(direct, longer));
+                let change = change(alike[0].hour_saving());
                 row(HOUR_ROW, [&self.money(&longer), &change, "0", "", "", "0"])?;
             }
             for replay in alike {
@@ -209,7 +209,9 @@ impl Report<'_> {
     }
 
     fn objection(&self) -> &'static str {
-        if !self.replays.iter().any(Replay::holds) {
+        if self.replays.iter().any(|it| it.hour_saving() >= Some(MIN_SAVING)) {
+            "Recommended: the one-hour cache. No cap saves more."
+        } else if !self.replays.iter().any(Replay::holds) {
             "trimtab would not help enough: what is always kept does not fit in some requests. They need a larger window or cap."
         } else if self.replays.iter().any(Replay::cuts_anything) {
             "trimtab would not help: each cut is written to the cache again, and these conversations end before that and reading again are paid for."
@@ -236,20 +238,16 @@ impl Report<'_> {
     }
 }
 
-fn saving(without: Traffic, with: Traffic) -> Option<f64> {
-    Bill { without, with }.ratio().map(|it| 1.0 - it)
-}
-
 fn change(saving: Option<f64>) -> String {
     saving.map_or("-".into(), |saving| format!("{:+.1}%", 0.0 - 100.0 * saving))
 }
 
 fn hour_advice(out: &mut impl Write, replay: &Replay) -> Result<()> {
-    let Some(longer) = replay.for_an_hour else { return Ok(()) };
+    let Some(saving) = replay.hour_saving() else { return Ok(()) };
     let paused = replay.conversations.iter().find(|it| matches!(it.for_an_hour, Some((_, true))));
     let setting = hour::setting(paused.and_then(|it| it.agent));
-    match saving(replay.without, longer) {
-        Some(saving @ MIN_SAVING..) => writeln!(
+    match saving {
+        MIN_SAVING.. => writeln!(
             out,
             "\nThe one-hour cache would cost {:.1}% less, and cut nothing. To use it, {setting}.",
             100.0 * saving

@@ -1,5 +1,5 @@
 //! Cline's `api_conversation_history.json`. It keeps the messages that Cline has stopped sending,
-//! so only the count beside each reply tells what was sent.
+//! so only its counts tell what was sent.
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -8,8 +8,18 @@ use trimtab_core::Format;
 use super::records::JsonRecord;
 use super::{Count, Document, shortened, tokens};
 
+/// Before Cline logged counts, it told the model in each message how large the last exchange had been.
+const USAGE_HEADING: &str = "# Context Window Usage\\n";
+
 pub(super) fn is_its(records: &[&JsonRecord]) -> bool {
-    records.iter().any(|it| it.has("role") && reported(it)["prompt"].is_number())
+    records
+        .iter()
+        .any(|it| it.has("role") && (reported(it)["prompt"].is_number() || told(it).is_some()))
+}
+
+fn told(record: &JsonRecord) -> Option<u32> {
+    let (figure, _) = record.json.rsplit_once(USAGE_HEADING)?.1.split_once(" / ")?;
+    figure.replace(|it: char| it.is_ascii_punctuation() || it.is_whitespace(), "").parse().ok()
 }
 
 fn reported(record: &JsonRecord) -> Value {
@@ -23,13 +33,17 @@ pub(super) fn documents(records: &[&JsonRecord]) -> Result<Vec<Document>> {
     let is_apart = records.iter().map(|it| figures(it)).any(|[prompt, cached]| cached > prompt);
     let model = records.iter().rev().find_map(|it| it.get::<Value>("modelInfo"));
     let (mut messages, mut counts) = (Vec::new(), Vec::new());
-    for record in records {
+    for (at, record) in records.iter().enumerate() {
         let [prompt, cached] = figures(record);
-        let size = if is_apart { prompt.saturating_add(cached) } else { prompt };
+        let size = match prompt {
+            0 if cached == 0 => records.get(at + 1).and_then(|it| told(it)).unwrap_or(0),
+            _ if is_apart => prompt.saturating_add(cached),
+            _ => prompt,
+        };
         counts.extend((size > 0).then(|| Count {
             messages: messages.len(),
             prompt_tokens: size,
-            cached_tokens: (!is_apart).then_some(cached),
+            cached_tokens: (!is_apart && prompt > 0).then_some(cached),
             seconds: record.get::<f64>("ts").map(|ms| ms / 1e3),
             ..Count::default()
         }));

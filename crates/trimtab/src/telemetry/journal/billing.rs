@@ -55,7 +55,7 @@ pub(super) fn of_all<S: Serializer>(bill: &Bill, to: S) -> Result<S::Ok, S::Erro
 }
 
 /// Prices one conversation's requests, as the upstream accepts them.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Ledger {
     meter: Meter,
     /// The last request's size as it came, and as it was sent.
@@ -71,6 +71,11 @@ impl Ledger {
         let [billed, sent] = [reported, reported.filter(|_| is_believed)]
             .map(|it| f64::from(it.unwrap_or(exchange.estimate())));
         let whole = self.whole(record, sent, overlap);
+        // A conversation that is first seen under an old cut has all that was cut in the direct cache.
+        let overlap = match self.last.is_none() && !overlap.has_new_cut {
+            true => Overlap { original: Some((whole - sent) as u32), sent: Some(0), ..overlap },
+            false => overlap,
+        };
         self.last = Some((whole, sent));
 
         let budget = exchange.budget();
@@ -105,7 +110,7 @@ impl Ledger {
             (Some((whole, before)), false, _) => {
                 whole + sent - before - f64::from(overlap.recalled)
             }
-            (Some((whole, _)), true, None) => whole + f64::from(overlap.added),
+            (Some((whole, _)), true, None) if overlap.added > 0 => whole + f64::from(overlap.added),
             _ => sent + f64::from(exchange.original_estimate()) - f64::from(exchange.estimate()),
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use trimtab_core::bill::Bill;
 use trimtab_core::{
     Budget, ConversationView, Cuts, Event, MessageView, Mode, OverflowKind, Overlap, Stretch,
@@ -32,6 +32,8 @@ pub(super) struct Conversation {
     /// Whether the conversation has grown. If not, it is a one-shot, though its request may have
     /// been sent several times.
     pub(super) has_grown: bool,
+    /// Whether the upstream has accepted one of its requests since the journal has had it.
+    has_delivered: bool,
     steps: VecDeque<RequestSummary>,
     /// The newest minutes in which it sent a request.
     minutes: VecDeque<u64>,
@@ -138,6 +140,18 @@ pub(crate) struct Brief {
     bill: Statement,
 }
 
+/// A conversation's sums, which are saved with its cut. Without them, a resumed one would show all
+/// that its cuts save, and nothing of what they have cost.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Tally {
+    requests: u64,
+    moves: u64,
+    taken: [u32; 3],
+    tokens_not_sent: u64,
+    bill: Bill,
+    ledger: Ledger,
+}
+
 /// What a request adds to its conversation.
 pub(super) struct Change {
     pub(super) bill: Bill,
@@ -146,32 +160,34 @@ pub(super) struct Change {
 }
 
 impl Conversation {
-    pub(super) fn new(Record { origin, exchange, .. }: &Record) -> Self {
+    pub(super) fn new(Record { origin, exchange, .. }: &Record, earlier: Tally) -> Self {
+        let Tally { requests, moves, taken, tokens_not_sent, bill, ledger } = earlier;
         let head = ConversationSummary {
             id: origin.conversation,
             names: Arc::clone(&origin.names),
             format: exchange.request().format().label(),
             first_ms: now_ms(),
-            requests: 0,
-            moves: 0,
+            requests,
+            moves,
             failures: 0,
             overflows: 0,
             recovered: 0,
             truncations: 0,
-            tokens_not_sent: 0,
-            bill: Bill::default(),
+            tokens_not_sent,
+            bill,
             mode: exchange.mode(),
             budget: *exchange.budget(),
             cuts: Cuts::default(),
             notes: 0,
             recalled: 0,
         };
-        let (steps, minutes, cuts, taken, view, ledger) = Default::default();
+        let (steps, minutes, cuts, view) = Default::default();
         Self {
             head,
             newest: 0,
             offers_tools: exchange.request().offers_tools(),
             has_grown: false,
+            has_delivered: false,
             steps,
             minutes,
             cuts,
@@ -256,9 +272,13 @@ impl Conversation {
     /// Returns the request's bill, and whether it has a new cut that takes messages.
     fn accepted(&mut self, record: &Record, mut overlap: Overlap) -> (Bill, bool) {
         let (exchange, head) = (&record.exchange, &mut self.head);
-        // A conversation that is resumed, or was forgotten here, still has its cut in the cache.
-        if head.bill.with.requests == 0 {
-            overlap.has_new_cut = exchange.has_moved();
+        // The view cannot tell what a resumed or forgotten conversation sent before. It goes on from that.
+        if !std::mem::replace(&mut self.has_delivered, true) {
+            let has_new_cut = exchange.has_moved();
+            let sent =
+                has_new_cut.then_some(overlap.fixed_tokens).filter(|_| head.bill.with.requests > 0);
+            overlap =
+                Overlap { original: None, sent, has_new_cut, added: 0, recalled: 0, ..overlap };
         }
         let bill = self.ledger.charge(record, overlap);
         head.bill += bill;
@@ -267,7 +287,7 @@ impl Conversation {
         let before = std::mem::replace(&mut self.taken, taken(exchange.cuts()));
         let takes_more = self.taken.iter().zip(before).any(|(&now, before)| now > before);
         // A conversation that branches off another starts with that one's cut.
-        (bill, takes_more && (exchange.has_moved() || self.cuts.is_empty()))
+        (bill, takes_more && (exchange.has_moved() || head.moves == 0))
     }
 
     /// Whether `word`, in lower case, starts one of its ids or is part of its model's or its
@@ -294,8 +314,20 @@ impl Conversation {
             || may_be_id && (starts(&hex_digits(self.head.id)) || self.steps.iter().any(has_id))
     }
 
+    pub(super) fn tally(&self) -> Tally {
+        let ConversationSummary { requests, moves, tokens_not_sent, bill, .. } = self.head;
+        Tally {
+            requests,
+            moves,
+            taken: self.taken,
+            tokens_not_sent,
+            bill,
+            ledger: self.ledger.clone(),
+        }
+    }
+
     pub(super) fn is_cut(&self) -> bool {
-        !self.cuts.is_empty()
+        self.head.moves > 0
     }
 
     pub(super) fn was_active(&self, from_ms: u64, to_ms: u64) -> bool {

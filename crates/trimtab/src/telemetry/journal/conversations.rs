@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::conversation::{Brief, Change, Conversation, Listed};
+use super::conversation::{Brief, Change, Conversation, Listed, Tally};
 use crate::telemetry::Record;
 
 /// At this many, the oldest are evicted down to the two numbers below. One-shot and multi-request
@@ -19,6 +19,8 @@ const MAX_WORDS: usize = 8;
 #[derive(Default)]
 pub(super) struct Conversations {
     by_id: HashMap<u64, Box<Conversation>>,
+    /// Those that were saved before the start, and have not come back yet.
+    pub(super) resumable: HashMap<u64, Tally>,
     requests: u64,
 }
 
@@ -53,10 +55,9 @@ impl Conversations {
             self.evict();
         }
         self.requests += 1;
-        let conversation = self
-            .by_id
-            .entry(record.origin.conversation)
-            .or_insert_with(|| Box::new(Conversation::new(record)));
+        let id = record.origin.conversation;
+        let mut new = || Conversation::new(record, self.resumable.remove(&id).unwrap_or_default());
+        let conversation = self.by_id.entry(id).or_insert_with(|| Box::new(new()));
         conversation.newest = self.requests;
         conversation.record(record)
     }

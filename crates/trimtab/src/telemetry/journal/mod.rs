@@ -15,7 +15,7 @@ use trimtab_core::Event;
 use trimtab_core::bill::Bill;
 
 pub(crate) use billing::Statement;
-pub(crate) use conversation::Detail;
+pub(crate) use conversation::{Detail, Tally};
 pub(crate) use conversations::Listing;
 pub(crate) use windows::KnownWindow;
 
@@ -108,7 +108,7 @@ impl Totals {
         );
         self.recovered += u64::from(is_served && record.overflow.is_some());
         self.failures += u64::from(!is_served);
-        self.cuts += u64::from(record.is_trimmed() && change.is_new_cut);
+        self.cuts += u64::from(record.is_trimmed() && change.is_new_cut && exchange.has_moved());
         self.bill += change.bill;
         if let Some(usage) = &record.usage {
             let prompt = usage.prompt_tokens().unwrap_or(0);
@@ -224,6 +224,14 @@ impl Journal {
         let conversation = self.0.lock().conversations.get(id)?.clone();
         let is_found = listing.includes(&conversation);
         Some(conversation.into_detail(is_found))
+    }
+
+    pub(crate) fn tally(&self, id: u64) -> Option<Tally> {
+        Some(self.0.lock().conversations.get(id)?.tally())
+    }
+
+    pub(crate) fn resume(&self, id: u64, tally: Tally) {
+        self.0.lock().conversations.resumable.insert(id, tally);
     }
 
     /// The newest conversation of all, or of one agent's `session`.
