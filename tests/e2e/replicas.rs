@@ -103,6 +103,22 @@ async fn replicas_share_windows_anchors_and_plans() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
+async fn a_pin_brings_back_what_another_replica_has_cut() {
+    let (redis, mock) = (Redis::start().await, Mock::accepting());
+    let proxies = [(); 2].map(|()| mock.proxy(&["--window=2000", "--state", &redis.url(), PATIENT]));
+    let cut = redis.ask(&proxies[0], &turns(40)).await;
+    assert_eq!(ask(&proxies[1], &turns(40)).await.header("x-trimtab-cut"), cut.header("x-trimtab-cut"));
+    let pinned = &turns(40)["messages"][22];
+    assert!(!mock.last().json()["messages"].as_array().unwrap().contains(pinned));
+    for proxy in proxies.iter().rev() {
+        let answer = ask_with(proxy, &[("x-trimtab-keep", "22")], turns(41).to_string()).await;
+        assert!(mock.last().json()["messages"].as_array().unwrap().contains(pinned));
+        assert!(answer.header("x-trimtab-cut").starts_with("dropped="));
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
 async fn replicas_carry_on_without_redis_and_catch_up() {
     let redis = Redis::start().await;
     let upstream = Upstream::start(Behaviour::new(2_000), 0).unwrap();

@@ -2,7 +2,8 @@
 //!
 //! Each cut makes the provider write what stays to its cache again, at up to twenty times the price
 //! of reading it. A small window needs all the context that it can hold, but with much room only a
-//! deep cut earns that price back. docs/scoreboard.md has the curve that these numbers are from.
+//! deep cut earns that price back. `cargo sim agents -- --trim-to F` measures the curve that these
+//! numbers are from.
 
 pub(super) const SHALLOWEST: f64 = 0.75;
 const DEEPEST: f64 = 0.35;

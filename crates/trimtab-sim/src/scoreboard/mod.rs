@@ -1,12 +1,10 @@
 //! Replays conversations through the real proxy and scores what reaches the upstream.
 
 mod case;
-mod chart;
 pub mod estimates;
 mod score;
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -47,9 +45,6 @@ pub struct Options {
     /// Proxies to take turns. Pass `-- --state redis://…` to let them share
     #[arg(long, default_value_t = 1)]
     pub replicas: usize,
-    /// Draw the conversation with this id to chart.svg in this folder, as ID=FOLDER
-    #[arg(long)]
-    pub chart: Option<String>,
     /// Flags for the proxy
     #[arg(last = true)]
     pub flags: Vec<String>,
@@ -74,7 +69,7 @@ pub async fn run(options: &Options) -> Result<()> {
         let board = score(&conversations, &counter, options).await?;
         board.by_kind.iter().for_each(|(kind, score)| print(kind, score));
         print("**trimtab, all**", &board.total);
-        let plain = Options { chart: None, hide_window: None, ..options.clone() };
+        let plain = Options { hide_window: None, ..options.clone() };
         for (name, sliding) in BASELINES {
             print(
                 name,
@@ -111,7 +106,6 @@ async fn play(
     let (counter, overflow) = (Arc::clone(counter), options.hide_window.unwrap_or_default());
     let mut stage = Stage::start(Behaviour { counter, overflow, ..Behaviour::new(0) }, way)?;
     let (mut board, progress) = (Board::default(), ProgressBar::new(conversations.len() as u64));
-    let chart = options.chart.as_ref().and_then(|it| it.split_once('='));
     for (number, conversation) in progress.wrap_iter(conversations.iter().enumerate()) {
         let (mut tape, mut windows) = case::of(conversation, &stage, options.api)?;
         if !options.every_window {
@@ -123,17 +117,13 @@ async fn play(
             (stage.behaviour.window, tape.allowance) = (window, Some(window / 8));
             let kind =
                 board.by_kind.entry(conversation.kind.clone().unwrap_or("all".into())).or_default();
-            let (budget, mut sizes) = (window - window / 8, Vec::new());
+            let budget = window - window / 8;
             let judge = |played: &Played| {
                 board.total.add(played, budget);
                 kind.add(played, budget);
-                sizes.push((played.original.tokens(), played.sent.tokens));
                 Ok(())
             };
             stage.play(&tape, judge).await?;
-            if let Some((_, folder)) = chart.filter(|(id, _)| *id == conversation.id) {
-                std::fs::write(Path::new(folder).join("chart.svg"), chart::draw(&sizes, budget))?;
-            }
         }
     }
     progress.finish_and_clear();
