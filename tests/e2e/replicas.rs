@@ -105,9 +105,13 @@ async fn replicas_share_windows_anchors_and_plans() {
 #[ignore = "needs redis-server"]
 async fn a_pin_brings_back_what_another_replica_has_cut() {
     let (redis, mock) = (Redis::start().await, Mock::accepting());
-    let proxies = [(); 2].map(|()| mock.proxy(&["--window=2000", "--state", &redis.url(), PATIENT]));
+    let proxies =
+        [(); 2].map(|()| mock.proxy(&["--window=2000", "--state", &redis.url(), PATIENT]));
     let cut = redis.ask(&proxies[0], &turns(40)).await;
-    assert_eq!(ask(&proxies[1], &turns(40)).await.header("x-trimtab-cut"), cut.header("x-trimtab-cut"));
+    assert_eq!(
+        ask(&proxies[1], &turns(40)).await.header("x-trimtab-cut"),
+        cut.header("x-trimtab-cut")
+    );
     let pinned = &turns(40)["messages"][22];
     assert!(!mock.last().json()["messages"].as_array().unwrap().contains(pinned));
     for proxy in proxies.iter().rev() {

@@ -76,7 +76,7 @@ function showTotals({ totals, unfitted, failures, in_flight }) {
     ...billFigures(totals.bill),
     "overflows avoided": pretty(totals.avoided),
     "overflows recovered": pretty(totals.recovered),
-    "cache hits, as reported": cached > 0 ? `${Math.round(100 * cached)}%` : "none",
+    "cache hits": cached > 0 ? `${Math.round(100 * cached)}%` : "none",
   };
   const list = byId("totals");
   Object.entries(figures).forEach(([name, figure], at) => {
