@@ -101,6 +101,20 @@ fn tools_that_pass_the_cap_by_themselves_leave_a_working_history() {
 }
 
 #[test]
+fn a_cap_holds_in_a_resumed_conversation_whose_system_prompt_the_rates_overprice() {
+    let mut bench = Bench::new(200_000);
+    bench.policy.max_prompt_tokens = NonZeroU32::new(24_000);
+    // The history costs twice what the system prompt does, and it alone teaches the rates.
+    let count = |it: &Prompt| 2 * it.tokens() - 13_000;
+    let messages =
+        [vec![message("system", prose(0, 13_000))], first_task(), reads(10..90)].concat();
+    let lengths = (6..=messages.len()).step_by(2);
+    let counts = lengths.map(|end| count(&bench.report(&request(&messages[..end]), count).prompt));
+    let largest = counts.max().unwrap();
+    assert!((20_000..=24_000).contains(&largest), "{largest}");
+}
+
+#[test]
 fn a_short_answer_keeps_its_question_and_the_finished_task_goes() {
     let proposal = format!("A: {} B: {} A or B?", prose(2, 80), prose(3, 80));
     let start = [first_task(), vec![message("assistant", &*proposal), message("user", "Do B.")]];

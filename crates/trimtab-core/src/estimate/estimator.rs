@@ -6,7 +6,7 @@ use crate::base::rates::{Vector, nominal};
 use crate::base::text::{Counts, Feature};
 use crate::edit::{self, Edit, Recounts};
 use crate::types::folding::Folding;
-use crate::types::plan::{Fate, Plan, UNCUT};
+use crate::types::plan::{Fate, Plan};
 use crate::types::request::Request;
 use crate::types::transcript::Role;
 
@@ -113,14 +113,6 @@ impl<'a> Estimator<'a> {
     /// What tools and the system prompt cost.
     pub(crate) fn fixed_cost(&self, folding: Option<&Folding>) -> f64 {
         self.calibration.cost_of(&self.fixed()) - self.saved_by(folding)
-    }
-
-    /// What the upstream counted for the conversation's first request, if that was sent whole.
-    pub(crate) fn first_count(&self) -> Option<f64> {
-        let transcript = &self.request.transcript;
-        let first_reply =
-            (0..transcript.len()).find(|&at| transcript[at].role == Role::Assistant)?;
-        Some(self.measured(&(self.anchors)(self.key(&UNCUT, first_reply))?)?.mean)
     }
 
     pub(crate) fn saved_by(&self, folding: Option<&Folding>) -> f64 {

@@ -28,11 +28,13 @@ pub(crate) use self::media::sent as media_sent;
 pub(crate) use self::pins::pinned;
 pub(crate) use self::planner::{Candidate, Planner, Risk, UserText};
 pub(crate) use self::slide::slid;
-use crate::types::plan::Plan;
+use crate::types::plan::{Plan, UNCUT};
 
 /// `last` is the plan of the conversation's previous request.
 pub(crate) fn plan(planner: &Planner, last: Option<&Arc<Plan>>) -> Candidate {
-    let planner = &with_working_room(planner, last);
+    let applies = |plan: &&Arc<Plan>| planner.applies(plan);
+    let planner =
+        &with_working_room(planner, || planner.under(last.filter(applies).unwrap_or(&UNCUT)));
     let reused = reuse::candidate(planner, last.filter(|_| !planner.is_summary));
     let is_whole = !reused.plan.is_cut() && planner.fits_as_it_is(&reused);
     let chosen = if is_whole { reused } else { room::divide(planner, reused) };
@@ -50,14 +52,13 @@ pub(crate) fn plan(planner: &Planner, last: Option<&Arc<Plan>>) -> Candidate {
 
 /// The cuts of `refused` again, after the planner's view of signed reasoning has changed.
 pub(crate) fn replan(planner: &Planner, refused: &Candidate) -> Candidate {
-    let planner = &with_working_room(planner, Some(&refused.plan));
+    let planner = &with_working_room(planner, || refused.clone());
     room::divide(planner, planner.without_recalls(refused))
 }
 
-fn with_working_room<'a>(planner: &Planner<'a>, last: Option<&Arc<Plan>>) -> Planner<'a> {
-    planner.with_working_room(|| {
-        let known = last.filter(|it| planner.applies(it)).and_then(|it| it.shared_folding());
-        let request = planner.estimator.request;
-        known.or_else(|| fold::choose(request, planner.policy, planner.budget).map(Arc::new))
+fn with_working_room<'a>(planner: &Planner<'a>, known: impl FnOnce() -> Candidate) -> Planner<'a> {
+    planner.with_working_room(known, |plan| {
+        let choose = || fold::choose(planner.estimator.request, planner.policy, planner.budget);
+        plan.shared_folding().or_else(|| choose().map(Arc::new))
     })
 }

@@ -115,16 +115,20 @@ impl Planner<'_> {
 
     /// This planner, or one with room to work in if the system prompt and tools leave none under a
     /// cap. Cutting all history would not meet that cap either.
-    pub(super) fn with_working_room(&self, folding: impl FnOnce() -> Option<Arc<Folding>>) -> Self {
-        let cap = f64::from(self.budget);
-        let fills_cap = |fixed: f64| fixed > (1.0 - NO_ROOM) * cap;
+    pub(super) fn with_working_room(
+        &self,
+        known: impl FnOnce() -> Candidate,
+        folding: impl FnOnce(&Plan) -> Option<Arc<Folding>>,
+    ) -> Self {
+        let fills_cap = |fixed: f64| fixed > (1.0 - NO_ROOM) * f64::from(self.budget);
         let gives_way = self.is_capped() && self.policy.oversize != Some(Oversize::Reject);
-        // The rates can overprice them, but they cost no more than a whole prompt that was counted.
-        let is_disproved = || self.estimator.first_count().is_some_and(|it| !fills_cap(it));
-        if !gives_way || !fills_cap(self.estimator.fixed_cost(None)) || is_disproved() {
+        if !gives_way || !fills_cap(self.estimator.fixed_cost(None)) {
             return *self;
         }
-        let fixed = self.estimator.fixed_cost(folding().as_deref());
+        // Rates that other text has taught can overprice them, which this conversation's counts show.
+        let known = known();
+        let correction = self.correction(&known, &self.estimator.whole(&known.plan)).min(1.0);
+        let fixed = correction * self.estimator.fixed_cost(folding(&known.plan).as_deref());
         let lifted = ((fixed + WORKING_ROOM) as u32).min(self.derived_budget);
         Self { budget: if fills_cap(fixed) { lifted } else { self.budget }, ..*self }
     }
