@@ -245,3 +245,17 @@ async fn run_goes_past_the_service_and_reads_the_saved_settings() {
     succeeds(home.command(&["disable"])).await;
     assert_eq!(home.folder.read(SETTINGS), "# mine\nMax-Prompt-Tokens = 9000\n");
 }
+
+#[tokio::test]
+async fn a_key_that_an_agents_route_would_hold_keeps_the_service_on_loopback() {
+    let home = Home::new();
+    let upstream = home.servers[1].url();
+    for (listen, is_refused) in [("0.0.0.0:18484", true), ("127.0.0.1:18484", false)] {
+        let flags = ["enable", "--dry-run", "--listen", listen, "--upstream", &upstream, "claude"];
+        let mut command = home.command(&flags);
+        command.env("ANTHROPIC_API_KEY", "given");
+        let (code, out, error) = finish(command).await;
+        let got = (code != Some(0), error.contains("could spend it"));
+        assert_eq!(got, (is_refused, is_refused), "{out}{error}");
+    }
+}

@@ -173,10 +173,10 @@ async fn open(settings: Settings) -> Result<(Arc<App>, Listener, Listener)> {
 
 pub(super) fn check(settings: &Settings, listen: SocketAddr) -> Result<()> {
     settings.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    let holds_key =
+        settings.access.holds_key || settings.routes.iter().any(|it| it.own.access.holds_key);
     ensure!(
-        !settings.access.holds_key
-            || !settings.access.clients.is_empty()
-            || listen.ip().is_loopback(),
+        !holds_key || !settings.access.clients.is_empty() || listen.ip().is_loopback(),
         "--listen {listen}: trimtab holds an upstream key, and anyone who reaches this address could spend it; \
          set client keys (--client-keys or TRIMTAB_CLIENT_KEYS), or listen on 127.0.0.1"
     );

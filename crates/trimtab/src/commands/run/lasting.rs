@@ -55,6 +55,8 @@ pub(in crate::commands) fn set_up(name: &str, mut settings: Settings) -> Result<
     // An agent may take it for granted that the usual variable's server has a route.
     servers.push(Server::openai(&typed.variables)?);
     let routing = Routing::of(&bare(name)?, Some(agent.account()), servers.clone(), &mut settings)?;
+    // Routing may have given trimtab a key to hold.
+    service::check(&settings, settings.listen)?;
 
     let mut routes = BTreeMap::new();
     let mut add = |name: String, route| {
