@@ -360,3 +360,23 @@ fn a_file_that_is_said_to_be_unchanged_comes_back_as_it_is_now() {
         assert!(!sent.says("TIMEOUT"));
     }
 }
+
+#[test]
+fn a_harmless_command_behind_a_wrapper_leaves_the_files() {
+    for wrapper in ["time", "timeout 60", "env A=1 timeout 5m"] {
+        let test = bash(&format!("{wrapper} pytest -q"), "3 passed in 0.1s");
+        assert_notes(&[read("/p/cfg.py"), test], &[CONFIG], &[]);
+    }
+}
+
+#[test]
+fn many_long_reads_leave_the_newest_files_in_hand() {
+    let long = |id: usize| {
+        let lines = (1..=1_000).map(|at| format!("{at:6}→v{id}_{at} = 0"));
+        let path = format!("/p/long{id}.py");
+        ("Read", json!({"file_path": path}), Vec::from_iter(lines).join("\n"))
+    };
+    let steps = Vec::from_iter((0..12).map(long).chain([read("/p/cfg.py"), read("/p/other.py")]));
+    let notes = work(&once_cut(APIS[0], &messages(&steps))).unwrap();
+    assert!(notes.contains("[From] /p/cfg.py") && notes.contains("[From] /p/other.py"), "{notes}");
+}

@@ -333,7 +333,7 @@ const ANY: &[(Sign, &str)] = &[
 const PROGRAMS: &[(Sign, &str)] = &[
     (
         Wrapper,
-        r"^(?:(?:env|time|command|npx(?: -y)?|bunx|(?:uv|poetry|pipenv|pdm) run|bundle exec|(?:pnpm|yarn|npm)(?: --?\S+)* exec|python[\d.]* -m|timeout \S+|\w+=\S*|[\w./-]*/bin/|\./node_modules/\.bin/) ?)+",
+        r"^(?:(?:env|timeout \S+|time|command|npx(?: -y)?|bunx|(?:uv|poetry|pipenv|pdm) run|bundle exec|(?:pnpm|yarn|npm)(?: --?\S+)* exec|python[\d.]* -m|\w+=\S*|[\w./-]*/bin/|\./node_modules/\.bin/) ?)+",
     ),
     (
         Rewriter,

@@ -168,9 +168,11 @@ impl<'a> Pass<'a, '_> {
             return self.forget(Some(file));
         };
         let (folder, mut is_held) = (self.working_folder.clone(), false);
-        self.spend(lines.len());
+        let is_of_file =
+            |view: &View| matches!(view.origin, Origin::File(own) if own.is(file, folder.as_ref()));
+        self.spend(lines.len(), is_of_file);
         self.views.retain_mut(|view| {
-            if !matches!(view.origin, Origin::File(own) if own.is(file, folder.as_ref())) {
+            if !is_of_file(view) {
                 return true;
             }
             let places = view.places_of(&lines, false);
@@ -251,8 +253,8 @@ impl<'a> Pass<'a, '_> {
         else {
             return self.forget(Some(file));
         };
-        self.spend(splice.old.len());
         let (request, folder, mut is_shown) = (self.request, self.working_folder.clone(), false);
+        self.spend(splice.old.len(), |view| may_show(request, view, Some(file)));
         let is_before = index <= self.scope.host && !is_rejected;
         self.views.retain_mut(|view| {
             match view.origin {
@@ -290,9 +292,11 @@ impl<'a> Pass<'a, '_> {
         self.views.retain(|view| !may_show(self.request, view, file));
     }
 
-    /// Counts the worst case of looking for this many lines in all views, and starts over if that is too much.
-    fn spend(&mut self, lines: usize) {
-        self.comparisons += lines * self.views.iter().map(|it| it.lines.len()).sum::<usize>();
+    /// Counts the worst case of looking for this many lines in the views that are searched. Once a
+    /// pass has spent too much, each search forgets all views instead.
+    fn spend(&mut self, lines: usize, is_searched: impl Fn(&View) -> bool) {
+        let searched = self.views.iter().filter(|it| is_searched(it));
+        self.comparisons += lines * searched.map(|it| it.lines.len()).sum::<usize>();
         if self.comparisons > MAX_COMPARISONS {
             self.views.clear();
         }
