@@ -84,6 +84,26 @@ fn a_later_instruction_is_sent_behind_a_long_first_one_whenever_it_fits() {
 }
 
 #[test]
+fn a_later_instruction_returns_for_a_client_that_sends_only_its_newest_messages() {
+    let repeal = format!("Planning has ended. {}", prose(7, 900));
+    let mut large = call(50, "write", "Written.");
+    large[0]["tool_calls"][0]["function"]["arguments"] =
+        json!({"text": prose(5, 15_000)}).to_string().into();
+    let mut messages = chat(1, 140);
+    messages[0] = message("system", format!("Plan only. {}", prose(6, 13_500)));
+    messages.extend([message("assistant", "A plan."), message("user", "Good.")]);
+    messages.push(message("system", &*repeal));
+    let bench = Bench::new(32_768);
+    let steps = [reads(10..14), large.into(), reads(100..104)].concat();
+    let has_repeal = Vec::from_iter(steps.chunks(2).map(|step| {
+        messages.drain(1..3);
+        messages.extend_from_slice(step);
+        bench.send(&request(&messages)).says(&repeal)
+    }));
+    assert_eq!(has_repeal, [true, true, true, true, false, true, true, true, true]);
+}
+
+#[test]
 fn tools_that_pass_the_cap_by_themselves_leave_a_working_history() {
     let tool = |id: usize| {
         let values = Vec::from_iter((0..200).map(|it| format!("choice_{id}_{it}")));

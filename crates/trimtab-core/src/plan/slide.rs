@@ -27,6 +27,7 @@ pub(crate) fn slid(planner: &Planner, old: &Plan, by: usize) -> Option<Arc<Plan>
 
     let dropped = (0..fates.len()).filter(|&at| fates[at] == Fate::Dropped);
     (plan.tokens, plan.revision) = (old.tokens, old.revision);
+    plan.owes_instructions = old.owes_instructions;
     plan.tokens.dropped = dropped.map(|at| estimator.item_cost(at, Fate::Kept)).sum::<f64>() as u32;
     let for_old_budget = Planner { budget: old.budget, ..*planner };
     Some(for_old_budget.finish(&planner.under(&UNCUT), &estimator.whole(&UNCUT), plan).plan)
