@@ -293,3 +293,19 @@ fn a_distrusted_fallback_cuts_nothing_until_the_upstream_refuses() {
         (2_000, 5_000.try_into().ok());
     assert!((3_000..5_000).contains(&capped.send(&request(&chat(1, 100))).prompt.tokens()));
 }
+
+#[test]
+fn a_refusal_is_read_alike_with_any_kind_of_quotes() {
+    for text in [
+        "Invalid ‘signature’ in ‘thinking’ block",
+        "Expected ‘thinking’ or ‘redacted_thinking’, but found ‘text’",
+        "‘inputs’ must have less than 4096 tokens. Given: 5000",
+        "‘inputs’ tokens + ‘max_new_tokens’ must be <= 4096. Given: 5000",
+    ] {
+        let plain = Refusal::of(400, text.replace(['‘', '’'], "`").as_bytes());
+        assert!(plain.is_some(), "{text}");
+        // A refusal keeps the words that state its limit, with their own marks.
+        let read = format!("{:?}", Refusal::of(400, text.as_bytes())).replace('’', "`");
+        assert_eq!(read, format!("{plain:?}"));
+    }
+}

@@ -19,7 +19,8 @@ static PATTERNS: LazyLock<Vec<(Meaning, Regex)>> = LazyLock::new(|| {
     const NUMBER: &str = r"\d+(?:,\d{3})*";
     let compile = |&(meaning, pattern): &(Meaning, &str)| {
         let figures = ["window", "input", "prompt", "guess", "tools", "most", "found"];
-        let pattern = figures.iter().fold(pattern.replace("{n}", NUMBER), |pattern, name| {
+        let pattern = pattern.replace("{n}", NUMBER).replace("{q}", "(?u:.)");
+        let pattern = figures.iter().fold(pattern, |pattern, name| {
             pattern.replace(&format!("{{{name}}}"), &format!("(?<{name}>{NUMBER})"))
         });
         (meaning, Regex::new(&format!("(?i-u){pattern}")).expect("the tests compile every row"))

@@ -9,6 +9,8 @@
 //! - `{guess}`: the upstream's own estimate of that size; `{tools}` is added to it
 //! - `{most}`, `{found}`: a limit on something other than tokens, and how much of that the request has
 //! - `{n}`: a number that is of no use
+//!
+//! `{q}` is a quotation mark of any kind, which may take several bytes.
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Meaning {
@@ -75,8 +77,11 @@ pub(super) const WORDINGS: &[(Meaning, &str)] = &[
     (Figures, r"max(?:imum)?(?: allowed)?(?: is|:) {most}"),
     (TooLarge, r"request_too_large|(entity|payload|body) (is )?too large|to buffer the request"),
     (UsageOption, r"stream_?options|include_usage"),
-    (SignedReasoning, r"bound to a different conversation|invalid .?signature.? in .?thinking"),
-    (MissingReasoning, r"must be passed back|expected .?thinking.? or .?redacted_thinking"),
+    (
+        SignedReasoning,
+        r"bound to a different conversation|invalid {q}?signature{q}? in {q}?thinking",
+    ),
+    (MissingReasoning, r"must be passed back|expected {q}?thinking{q}? or {q}?redacted_thinking"),
     // llama.cpp
     (SharedCache, r"context size has been exceeded"),
     (Overflow, r"exceed_context_size|exceeds the available context size(?: \({window})?"),
@@ -98,7 +103,7 @@ pub(super) const WORDINGS: &[(Meaning, &str)] = &[
         r"(?:\(length {prompt}\) is )?longer than the maximum model length(?: of {window})?",
     ),
     (Overflow, r"exceeds the maximum allowed length \({window} tokens"),
-    (Overflow, r"longer than the model.s context length(?: \({window})?"),
+    (Overflow, r"longer than the model{q}s context length(?: \({window})?"),
     (Figures, r"your request has {prompt} input tokens"),
     (Figures, r"input(?: length)? \({prompt}(?: tokens)?\)"),
     (Figures, r"{prompt} tokens from the input messages"),
@@ -114,8 +119,8 @@ pub(super) const WORDINGS: &[(Meaning, &str)] = &[
         r"token count (?:\({prompt}\) )?exceeds the maximum number of tokens allowed(?: \(?{window})?",
     ),
     // TGI and Together
-    (Overflow, r"max_new_tokens.? must be <= {window}\.? given: {prompt}"),
-    (Overflow, r"inputs.? must have less than {input} tokens(?:\. given: {prompt})?"),
+    (Overflow, r"max_new_tokens{q}? must be <= {window}\.? given: {prompt}"),
+    (Overflow, r"inputs{q}? must have less than {input} tokens(?:\. given: {prompt})?"),
     // LM Studio
     (Overflow, r"loaded with (?:a )?context length of only {window}|n_keep \({n}\) >= n_ctx"),
     // Cerebras, Mistral, xAI, Cohere, Perplexity, Kimi, z.ai, DashScope, Copilot, llama-cpp-python
