@@ -191,6 +191,8 @@ impl Options {
     fn start_proxy(&self, binary: &Path, upstream: &str) -> Result<Proxy> {
         let mut command = dying_with_parent(binary);
         command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+        // The settings that the user has saved for their own work are no part of a trial.
+        command.env("TRIMTAB_CONFIG", "/dev/null");
         command.args(["--window", &self.window.to_string(), "--first-byte-timeout", "24h"]);
         command.arg("--events").arg(self.folder.join("events.jsonl")).args(&self.flags);
         // Later flags win, so trimtab stays on loopback whatever the user adds.
