@@ -29,7 +29,8 @@ AGENTS = {
     "claude": ("Bash", {"command": READ}, ["-p", TASK, "--allowedTools", "Bash"]),
     "codex": ("exec_command", {"cmd": READ}, ["exec", "--sandbox", "danger-full-access", TASK]),
     "opencode": ("bash", {"command": READ, "description": "Read a chapter"}, ["run", TASK]),
-    "qwen": ("run_shell_command", {"command": READ, "is_background": False}, ["--yolo", "-p", TASK]),
+    # Qwen Code loses the output of about one in ten commands that end at once.
+    "qwen": ("run_shell_command", {"command": f"{READ} && sleep 0.1", "is_background": False}, ["--yolo", "-p", TASK]),
     "aider": ("none", {}, ["--yes-always", "--no-check-update", "--no-analytics", "--no-show-model-warnings",
                            "--no-pretty", "--no-fancy-input", "--max-chat-history-tokens", "1000000", "AGENTS.md"]),
 }  # fmt: skip

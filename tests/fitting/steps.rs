@@ -380,3 +380,13 @@ fn many_long_reads_leave_the_newest_files_in_hand() {
     let notes = work(&once_cut(APIS[0], &messages(&steps))).unwrap();
     assert!(notes.contains("[From] /p/cfg.py") && notes.contains("[From] /p/other.py"), "{notes}");
 }
+
+#[test]
+fn an_agents_word_for_no_output_is_no_files_text() {
+    let qwens = "Command: cat a.py\nDirectory: (root)\nOutput: (empty)\nError: (none)\nExit Code: 0\nSignal: (none)";
+    for result in [qwens, "(no output)", "(Bash completed with no output)"] {
+        assert_notes(&[read("/p/cfg.py"), bash("cat a.py", result)], &[CONFIG], &["[From] a.py"]);
+    }
+    let failed = bash("ruff check", &qwens.replace("Code: 0", "Code: 1"));
+    assert_notes(&[failed], &["[Failed] Exit code 1"], &["(empty)"]);
+}

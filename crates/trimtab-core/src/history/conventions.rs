@@ -189,7 +189,7 @@ const AGENTS: &[(&str, &[(Sign, &str)])] = &[
         "qwen-code",
         &[
             (Header, r"(?s)\ACommand: .*?\nDirectory: [^\n]*\nOutput: "),
-            (Trailer, r"(?s)\n(?:Error: [^\n]*\n)?Exit Code: \S+\nSignal: .*\z"),
+            (Trailer, r"(?s)(?:\A\(empty\))?\n(?:Error: [^\n]*\n)?Exit Code: \S+\nSignal: .*\z"),
             (NotVerbatim, r"\AShowing lines \d"),
         ],
     ),
