@@ -22,7 +22,6 @@ async fn run_as(
 ) -> (Option<i32>, String, String) {
     let home = Folder::new();
     for (name, content) in files {
-        std::fs::create_dir_all(std::path::Path::new(&home.path(name)).parent().unwrap()).unwrap();
         home.write(name, content);
     }
     // Another process writes it, so that no thread of this one can hold it open while it starts.

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 use std::sync::atomic::{AtomicU8, Ordering};
 
@@ -33,24 +33,19 @@ impl Home {
         let home =
             Self { folder: Folder::new(), host, servers: [(); 3].map(|()| Mock::accepting()) };
         let [claude, codex, opencode] = home.servers.each_ref().map(Mock::url);
-        home.write(CLAUDE, &format!(
+        home.folder.write(CLAUDE, format!(
             "\u{feff}{{\r\n\t\"theme\": \"dark\",\r\n\t\"env\": {{\r\n\t\t\"ANTHROPIC_BASE_URL\": \"{claude}/gate\",\r\n\t\t\"ANTHROPIC_AUTH_TOKEN\": \"own\"\r\n\t}}\r\n}}"
         ));
-        home.write(CODEX, &format!(
+        home.folder.write(CODEX, format!(
             "# dark\nmodel_provider = 'team'\n\n[model_providers.team]\n  base_url = \"{codex}/v2\" # ours\n  experimental_bearer_token = 'own'\n"
         ));
-        home.write(OPENCODE, &format!(
+        home.folder.write(OPENCODE, format!(
             "{{\n    // dark\n    \"model\": \"team/m\",\n    \"provider\": {{\"team\": {{\"options\": {{\"baseURL\": \"{opencode}/v1\", \"apiKey\": \"own\"}}}}}},\n}}\n"
         ));
         fs::create_dir(home.folder.path("bin")).unwrap();
         let script = concat!(env!("CARGO_MANIFEST_DIR"), "/e2e/systemctl.sh");
         symlink(script, home.folder.path("bin/systemctl")).unwrap();
         home
-    }
-
-    fn write(&self, name: &str, text: &str) {
-        fs::create_dir_all(Path::new(&self.folder.path(name)).parent().unwrap()).unwrap();
-        self.folder.write(name, text);
     }
 
     fn command(&self, arguments: &[&str]) -> Command {
@@ -165,7 +160,9 @@ async fn doctor_finds_a_dead_service_and_disable_keeps_later_edits() {
     assert_eq!(doctor().await.0, Some(0));
 
     home.kill();
-    files.iter().for_each(|it| home.write(it, &home.folder.read(it).replace("dark", "light")));
+    for file in files {
+        home.folder.write(file, home.folder.read(file).replace("dark", "light"));
+    }
     succeeds(home.command(&["disable", "codex"])).await;
     assert!(
         !home.folder.read(CODEX).contains("trimtab")
@@ -219,7 +216,7 @@ async fn a_failure_leaves_nothing_behind() {
     assert!(finish(home.enabling(&["claude"])).await.2.contains("cannot listen on"));
     assert_eq!(home.contents(), before);
 
-    home.write("my home/.config/systemd/user/trimtab.service", "# mine");
+    home.folder.write("my home/.config/systemd/user/trimtab.service", "# mine");
     let before = home.contents();
     assert!(finish(home.enabling(&[])).await.2.contains("has no record of it"));
     let (code, _, said) = finish(home.command(&["disable"])).await;
@@ -230,7 +227,7 @@ async fn a_failure_leaves_nothing_behind() {
 #[tokio::test]
 async fn run_goes_past_the_service_and_reads_the_saved_settings() {
     let home = Home::new();
-    home.write(SETTINGS, "# mine\nMax-Prompt-Tokens = 9000\n");
+    home.folder.write(SETTINGS, "# mine\nMax-Prompt-Tokens = 9000\n");
     home.enable(&["claude", "codex", "opencode"]).await;
     for (name, server) in ["claude", "codex", "opencode"].into_iter().zip(&home.servers) {
         symlink("/bin/true", home.folder.path(&format!("bin/{name}"))).unwrap();

@@ -206,8 +206,6 @@ type Files<'a> = &'a [(&'a str, &'a str)];
 async fn run_stub(mut command: Command, line: &str, files: Files<'_>) -> (bool, String, String) {
     let folder = Folder::new();
     for (name, text) in files {
-        std::fs::create_dir_all(std::path::Path::new(&folder.path(name)).parent().unwrap())
-            .unwrap();
         folder.write(name, text);
     }
     let stub = concat!(env!("CARGO_MANIFEST_DIR"), "/e2e/print_variables.sh");

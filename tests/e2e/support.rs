@@ -294,6 +294,7 @@ impl Folder {
     }
 
     pub(crate) fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> String {
+        std::fs::create_dir_all(self.0.path().join(name).parent().unwrap()).unwrap();
         std::fs::write(self.path(name), contents).unwrap();
         self.path(name)
     }

@@ -93,8 +93,7 @@ fn the_stretches_name_exactly_the_messages_that_were_cut() {
     let mut messages = [vec![message("user", "Go.")], reads(0..40)].concat();
     // In Anthropic's API these share a message with the result before them.
     messages.insert(21, message("user", "Mind the tests."));
-    messages.push(step(99, "")[0].take());
-    messages.push(step(99, prose(99, 9_000))[1].take());
+    messages.extend(step(99, prose(99, 9_000)));
     for ((format, api), trim_to) in APIS.into_iter().flat_map(|it| [(it, None), (it, Some(0.75))]) {
         let mut bench = Bench::new(8_192);
         (bench.policy.trim_to, bench.policy.notes) =

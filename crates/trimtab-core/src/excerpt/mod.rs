@@ -15,7 +15,9 @@ use crate::base::text;
 use crate::edit::add;
 use crate::estimate::Estimator;
 use crate::types::addition::{Addition, Piece, Purpose};
+use crate::types::plan::Plan;
 use crate::types::position::{Position, Quote};
+use crate::types::request::Request;
 
 /// In fewer tokens, the markers would be most of a block.
 pub(crate) const MIN_TOKENS: f64 = 96.0;
@@ -108,4 +110,9 @@ fn size(pieces: &[Piece]) -> usize {
 /// Takes `bytes` from what is `left`, if there are that many.
 fn spend(left: &mut usize, bytes: usize) -> bool {
     left.checked_sub(bytes).map(|rest| *left = rest).is_some()
+}
+
+/// Whether the plan already recalls something in this item.
+fn is_served(request: &Request, plan: &Plan, host: usize) -> bool {
+    plan.recalls().any(|recall| request.transcript.index(recall.host) == host)
 }

@@ -15,7 +15,7 @@ use crate::types::plan::{Fate, Plan};
 /// For the first unread result that needs it, in this many tokens at most.
 pub(crate) fn take(estimator: &Estimator, plan: &Plan, tokens: f64) -> Option<Arc<Addition>> {
     let (request, transcript) = (estimator.request, &estimator.request.transcript);
-    let is_served = |at: &usize| plan.recalls().any(|it| transcript.index(it.host) == *at);
+    let is_served = |at: &usize| super::is_served(request, plan, *at);
     let is_sent = |at| plan.fate(transcript.lead(), at) == Fate::Kept;
     (transcript.ending()..transcript.len()).filter(|at| !is_served(at)).find_map(|host| {
         let file =

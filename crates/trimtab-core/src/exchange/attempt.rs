@@ -269,8 +269,7 @@ impl Attempt {
     /// Whether this is more than a one-shot request. Those that share worked examples look like
     /// one conversation whose last message keeps changing, so only growth counts.
     pub(super) fn is_returning(&self, context: &Context) -> bool {
-        let has_grown = |(key, _): &(u64, _)| *key != context.conversation_key();
-        context.earlier.as_ref().is_some_and(has_grown) || self.chosen.plan.is_cut()
+        context.grown_from().is_some() || self.chosen.plan.is_cut()
     }
 
     pub(super) fn usage_request(&self, context: &Context) -> Option<Patch> {

@@ -112,6 +112,11 @@ impl Context {
         context
     }
 
+    /// The key of the conversation's previous request, unless this one only repeats it.
+    pub(super) fn grown_from(&self) -> Option<u64> {
+        self.earlier.as_ref().map(|&(key, _)| key).filter(|&key| key != self.conversation_key())
+    }
+
     /// An agent that asks for a summary wants no call in reply. That voids the cached prefix too.
     fn takes_tools_away(&self) -> bool {
         let transcript = &self.request.transcript;

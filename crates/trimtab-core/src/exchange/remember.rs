@@ -75,7 +75,7 @@ pub(super) fn footprint(context: &Context, attempt: &Attempt) -> Footprint {
         model: context.model_key,
         scope: context.scope,
         conversation,
-        earlier: context.earlier.as_ref().map(|&(key, _)| key).filter(|&key| key != conversation),
+        earlier: context.grown_from(),
         anchors: attempt.beliefs.with_estimator(context, |it| ends.map(|end| it.key(plan, end))),
         has_new_plan: attempt.chosen.is_new,
         resumable: attempt.is_returning(context).then_some(context.conversation_id),
@@ -118,8 +118,9 @@ fn remember(context: &Context, attempt: &Attempt) {
     // The entry moves along with its conversation, so another that opens alike does not find it.
     let key = context.conversation_key();
     memory.undelivered.remove(&key);
-    if let Some((earlier, _)) = context.earlier.as_ref().filter(|(earlier, _)| *earlier != key) {
-        memory.conversations.remove(*earlier);
+    let grown_from = context.grown_from();
+    if let Some(earlier) = grown_from {
+        memory.conversations.remove(earlier);
     }
     let conversation = Conversation {
         id: context.conversation_id,
@@ -137,7 +138,7 @@ fn remember(context: &Context, attempt: &Attempt) {
         max_media: attempt.beliefs.max_media,
         is_sliding: context.request.is_sliding,
     };
-    let has_grown = context.earlier.as_ref().is_some_and(|(earlier, _)| *earlier != key);
+    let has_grown = grown_from.is_some();
     memory.leave_trail(context.scope, &context.request.transcript, (key, &conversation), has_grown);
     memory.conversations.insert(key, conversation, attempt.is_returning(context));
 }

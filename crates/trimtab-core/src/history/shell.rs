@@ -57,7 +57,7 @@ pub(super) fn read(script: &Text, folder: Option<&Text>) -> Shell {
     let (mut shell, mut commands) = (Shell::default(), Vec::new());
     let (mut is_plain, mut is_piped_into) = (true, false);
     for node in syntax::nodes(&tree) {
-        is_plain &= PLAIN_NODES.split(' ').any(|kind| kind == node.kind());
+        is_plain = is_plain && PLAIN_NODES.split(' ').any(|kind| kind == node.kind());
         match node.kind() {
             "command" => {
                 commands.push(Command::of(script, node, std::mem::take(&mut is_piped_into)))

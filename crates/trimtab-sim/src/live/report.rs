@@ -10,11 +10,11 @@ use serde_json::json;
 
 use super::agent::Agent;
 use super::judge::Verdict;
+use crate::replay::bill;
 
 pub(super) const FILE: &str = "report.json";
 
 /// Prices, as multiples of that of an uncached input token.
-const REPEATED_PRICE: f64 = 0.1;
 const NEW_PRICE: f64 = 1.25;
 const OUTPUT_PRICE: f64 = 5.0;
 
@@ -86,8 +86,7 @@ impl Figures {
             self.largest_prompt = self.largest_prompt.max(request.tokens);
             self.prefill += request.prefill;
             self.output += request.output;
-            self.bill += REPEATED_PRICE * f64::from(request.tokens - request.prefill)
-                + NEW_PRICE * f64::from(request.prefill)
+            self.bill += bill::price(request.tokens, request.tokens - request.prefill, NEW_PRICE)
                 + OUTPUT_PRICE * f64::from(request.output);
         }
     }

@@ -7,9 +7,9 @@ const READ_PRICE: f64 = 0.1;
 /// The price of writing a token to the cache, and the seconds for which that buys it.
 const TARIFFS: [(f64, u32); 2] = [(1.25, 300), (2.0, 3_600)];
 
-/// In tokens at the full price, if `read` of the prompt's tokens come from the cache.
-pub(crate) fn price(prompt: &Prompt, read: u32, write_price: f64) -> f64 {
-    READ_PRICE * f64::from(read) + write_price * f64::from(prompt.tokens() - read)
+/// In tokens at the full price, if `read` of a prompt's tokens come from the cache.
+pub(crate) fn price(tokens: u32, read: u32, write_price: f64) -> f64 {
+    READ_PRICE * f64::from(read) + write_price * f64::from(tokens - read)
 }
 
 /// For each tariff.
@@ -34,7 +34,7 @@ impl Bills {
     pub(crate) fn add(&mut self, caches: &mut Caches, played: &Played, now: u32, scale: f64) {
         let (sent, direct) = (&played.sent.prompt, &played.original);
         for (at, [sent_cache, direct_cache]) in caches.0.iter_mut().enumerate() {
-            let price = |prompt, read| scale * price(prompt, read, TARIFFS[at].0);
+            let price = |prompt: &Prompt, read| scale * price(prompt.tokens(), read, TARIFFS[at].0);
             let (read, read_direct) =
                 (sent_cache.serve(sent, now), direct_cache.serve(direct, now));
             self.against_direct[at].add(price(sent, read), price(direct, read_direct));

@@ -48,7 +48,7 @@ impl Score {
         if played.is_served {
             self.budget_used.add(f64::from(tokens) / f64::from(budget), 1);
             self.prefix_reused.add(played.reused(), tokens);
-            self.cost.add(bill::price(sent, played.reused(), 1.0), budget);
+            self.cost.add(bill::price(sent.tokens(), played.reused(), 1.0), budget);
         }
     }
 

@@ -14,7 +14,7 @@ use self::earlier::Earlier;
 use self::exchanges::Exchanges;
 use self::rank::{Passage, Visibility};
 use self::terms::Query;
-use super::{Block, MIN_TOKENS, size, spend};
+use super::{Block, MIN_TOKENS, is_served, size, spend};
 use crate::estimate::Estimator;
 use crate::history::{self, source::Source};
 use crate::types::addition::{Addition, Piece, Purpose, Style};
@@ -183,10 +183,6 @@ impl Matches {
 /// Whether any question could recall something under a new plan.
 pub(crate) fn is_possible(request: &Request, plan: &Plan) -> bool {
     Earlier::new(request, plan, request.transcript.len()).has_news()
-}
-
-fn is_served(request: &Request, plan: &Plan, host: usize) -> bool {
-    plan.recalls().any(|recall| request.transcript.index(recall.host) == host)
 }
 
 /// The index of the user's message that the request ends with.

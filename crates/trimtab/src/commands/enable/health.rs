@@ -96,8 +96,7 @@ pub(in crate::commands) fn report(settings: &Settings, out: &mut impl Write) -> 
             writeln!(out, "  {name} points at it.")?;
         }
     }
-    let named = settings.upstreams.iter().filter(|_| settings.names_upstream());
-    let is_moved = !named.map(|it| it.url.as_str()).eq(&record.upstreams);
+    let is_moved = super::named_upstreams(settings) != record.upstreams;
     if is_alive && is_moved && !record.agents.is_empty() && !record.upstreams.is_empty() {
         writeln!(out, "  Its agents were set up for another upstream than the one checked here.")?;
     }

@@ -15,7 +15,7 @@ use clap::Args;
 use self::manager::Manager;
 use self::plan::{Plan, Rewrite};
 use super::enabled::{self, Record};
-use crate::settings::Sources;
+use crate::settings::{Settings, Sources};
 
 const AGENTS: [&str; 3] = ["claude", "codex", "opencode"];
 
@@ -103,4 +103,10 @@ fn save(record: &Record) -> Result<()> {
 fn say(line: &str) {
     // A reader that has gone is no reason to stop halfway.
     let _ = writeln!(io::stdout(), "{}", line.replace(char::is_control, " "));
+}
+
+/// The upstreams that the user has named, as the record holds them.
+fn named_upstreams(settings: &Settings) -> Vec<String> {
+    let named = settings.upstreams.iter().filter(|_| settings.names_upstream());
+    named.map(|it| it.url.as_str().to_owned()).collect()
 }

@@ -79,14 +79,12 @@ impl Plan {
         lines.extend(rewrite.iter().flat_map(|_| describe(&change)));
         own_files.extend(rewrite);
 
-        let named_upstreams = settings.upstreams.iter().filter(|_| settings.names_upstream());
-        let upstreams = Vec::from_iter(named_upstreams.map(|it| it.url.as_str().to_owned()));
+        let upstreams = super::named_upstreams(&settings);
+        let has_new_upstream = earlier.is_some_and(|it| it.upstreams != upstreams);
         // This shell may lack the variables that an agent was enabled with, so one that is not named
         // stays as it is for as long as it can.
-        let has_moved =
-            earlier.is_some_and(|it| it.listen != settings.listen || it.upstreams != upstreams);
+        let has_moved = has_new_upstream || earlier.is_some_and(|it| it.listen != settings.listen);
         let is_named = |name: &str| named.iter().any(|it| it.eq_ignore_ascii_case(name));
-        let has_new_upstream = earlier.is_some_and(|it| it.upstreams != upstreams);
         if let Some(other) =
             agents.keys().find(|it| has_new_upstream && !named.is_empty() && !is_named(it))
         {

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub(super) use self::change::{Change, Edit, read, write};
+pub(super) use self::syntax::{parse_json, parse_toml};
 use crate::net::Login;
 use crate::state;
 

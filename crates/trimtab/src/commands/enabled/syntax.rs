@@ -27,16 +27,8 @@ impl<'a> Syntax<'a> {
 
     pub(super) fn parse(self, text: Option<&str>) -> Result<Value> {
         let text = text.unwrap_or_default().trim_start_matches(BOM);
-        let parsed: Result<Option<Value>, usize> = if self.is_toml() {
-            toml::from_str(text).map(Some).map_err(|error: toml::de::Error| {
-                let before = error.span().and_then(|span| text.get(..span.start));
-                before.unwrap_or_default().matches('\n').count() + 1
-            })
-        } else {
-            jsonc_parser::parse_to_serde_value(text, &ParseOptions::default())
-                .map_err(|error| error.line_display())
-        };
-        parsed.map(Option::unwrap_or_default).map_err(|line| {
+        let parse = if self.is_toml() { parse_toml } else { parse_json };
+        parse(text).map_err(|line| {
             anyhow!("{}, line {line}: the syntax is not valid; correct that line", self.0.display())
         })
     }
@@ -51,6 +43,21 @@ impl<'a> Syntax<'a> {
         })?;
         Ok(text[..text.len() - body.len()].to_owned() + &changed)
     }
+}
+
+/// JSON may have comments and trailing commas. The error is the number of the line at fault.
+pub(in crate::commands) fn parse_json(text: &str) -> Result<Value, usize> {
+    let value: Option<Value> = jsonc_parser::parse_to_serde_value(text, &ParseOptions::default())
+        .map_err(|error| error.line_display())?;
+    Ok(value.unwrap_or_default())
+}
+
+/// The error is the number of the line at fault.
+pub(in crate::commands) fn parse_toml(text: &str) -> Result<Value, usize> {
+    toml::from_str(text).map_err(|error: toml::de::Error| {
+        let before = error.span().and_then(|span| text.get(..span.start));
+        before.unwrap_or_default().matches('\n').count() + 1
+    })
 }
 
 fn set_json(text: &str, keys: &[String], value: &Value) -> Option<String> {

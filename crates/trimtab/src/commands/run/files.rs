@@ -5,7 +5,6 @@
 use std::path::Path;
 
 use anyhow::{Result, anyhow};
-use jsonc_parser::ParseOptions;
 use serde_json::Value;
 
 use super::invocation::Variables;
@@ -26,17 +25,11 @@ pub(super) fn json(path: &Path) -> Result<Value> {
 }
 
 pub(super) fn parse_json(text: &str, place: &str) -> Result<Value> {
-    let value: Option<Value> = jsonc_parser::parse_to_serde_value(text, &ParseOptions::default())
-        .map_err(|error| unreadable(place, error.line_display()))?;
-    Ok(value.unwrap_or_default())
+    enabled::parse_json(text).map_err(|line| unreadable(place, line))
 }
 
 pub(super) fn toml(path: &Path) -> Result<Value> {
-    let text = text(path)?;
-    toml::from_str(&text).map_err(|error: toml::de::Error| {
-        let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-        unreadable(&path.display().to_string(), before.matches('\n').count() + 1)
-    })
+    enabled::parse_toml(&text(path)?).map_err(|line| unreadable(&path.display().to_string(), line))
 }
 
 pub(super) fn yaml(path: &Path) -> Result<yaml_rust2::Yaml> {

@@ -87,6 +87,11 @@ impl<'a> Launch<'a> {
         self.variables.push((name.to_owned(), value.into()));
     }
 
+    /// What this launch has set a variable to. The last value holds.
+    pub(super) fn get(&self, name: &str) -> Option<&str> {
+        self.variables.iter().rfind(|(it, _)| it == name).map(|(_, value)| &**value)
+    }
+
     pub(super) fn set_unless_set(&mut self, name: &str, value: impl Into<String>) {
         if self.typed.variables.get(name).is_none() {
             self.set(name, value);

@@ -1,16 +1,21 @@
 //! Qwen Code's session log: a tree of messages in Gemini's shape.
 
+use std::collections::HashMap;
+
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::chat_log::{self, ChatLog, Reply, list, text_of};
 use super::records::JsonRecord;
 use super::{Count, Document, id_of, tokens};
 
 pub(super) fn is_its(records: &[&JsonRecord]) -> bool {
-    records.iter().any(|record| {
-        record.has("parentUuid")
-            && record.get::<Value>("message").is_some_and(|it| it["parts"].is_array())
-    })
+    // Claude Code's long logs have these fields too, so only a message's keys are read.
+    let has_parts = |message: &&RawValue| {
+        serde_json::from_str::<HashMap<String, &RawValue>>(message.get())
+            .is_ok_and(|it| it.get("parts").is_some_and(|it| it.get().starts_with('[')))
+    };
+    records.iter().any(|it| it.has("parentUuid") && it.fields.get("message").is_some_and(has_parts))
 }
 
 pub(super) fn documents(records: &[&JsonRecord]) -> Vec<Document> {

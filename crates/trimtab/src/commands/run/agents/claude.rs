@@ -203,10 +203,14 @@ impl Claude {
     /// What this run has for each variable that `trimtab enable` has put in the user's file.
     fn in_place_of_enabled(&self, launch: &Launch) -> Result<Vec<(String, String)>> {
         let value = |name: &str| {
-            let set = launch.variables.iter().rfind(|(it, _)| it == name).map(|(_, it)| &**it);
             let stand_in = (name == KEYS[0] && launch.payer != Payer::Own && self.given.is_empty())
                 .then_some(STAND_IN);
-            set.or(self.variables.get(name)).or(stand_in).unwrap_or_default().to_owned()
+            launch
+                .get(name)
+                .or(self.variables.get(name))
+                .or(stand_in)
+                .unwrap_or_default()
+                .to_owned()
         };
         let settings = enabled::settings_of(PROFILE.names[0])?;
         Ok(files::members(&settings["env"]).map(|(name, _)| (name.into(), value(name))).collect())

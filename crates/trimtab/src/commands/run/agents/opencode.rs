@@ -291,10 +291,9 @@ impl Agent for Opencode {
 
     fn settle(&self, launch: &mut Launch) -> Result<(PathBuf, Value)> {
         self.point(launch)?;
-        let set = |name: &str| launch.variables.iter().rfind(|it| it.0 == name).map(|it| &*it.1);
-        let mut settings = files::parse_json(set(CONTENT).unwrap_or_default(), CONTENT)?;
+        let mut settings = files::parse_json(launch.get(CONTENT).unwrap_or_default(), CONTENT)?;
         for (id, key) in USUAL.into_iter().zip(KEYS) {
-            if set(key) == Some(STAND_IN) && self.credential == Credential::None {
+            if launch.get(key) == Some(STAND_IN) && self.credential == Credential::None {
                 settings["provider"][id]["options"]["apiKey"] = STAND_IN.into();
             }
         }
